@@ -1,0 +1,87 @@
+"""The `featstore` command: finds each package's commands and turns errors into exit codes."""
+
+import errno
+import logging
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from featstore.errors import FeatstoreError, SettingError
+from featstore.terminal import DEBUG, debug_option, printable
+
+COMMANDS = {
+    "train": "encoders.commands",
+    "build": "encoders.commands",
+    "probe": "probes.commands",
+    "ls": "featstore.commands",
+    "info": "featstore.commands",
+    "rm": "featstore.commands",
+}
+INTERRUPTED = 130
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Note: " if record.levelno >= logging.WARNING else ""
+        # sys.stderr is looked up each time: a progress bar swaps it to print above itself.
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            getattr(import_module(COMMANDS[cmd_name]), cmd_name) if cmd_name in COMMANDS else None
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        _show_notices(ctx)
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if ctx.meta.get(DEBUG):
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                click.echo("\nStopped. Finished parts and results are kept.", err=True)
+                ctx.exit(INTERRUPTED)
+            click.echo(f"Error: {printable(_explain(error))}", err=True)
+            ctx.exit(2 if isinstance(error, SettingError) else 1)
+
+
+def _show_notices(ctx: click.Context) -> None:
+    handler = _Notices()
+    loggers = [logging.getLogger(package) for package in ("featstore", "encoders", "probes")]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    ctx.call_on_close(lambda: [logger.removeHandler(handler) for logger in loggers])
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, FeatstoreError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Make room and run the command again; finished work is kept."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    return f"{type(error).__name__}: {error}. Run again with --debug to see the traceback."
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="featstore", prog_name="featstore")
+@debug_option
+def main() -> None:
+    """Run an encoder once, store every word's activations, and probe them many times.
+
+    \b
+    Example:
+      featstore train --objective lm --source text.txt --out models/lm
+      featstore build --model models/lm --corpus ud-ewt/
+      featstore probe --layer 4
+    """

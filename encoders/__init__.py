@@ -1,0 +1,19 @@
+"""Models, their training, and the build that writes their layers into a store."""
+
+from typing import TYPE_CHECKING
+
+from featstore.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from encoders.building import BuildResult, build
+    from encoders.training.run import TrainResult, train
+
+__all__ = ["BuildResult", "TrainResult", "build", "train"]
+
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    BuildResult="building",
+    TrainResult="training.run",
+    build="building",
+    train="training.run",
+)

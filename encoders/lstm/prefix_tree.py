@@ -1,0 +1,123 @@
+"""Runs the LSTM on a CPU, where arithmetic is what takes the time, with as little as possible.
+
+A forward model's state depends only on the words so far. So all sentences advance together, one
+position at a time, and each distinct beginning is computed once. There is no padding, and the
+first block's input product is computed once per distinct word.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders.lstm.network import StackedLstm, State
+from encoders.lstm.vocabulary import BOUNDARY_ID
+from encoders.protocol import Batch
+from featstore.rows import Indices
+
+BATCH_NODES = 512
+
+
+class _Step(NamedTuple):
+    """All distinct beginnings of one length: the nodes at one depth of the tree."""
+
+    parents: Tensor
+    """For each node, its parent among the nodes of the step before."""
+    types: Tensor
+    """For each node, its last word, as an index into the distinct words."""
+    words: Indices
+    nodes: Indices
+    """For each of `words`, its node."""
+
+
+class PrefixTreeRunner:
+    def __init__(self, network: StackedLstm) -> None:
+        self._embedding = network.embedding.weight
+        self._blocks = [_Block(block) for block in network.blocks]
+
+    def run(self, sentences: list[list[int]], layers: Sequence[int]) -> Iterator[Batch]:
+        ids, steps = _grow_tree(sentences)
+        embedded = self._embedding[ids]
+        blocks = self._blocks[: max(layers)]
+        first_gates = blocks[0].input_gates(embedded) if blocks else embedded
+        states = [block.start for block in blocks]
+        for group in _groups(steps):
+            types = torch.cat([step.types for step in group])
+            outputs = [embedded[types]]
+            for number, block in enumerate(blocks):
+                gates = block.input_gates(outputs[-1]) if number else first_gates[types]
+                output, states[number] = block.scan(gates, group, states[number])
+                outputs.append(output)
+            offsets = np.cumsum([0] + [len(step.types) for step in group])
+            nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
+            words = np.concatenate([step.words for step in group])
+            yield Batch(words, {layer: outputs[layer].numpy()[nodes] for layer in layers})
+
+
+class _Block:
+    def __init__(self, lstm: nn.Module) -> None:
+        weights = lstm.state_dict()
+        self._input = _Linear(
+            weights["weight_ih_l0"], weights["bias_ih_l0"] + weights["bias_hh_l0"]
+        )
+        self._recurrent = _Linear(weights["weight_hh_l0"], None)
+        zeros = torch.zeros(1, weights["weight_hh_l0"].shape[1])
+        self.start = (zeros, zeros)
+
+    def input_gates(self, inputs: Tensor) -> Tensor:
+        return self._input(inputs)
+
+    def scan(self, gates: Tensor, steps: list[_Step], state: State) -> tuple[Tensor, State]:
+        """`gates` holds the input's share for the nodes of all the steps, and is used up."""
+        hidden, cell = state
+        outputs = []
+        for step, share in zip(steps, gates.split([len(s.types) for s in steps]), strict=True):
+            if len(hidden) < len(share):
+                share += self._recurrent(hidden)[step.parents]
+            else:
+                share += self._recurrent(hidden[step.parents])
+            enter, forget, candidate, show = share.chunk(4, dim=1)
+            cell = cell[step.parents].mul_(forget.sigmoid_())
+            cell.addcmul_(enter.sigmoid_(), candidate.tanh_())
+            hidden = cell.tanh().mul_(show.sigmoid_())
+            outputs.append(hidden)
+        return torch.cat(outputs), (hidden, cell)
+
+
+class _Linear:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias = weight, bias
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return nn.functional.linear(inputs, self._weight, self._bias)
+
+
+def _grow_tree(sentences: list[list[int]]) -> tuple[Tensor, list[_Step]]:
+    """The distinct word ids, and the steps; the first step is the sentence boundary."""
+    lengths = np.array([len(ids) for ids in sentences])
+    ids, types = np.unique(np.concatenate([*sentences, [BOUNDARY_ID]]), return_inverse=True)
+    nothing = np.empty(0, np.int64)
+    steps = [_Step(torch.tensor([0]), torch.from_numpy(types[-1:]), nothing, nothing)]
+    ends = np.cumsum(lengths)
+    words, nodes = ends - lengths, np.zeros(len(sentences), np.int64)
+    while (going := words < ends).any():
+        words, ends = words[going], ends[going]
+        distinct, nodes = np.unique(nodes[going] * len(ids) + types[words], return_inverse=True)
+        parents, last = map(torch.from_numpy, np.divmod(distinct, len(ids)))
+        steps.append(_Step(parents, last, words, nodes))
+        words = words + 1
+    return torch.from_numpy(ids), steps
+
+
+def _groups(steps: list[_Step]) -> Iterator[list[_Step]]:
+    """Neighbouring small steps share one input product, which is faster than several."""
+    group: list[_Step] = []
+    nodes = 0
+    for step in steps:
+        group.append(step)
+        nodes += len(step.types)
+        if nodes >= BATCH_NODES or step is steps[-1]:
+            yield group
+            group, nodes = [], 0

@@ -1,0 +1,1 @@
+"""Training: text in, a saved model out."""

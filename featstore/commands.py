@@ -1,0 +1,153 @@
+"""`featstore ls`, `info` and `rm`."""
+
+import sys
+from typing import Any
+
+import click
+
+import featstore
+from featstore.layers import format_layers, parse_layers
+from featstore.terminal import (
+    entry_options,
+    print_json,
+    print_line,
+    print_table,
+    size_text,
+    store_options,
+)
+
+
+@click.command()
+@entry_options
+@store_options
+def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) -> None:
+    """List the stored models, corpora and layers.
+
+    \b
+    Example:
+      featstore ls --corpus ud-ewt
+    """
+    from featstore.reading.catalog import layer_records, matching_names
+    from featstore.storage.layout import Layout
+
+    names = matching_names(Layout(featstore.open(store).path), model, corpus)
+    if as_json:
+        print_json([record for name in names for record in layer_records(name)])
+        return
+    if not names:
+        click.echo("The store is empty. Add an entry with featstore build.", err=True)
+        return
+    meta_keys = sorted({key for name in names for key in name.meta})
+    rows = []
+    for name in names:
+        layers = name.entry.layers if name.entry else {}
+        shown = [format_layers(layers)] if layers else []
+        if name.pending:
+            shown.append(f"({format_layers(name.pending.layers)} unfinished)")
+        kinds = [
+            ",".join(dict.fromkeys(str(getattr(each.generation, kind)) for each in layers.values()))
+            for kind in ("width", "dtype", "format")
+        ]
+        words = name.entry and f"{name.entry.words:,}"
+        size = name.entry and size_text(sum(layer.bytes for layer in layers.values()))
+        meta = [name.meta.get(key) for key in meta_keys]
+        rows.append([name.model, name.corpus, " ".join(shown), words, *kinds, size, *meta])
+    headers = ["model", "corpus", "layers", "words", "width", "dtype", "format", "size"]
+    print_table(headers + meta_keys, rows, text_columns=[*headers[:3], "dtype", "format"])
+
+
+@click.command()
+@entry_options
+@store_options
+def info(model: str | None, corpus: str | None, store: str | None, as_json: bool) -> None:
+    """Show what entries were made from, and where their files are.
+
+    \b
+    Example:
+      featstore info --model lm --corpus ud-ewt
+    """
+    from featstore.reading.catalog import matching_names
+    from featstore.storage.layout import Layout
+
+    opened = featstore.open(store)
+    names = matching_names(Layout(opened.path), model, corpus)
+    entries = [opened.info(name.model, name.corpus) for name in names]
+    if as_json:
+        print_json(entries)
+        return
+    if not entries:
+        click.echo("The store is empty. Add an entry with featstore build.", err=True)
+    for number, entry in enumerate(entries):
+        if number:
+            click.echo()
+        _print_entry(entry)
+
+
+def _print_entry(entry: dict[str, Any]) -> None:
+    def pairs(values: dict[str, Any]) -> str:
+        return ", ".join(f"{key}={value}" for key, value in values.items())
+
+    lines = {"meta": pairs(entry["meta"])}
+    if entry["unfinished_layers"]:
+        lines["unfinished"] = f"layers {format_layers(entry['unfinished_layers'])}"
+    if entry["id"]:
+        splits = ", ".join(f"{split} {words:,}" for split, words in entry["splits"].items())
+        lines |= {
+            "id": entry["id"],
+            "words": f"{entry['words']:,} ({splits})",
+            "sentences": f"{entry['sentences']:,}",
+            "tasks": ", ".join(entry["tasks"]) or "none",
+            "files": ", ".join(entry["files"]),
+            **{section: pairs(values) for section, values in entry["description"].items()},
+            "audit": pairs(entry["audit"]),
+            "results": str(entry["results"]),
+            "word table": entry["paths"]["words"],
+            "sentence table": entry["paths"]["sentences"],
+        }
+    print_line(f"{entry['model']} on {entry['corpus']}")
+    for title, text in lines.items():
+        if text:
+            print_line(f"  {title:<15}{text}")
+    if entry["layers"]:
+        click.echo()
+        headers = ["layer", "width", "dtype", "size", "path"]
+        sized = [layer | {"size": size_text(layer["bytes"])} for layer in entry["layers"]]
+        rows = [[layer[header] for header in headers] for layer in sized]
+        print_table(headers, rows, text_columns=["dtype", "path"])
+
+
+@click.command()
+@entry_options
+@click.option("--layers", "--layer", help="Only these: 4, 0-4 or 0,2.  [default: all]")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first, even on a terminal.")
+@store_options
+def rm(
+    model: str | None,
+    corpus: str | None,
+    layers: str | None,
+    yes: bool,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """Delete one entry, or some of its layers, with their results.
+
+    \b
+    Example:
+      featstore rm --model lm --corpus ud-ewt --layers 0-2
+    """
+    from featstore.reading.catalog import only_name
+    from featstore.storage.layout import Layout
+
+    if model is None and corpus is None:
+        raise click.UsageError("Name the entry with --model, --corpus or both.")
+    chosen = parse_layers(layers)
+    opened = featstore.open(store)
+    name = only_name(Layout(opened.path), model, corpus)
+    if not yes and sys.stdin.isatty():
+        what = f"layers {format_layers(chosen)} of {name}" if chosen else name
+        click.confirm(f"Delete {what}, with the results?", abort=True, err=True)
+    removed = opened.remove(name.model, name.corpus, layers=chosen)
+    if as_json:
+        print_json({"model": name.model, "corpus": name.corpus, "layers": removed})
+    else:
+        print_line(f"Removed layers {format_layers(removed)} of {name}, with their results.")

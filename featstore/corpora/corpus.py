@@ -1,0 +1,102 @@
+"""A corpus as a store keeps it: a word table, a sentence table and a table per label column."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from featstore.errors import NotFoundError, listed
+from featstore.rows import Indices, Rows, as_indices
+from featstore.storage.names import CorpusName
+from featstore.storage.tables import Table
+
+WORD_COLUMNS = ("sentence", "position", "form", "space_after", "multiword", "multiword_length")
+SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
+
+
+class Corpus:
+    def __init__(self, folder: Path, record: CorpusName) -> None:
+        self.folder, self.record = folder, record
+        self.word_table = Table(folder, record.word_table)
+        self.sentence_table = Table(folder, record.sentence_table)
+        self.label_tables = {name: Table(folder, record.labels[name]) for name in record.columns}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Corpus, (self.folder, self.record)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [self.word_table, self.sentence_table, *self.label_tables.values()]
+
+    @cached_property
+    def boundaries(self) -> Indices:
+        """Sentence i has the rows from boundaries[i] up to boundaries[i + 1]."""
+        starts = self.sentence_table.column("first_row", range(self.record.sentences))
+        return np.append(starts.to_numpy(), self.record.words).astype(np.int64)
+
+    def sentence_numbers(self, rows: Rows) -> Indices:
+        return np.searchsorted(self.boundaries, as_indices(rows), side="right") - 1
+
+    def sentences_over(self, rows: range) -> range:
+        """The sentences that have a word among these consecutive rows."""
+        first, last = self.sentence_numbers(np.array([rows[0], rows[-1]]))
+        return range(first, last + 1)
+
+    def rows_of(self, sentences: range) -> range:
+        return range(self.boundaries[sentences.start], self.boundaries[sentences.stop])
+
+    def forms(self, sentences: range) -> list[list[str]]:
+        rows = self.rows_of(sentences)
+        forms = self.word_table.column("form", rows).to_pylist()
+        edges = self.boundaries[sentences.start : sentences.stop + 1] - rows.start
+        return [forms[edges[i] : edges[i + 1]] for i in range(len(sentences))]
+
+    def split_rows(self, split: str) -> range:
+        return range(*self.record.splits.get(split, (0, 0)))
+
+    def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
+        """Any column's value for each of the ascending rows."""
+        if name in WORD_COLUMNS:
+            return self.word_table.column(name, rows)
+        if name in SENTENCE_COLUMNS:
+            return self.sentence_table.column(name, self.sentence_numbers(rows))
+        if name in self.label_tables:
+            return self.label_tables[name].column(name, rows)
+        choices = listed([*self.label_tables, *WORD_COLUMNS, *SENTENCE_COLUMNS], most=100)
+        raise NotFoundError(f"{self.record.name} has no column {name!r}. Choose from: {choices}.")
+
+    def require_task(self, task: str | None) -> str:
+        """The label column meant: as named, else upos, else the only one."""
+        name, tasks = self.record.name, list(self.label_tables)
+        if not tasks:
+            raise NotFoundError(
+                f"{name} has no labels. Build it from CoNLL-U, or from columns with --columns."
+            )
+        if task is None and ("upos" in tasks or len(tasks) == 1):
+            return "upos" if "upos" in tasks else tasks[0]
+        if task not in tasks:
+            problem = "has several tasks" if task is None else f"has no task {task!r}"
+            raise NotFoundError(f"{name} {problem}. Choose --task from: {listed(tasks, 100)}.")
+        return str(task)
+
+    def texts(self, sentences: Indices) -> list[str]:
+        """Each of the ascending sentences as it was written, from multiwords and SpaceAfter."""
+        if not len(sentences):
+            return []
+        starts, stops = self.boundaries[sentences], self.boundaries[sentences + 1]
+        rows = np.concatenate([np.arange(a, b) for a, b in zip(starts, stops, strict=True)])
+        names = ("position", "form", "space_after", "multiword", "multiword_length")
+        columns = (self.word_table.column(name, rows).to_pylist() for name in names)
+        texts: list[list[str]] = []
+        covered = 0
+        for position, form, space_after, multiword, length in zip(*columns, strict=True):
+            if position == 0:
+                texts.append([])
+            if not covered:
+                texts[-1].append(multiword or form)
+                covered = length or 1
+            covered -= 1
+            if space_after and not covered:
+                texts[-1].append(" ")
+        return ["".join(pieces).removesuffix(" ") for pieces in texts]

@@ -1,0 +1,47 @@
+"""What every corpus reader yields."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Label = str | int | None
+
+RESERVED_COLUMNS = frozenset(
+    {
+        *("split", "sentence", "position", "form", "text", "word", "row"),
+        *("sentence_id", "document", "document_id"),
+        *("space_after", "multiword", "multiword_length", "vocabulary_id"),
+    }
+)
+"""Columns that the store provides itself, so no label may be named so."""
+
+
+class Multiword(NamedTuple):
+    """A written token that stands for several words, as "don't" for "do" and "n't"."""
+
+    form: str
+    length: int
+
+
+@dataclass(slots=True)
+class Sentence:
+    forms: list[str] = field(default_factory=list)
+    labels: dict[str, list[Label]] = field(default_factory=dict)
+    """A value per word for each column that labels any word of this sentence."""
+    id: str | None = None
+    starts_document: bool = False
+    document_id: str | None = None
+    no_space_after: set[int] = field(default_factory=set)
+    multiwords: dict[int, Multiword] = field(default_factory=dict)
+    """By the position of their first word."""
+
+    def read_comment(self, line: str) -> None:
+        key, _, value = (part.strip() for part in line.lstrip("#").partition("="))
+        if key == "sent_id":
+            self.id = value or None
+        elif key in ("newdoc", "newdoc id", "newdoc_id"):
+            self.starts_document, self.document_id = True, value or None
+
+    def add_label(self, column: str, position: int, value: Label, length: int) -> None:
+        if column not in self.labels:
+            self.labels[column] = [None] * length
+        self.labels[column][position] = value

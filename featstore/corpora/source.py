@@ -1,0 +1,113 @@
+"""The files that make up a corpus, and the split that each belongs to."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
+from featstore.errors import InputError, SettingError, listed
+from featstore.fingerprints import file_fingerprint, fingerprint
+
+log = logging.getLogger(__name__)
+
+READER_VERSION = 1
+"""Raise it when the same file would be read differently: stored corpora are then read again."""
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    "eval": "eval",
+}
+_SPLIT_ORDER = ("train", "dev", "test", "eval")
+_NOT_DATA = re.compile(r"^[.~]|~$|readme|licen[sc]e|\.(md|xml|log|json|py|sh|bak)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    files: tuple[tuple[str | None, CorpusFile], ...]
+    """Each with its split, in row order. None marks a single file that is yet to be split."""
+
+    def fingerprint(self) -> str:
+        """Equal for sources that would be read into the same tables."""
+        files = [
+            [split, file.path.name, file.format, file.columns, file_fingerprint(file.path)]
+            for split, file in self.files
+        ]
+        return fingerprint({"reader": READER_VERSION, "files": files})
+
+
+def find_source(
+    corpus: Path | None, by_split: Mapping[str, Path], columns: tuple[str, ...] | None
+) -> Source:
+    """Resolve `--corpus`, or else `--train`, `--dev` and `--test`."""
+    if (corpus is None) == (not by_split):
+        raise SettingError("Give either --corpus, or the files one by one: --train, --dev, --test.")
+    paths: list[tuple[str | None, Path]]
+    if corpus is None:
+        paths = [(split, by_split[split]) for split in _SPLIT_ORDER if split in by_split]
+        name = _shared_name([path for _, path in paths])
+        if len({path.resolve() for _, path in paths}) < len(paths):
+            raise SettingError("--train, --dev and --test must be different files.")
+        if list(by_split) == ["train"]:
+            paths = [(None, by_split["train"])]
+    else:
+        name = without_extensions(last_part(corpus))
+        paths = _folder_files(corpus) if corpus.is_dir() else [(None, corpus)]
+    files = tuple((split, inspect_file(path, columns)) for split, path in paths)
+    if len({file.format == "text" for _, file in files}) > 1:
+        formats = listed(f"{file.path} is {file.describe()}" for _, file in files)
+        raise InputError(f"The files differ in format: {formats}. Check them, or give --columns.")
+    return Source(name, files)
+
+
+def last_part(path: Path) -> str:
+    # Not resolve(): a link keeps the name that the user typed.
+    return Path(os.path.abspath(path)).name  # noqa: PTH100
+
+
+def _folder_files(folder: Path) -> list[tuple[str | None, Path]]:
+    paths = [p for p in sorted(folder.iterdir()) if not p.is_dir() and not _NOT_DATA.search(p.name)]
+    # A UD release has a .txt twin of each .conllu file.
+    paths = [path for path in paths if ".conllu" in path.name.lower()] or paths
+    if len(paths) == 1:
+        return [(None, paths[0])]
+    by_split: dict[str | None, list[Path]] = defaultdict(list)
+    for path in paths:
+        by_split[_split_of(path)].append(path)
+    unnamed = by_split.pop(None, [])
+    if not by_split:
+        raise InputError(
+            f"{folder} has no files with train, dev or test in their names (it holds: "
+            f"{listed(path.name for path in paths)}). Name them with --train, --dev and --test."
+        )
+    if unnamed:
+        log.warning("Left out, as no split is in their names: %s.", listed(p.name for p in unnamed))
+    for split, group in by_split.items():
+        # Numbered or lettered pieces of one split are joined. Anything else could be a copy.
+        stems = [without_extensions(path.name) for path in group]
+        families = {re.sub(r"[-_.]?[0-9]+$|[-_.][a-z]$", "", stem) for stem in stems}
+        if len(group) > 1 and (len(families | set(stems)) != len(group) + 1 or len(families) > 1):
+            raise InputError(
+                f"{folder} has several {split} files: {listed(path.name for path in group)}. "
+                "Choose with --train, --dev and --test."
+            )
+    return [(split, path) for split in _SPLIT_ORDER for path in by_split.get(split, [])]
+
+
+def _split_of(path: Path) -> str | None:
+    splits = [_SPLIT_WORDS.get(word) for word in re.findall(r"[a-z]+", path.name.lower())]
+    return next(filter(None, reversed(splits)), None)
+
+
+def _shared_name(paths: list[Path]) -> str:
+    """en_ewt-ud for en_ewt-ud-train.conllu; the folder's name for train.conllu."""
+    words = "|".join(_SPLIT_WORDS)
+    stem = without_extensions(paths[0].name)
+    name = re.sub(rf"(^|[-_.])({words})(?![a-z])", "", stem, flags=re.IGNORECASE).strip("-_.")
+    return name or last_part(paths[0].parent)

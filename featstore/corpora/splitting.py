@@ -1,0 +1,51 @@
+"""Splits for data that comes without them, the same each time and on every machine."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore.rows import Indices
+
+SPLITS = ("train", "dev", "test")
+
+_SHARE_HELD_OUT = 0.1
+_ENOUGH_DOCUMENTS = 10
+
+
+def split_sentences(documents: Indices) -> tuple[NDArray[np.int8], str]:
+    """An index into SPLITS for each sentence, 80/10/10, and the unit that was kept whole.
+
+    `documents` numbers each sentence's document from 0.
+    """
+    sizes = np.bincount(documents)
+    if len(sizes) >= _ENOUGH_DOCUMENTS:
+        splits = _deal(sizes)[documents]
+        shares = np.bincount(splits, minlength=len(SPLITS))[1:] / len(documents)
+        if np.all(np.abs(shares - _SHARE_HELD_OUT) <= _SHARE_HELD_OUT / 2):
+            return splits, "document"
+    return _deal(np.ones(len(documents), dtype=np.int64)), "sentence"
+
+
+def hold_out(sentences: Indices) -> Indices:
+    """A tenth of the given sentence numbers."""
+    return sentences[_scrambled(len(sentences))[: _quota(len(sentences))]]
+
+
+def _quota(total: int) -> int:
+    return max(1, round(total * _SHARE_HELD_OUT))
+
+
+def _deal(sizes: Indices) -> NDArray[np.int8]:
+    """Fill test, then dev, with whole units in a scrambled order; train has the rest."""
+    splits = np.zeros(len(sizes), dtype=np.int8)
+    if len(sizes) >= len(SPLITS):
+        order = _scrambled(len(sizes))
+        middles = np.cumsum(sizes[order]) - sizes[order] / 2
+        quota = _quota(int(sizes.sum()))
+        splits[order[middles < 2 * quota]] = SPLITS.index("dev")
+        splits[order[middles < quota]] = SPLITS.index("test")
+    return splits
+
+
+def _scrambled(count: int) -> Indices:
+    # NumPy promises a stable stream for a bit generator, but not for shuffle().
+    return np.argsort(np.random.PCG64(0).random_raw(count), kind="stable")

@@ -1,0 +1,21 @@
+"""Which torch device a `--device` value means. Callers count the GPUs: torch is not for here."""
+
+import re
+
+from featstore.errors import InputError, SettingError
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", str(device)):
+        raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+
+
+def resolve_device(device: str, gpus: int) -> str:
+    if device == "auto":
+        return "cuda" if gpus else "cpu"
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= gpus:
+        raise InputError(
+            f"Device {device} was asked for, but torch finds {gpus} CUDA devices here. "
+            "Use --device cpu, or install a CUDA build of torch."
+        )
+    return device

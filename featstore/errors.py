@@ -1,0 +1,52 @@
+"""Every error raised on purpose. Each message says what is wrong, where, and what to do."""
+
+from collections.abc import Iterable, Sequence
+
+
+class FeatstoreError(Exception):
+    """Base of all the errors below."""
+
+
+class SettingError(FeatstoreError, ValueError):
+    """An argument or flag has a value that can never be right."""
+
+
+class InputError(FeatstoreError, ValueError):
+    """A corpus, a training text or a model cannot be used."""
+
+
+class NotFoundError(FeatstoreError, KeyError):
+    """There is no such file, model, corpus, layer, column or task."""
+
+    def __str__(self) -> str:
+        # KeyError would put the message in quotes.
+        return str(self.args[0])
+
+
+class ConflictError(FeatstoreError, FileExistsError):
+    """A name or folder is taken by something else."""
+
+
+class StoreError(FeatstoreError, OSError):
+    """A store is absent, too new or damaged, or the data was removed from it."""
+
+
+class DamageError(StoreError):
+    """A stored file is missing or does not match its checksum."""
+
+
+def listed(values: Iterable[object], most: int = 40) -> str:
+    """Choices as they appear in a message."""
+    names = [str(value) for value in values]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more
+
+
+def require_choice(setting: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise SettingError(f"{setting} must be one of {listed(choices)}, not {value!r}.")
+
+
+def require_integer(setting: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**63:
+        raise SettingError(f"{setting} must be a whole number, {least} or more, not {value!r}.")

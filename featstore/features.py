@@ -1,0 +1,151 @@
+"""One model's layers over one corpus, or over a selection of its words."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from featstore.errors import NotFoundError
+from featstore.layers import format_layers
+from featstore.reading import selecting
+from featstore.reading.dataset import WordDataset
+from featstore.reading.entry import OpenEntry
+from featstore.rows import Indices, Rows, Vectors, as_indices
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import pandas as pd
+    import xarray as xr
+
+
+class Features:
+    """Get one from `Store.features`. Activations are read only when they are asked for."""
+
+    def __init__(self, entry: OpenEntry, rows: Rows) -> None:
+        self._entry, self._rows = entry, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        total = self._entry.corpus.record.words
+        share = f"{len(self):,} of " if len(self) < total else ""
+        layers = format_layers(self.layers)
+        return f"<Features: {self._entry.name}, {share}{total:,} words, layers {layers}>"
+
+    @property
+    def model(self) -> str:
+        return self._entry.name.model
+
+    @property
+    def corpus(self) -> str:
+        return self._entry.name.corpus
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self._entry.layers)
+
+    @property
+    def tasks(self) -> list[str]:
+        """The label columns."""
+        return self._entry.corpus.record.columns
+
+    @property
+    def rows(self) -> Indices:
+        """Where the selected words stand in the whole corpus."""
+        return as_indices(self._rows).copy()
+
+    def select(self, mask: ArrayLike | None = None, /, **columns: object) -> Features:
+        """The words where the mask is true and each column has the value, or one of the values.
+
+        None as a value means the words without a label. Words stay in corpus order.
+        """
+        rows = self._rows if mask is None else selecting.by_mask(self._rows, mask)
+        for column, wanted in columns.items():
+            rows = selecting.by_column(self._entry, rows, column, wanted)
+        return Features(self._entry, rows)
+
+    @property
+    def words(self) -> pd.DataFrame:
+        """Row for row with `layer`: split, sentence, position, form and each label."""
+        return self._frame(["split", "sentence", "position", "form", *self.tasks])
+
+    def column(self, name: str) -> pd.Series[Any]:
+        """One column, also those that `words` leaves out, such as sentence_id or space_after."""
+        return self._frame([name])[name]
+
+    def context(self) -> pd.DataFrame:
+        """`words`, with the text of each word's sentence."""
+        words = self.words
+        sentences, places = np.unique(words["sentence"], return_inverse=True)
+        texts = pa.array(self._entry.corpus.texts(sentences), pa.string())
+        words.insert(4, "text", texts.take(places).to_pandas())
+        return words
+
+    def layer(self, layer: int) -> da.Array:
+        """A lazy float32 array of shape (words, width)."""
+        from featstore.reading.arrays import layer_array  # Dask takes a while to import.
+
+        return layer_array(self._entry.parts(layer), self._rows)
+
+    def sentence(self, sentence: int, layer: int) -> Vectors:
+        """All words of one sentence, counted from 0 through the corpus whatever is selected."""
+        corpus, number = self._entry.corpus, operator.index(sentence)
+        if not 0 <= number < corpus.record.sentences:
+            last = corpus.record.sentences - 1
+            raise NotFoundError(f"{self.corpus} has sentences 0 to {last}, but no {number}.")
+        return self._entry.parts(layer).read(corpus.rows_of(range(number, number + 1)))
+
+    def numpy(self, layer: int, task: str | None = None) -> tuple[Vectors, NDArray[Any]]:
+        """Vectors and labels in memory. Words without a label are left out of both."""
+        labels = self._entry.column(self._entry.corpus.require_task(task), self._rows)
+        rows = selecting.by_mask(self._rows, labels.is_valid().to_numpy())
+        return self._entry.parts(layer).read(rows), labels.drop_null().to_numpy().copy()
+
+    def dataset(self, layer: int, task: str | None = None) -> WordDataset:
+        """For a torch DataLoader. Words without a label are left out.
+
+        Classes are numbered over the whole corpus, so they agree between selections.
+        """
+        corpus = self._entry.corpus
+        task = corpus.require_task(task)
+        codes, classes = corpus.label_tables[task].codes(task, range(corpus.record.words))
+        rows = as_indices(self._rows)
+        rows = rows[codes[rows] >= 0]
+        return WordDataset(self._entry.parts(layer), rows, codes[rows], classes)
+
+    def to_xarray(self) -> xr.Dataset:
+        """A lazy variable per layer (layer_0, ...), with the columns of `words` as coordinates."""
+        try:
+            import xarray as xr
+        except ImportError as error:
+            raise ImportError(
+                "to_xarray needs xarray. In featstore's folder, run: pip install '.[xarray]'"
+            ) from error
+        arrays = {f"layer_{layer}": self.layer(layer) for layer in self.layers}
+        columns = {name: ("word", values.to_numpy()) for name, values in self.words.items()}
+        return xr.Dataset(
+            {name: (("word", f"unit_{array.shape[1]}"), array) for name, array in arrays.items()},
+            coords={"word": self.rows, **columns},
+            attrs={"model": self.model, "corpus": self.corpus},
+        )
+
+    def _frame(self, columns: list[str]) -> pd.DataFrame:
+        import pandas as pd
+
+        table = pa.table({name: self._entry.column(name, self._rows) for name in columns})
+        # Only these integer columns can have gaps, which would turn them into floats.
+        frame: pd.DataFrame = table.to_pandas()
+        for name in {"head", "multiword_length"}.intersection(columns):
+            if pa.types.is_integer(table[name].type):
+                frame[name] = frame[name].astype(pd.Int32Dtype())
+        return frame
+
+
+def unwrap(features: Features) -> tuple[OpenEntry, Rows]:
+    """The entry and rows behind a selection, for the probes package. Not public."""
+    return features._entry, features._rows

@@ -1,0 +1,44 @@
+"""Hashes that identify content: ids of entries, tables and results."""
+
+import hashlib
+import json
+import secrets
+from pathlib import Path
+
+ID_LENGTH = 24
+
+
+def canonical(value: object) -> bytes:
+    """The one JSON spelling of a value."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def fingerprint(value: object) -> str:
+    return bytes_fingerprint(canonical(value))
+
+
+def bytes_fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:ID_LENGTH]
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH]
+
+
+def random_id() -> str:
+    return secrets.token_hex(ID_LENGTH // 2)
+
+
+class ListFingerprint:
+    """The fingerprint of a long list, fed in pieces of any size."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def extend(self, values: list[object]) -> None:
+        if values:
+            self._hash.update(canonical(values)[1:-1] + b",")
+
+    def result(self) -> str:
+        return self._hash.hexdigest()[:ID_LENGTH]

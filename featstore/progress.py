@@ -1,0 +1,82 @@
+"""Progress of long work: bars on a terminal or in a notebook, otherwise log lines."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LOG_LINES = 15.0
+
+_display: ContextVar[Progress | None] = ContextVar("display", default=None)
+
+
+class Bar:
+    def __init__(self, display: Progress, title: str, total: int, unit: str) -> None:
+        self._display = display
+        self._title, self._total, self._unit = title, total, unit
+        self._done = 0
+        self._started = self._logged = time.monotonic()
+        self.task = display.add_task(title, total=total, status="")
+
+    def advance(self, amount: int, note: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        rate = self._done / max(now - self._started, 1e-9)
+        status = ", ".join(filter(None, [_rate_text(rate, self._unit), note]))
+        self._display.update(self.task, completed=self._done, status=status)
+        if self._display.disable and rate and now - self._logged >= SECONDS_BETWEEN_LOG_LINES:
+            self._logged = now
+            left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+            share = self._done / max(self._total, 1)
+            log.info("%s: %.0f%%, %s, %s left", self._title, 100 * share, status, left)
+
+
+@contextmanager
+def track(title: str, total: int, unit: str) -> Iterator[Bar]:
+    """A bar with rate and time left. Bars opened inside it appear beneath it."""
+    with ExitStack() as stack:
+        display = _display.get()
+        if display is None:
+            display = _new_display()
+            if not display.disable:
+                stack.enter_context(display)
+            stack.callback(_display.reset, _display.set(display))
+        bar = Bar(display, title, total, unit)
+        stack.callback(display.remove_task, bar.task)
+        yield bar
+
+
+def _new_display() -> Progress:
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left, {task.fields[status]}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        speed_estimate_period=300,
+        disable=not (console.is_interactive or console.is_jupyter),
+    )
+
+
+def _rate_text(rate: float, unit: str) -> str:
+    if unit == "bytes":
+        return f"{rate / 1e6:.1f} MB/s"
+    return f"{rate:,.0f} {unit}/s" if rate >= 10 else f"{60 * rate:.1f} {unit}/min"

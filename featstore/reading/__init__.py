@@ -1,0 +1,1 @@
+"""Reading a store: open entries, selections, Dask arrays and datasets."""

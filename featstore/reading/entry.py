@@ -1,0 +1,64 @@
+"""An entry opened for reading. It pins its ids, so it never mixes two versions of the data."""
+
+import pyarrow as pa
+
+from featstore.corpora.corpus import Corpus
+from featstore.errors import DamageError, NotFoundError
+from featstore.layers import format_layers, layer_number
+from featstore.rows import Rows
+from featstore.storage.layout import Layout
+from featstore.storage.names import EntryName, Layer, read_corpus_name
+from featstore.storage.parts import Parts
+from featstore.storage.plans import Plan, read_plan
+from featstore.storage.tables import Table
+
+
+class OpenEntry:
+    def __init__(self, layout: Layout, name: EntryName) -> None:
+        if name.entry is None:
+            raise NotFoundError(f"{name} is unfinished. Run its build again to finish it.")
+        record = read_corpus_name(layout, name.corpus, name.entry.words_id)
+        if record is None:
+            path = layout.corpus_name(name.corpus, name.entry.words_id)
+            raise DamageError(f"{path} is missing. Run the build of {name} again to restore it.")
+        self.layout, self.name = layout, name
+        self.id, self.layers = name.entry.id, name.entry.layers
+        self.corpus = Corpus(layout.corpus(record.words_id), record)
+        self._parts = {
+            number: Parts(layout.layer(self.id, number) / layer.generation.id, layer.generation)
+            for number, layer in self.layers.items()
+        }
+
+    def layer(self, layer: int) -> Layer:
+        layer = layer_number(layer)
+        if layer in self.layers:
+            return self.layers[layer]
+        stored = f"(stored: {format_layers(self.layers)})"
+        if self.name.pending and layer in self.name.pending.layers:
+            raise NotFoundError(
+                f"Layer {layer} of {self.name} is unfinished {stored}. Run its build again."
+            )
+        last = len(self.plan().widths) - 1
+        advice = (
+            f"Add it: featstore build --layers {layer} ..."
+            if layer <= last
+            else f"The model's layers are {format_layers(range(last + 1))}."
+        )
+        raise NotFoundError(f"{self.name} has no layer {layer} {stored}. {advice}")
+
+    def parts(self, layer: int) -> Parts:
+        self.layer(layer)
+        return self._parts[layer]
+
+    def plan(self) -> Plan:
+        plan = read_plan(self.layout, self.id)
+        if plan is None:
+            raise DamageError(
+                f"{self.name} was removed, or has lost its entry.json. Build it again."
+            )
+        return plan
+
+    def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
+        if name == "vocabulary_id" and (table := self.plan().vocabulary_table):
+            return Table(self.layout.entry(self.id), table).column(name, rows)
+        return self.corpus.column(name, rows)

@@ -1,0 +1,35 @@
+"""Sets of rows: a range while they are consecutive, so that huge layers cost nothing to open."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+Vectors = NDArray[np.float32]
+Rows = range | Indices
+
+
+def as_indices(rows: Rows) -> Indices:
+    if isinstance(rows, range):
+        return np.arange(rows.start, rows.stop, rows.step, dtype=np.int64)
+    return rows
+
+
+def take(rows: Rows, positions: Indices) -> Indices:
+    return rows.start + positions * rows.step if isinstance(rows, range) else rows[positions]
+
+
+def within(rows: Rows, span: range) -> Rows:
+    """The ascending `rows` that lie in a span of consecutive rows."""
+    if isinstance(rows, range):
+        start = max(rows.start, span.start)
+        return range(start, max(start, min(rows.stop, span.stop)))
+    first, last = np.searchsorted(rows, [span.start, span.stop])
+    return rows[first:last]
+
+
+def runs(breaks: NDArray[np.bool_]) -> list[slice]:
+    """Slices of a sequence, cut wherever `breaks` is true between two neighbours."""
+    edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
+    return [slice(start, stop) for start, stop in pairwise(edges)]

@@ -1,0 +1,1 @@
+"""The store on disk. docs/store-format.md is its specification."""

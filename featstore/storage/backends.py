@@ -1,0 +1,50 @@
+"""What a file format must do for the store, and the formats that do it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore.errors import StoreError
+from featstore.storage.geometry import Generation
+
+ARRAY = "activations"
+
+Stored = NDArray[np.floating]
+ReadRows = Callable[[int, int], Stored]
+
+
+class Backend(Protocol):
+    """Moves one generation's bytes. Checking them is the reader's job."""
+
+    @property
+    def public_path(self) -> Path:
+        """What plain h5py or zarr opens to see the whole layer."""
+
+    def part_path(self, part: int) -> Path: ...
+
+    def create(self) -> None: ...
+
+    def write_part(self, part: int, values: Stored) -> None:
+        """On disk and whole when this returns."""
+
+    def finish(self) -> None: ...
+
+    def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
+        """A function from start and stop, counted within the part, to those rows."""
+
+
+def open_backend(folder: Path, generation: Generation) -> Backend:
+    # Imported here, so that a store of one format never loads the other's library.
+    if generation.format == "hdf5":
+        from featstore.storage.hdf5 import Hdf5Backend
+
+        return Hdf5Backend(folder, generation)
+    if generation.format == "zarr":
+        from featstore.storage.zarr import ZarrBackend
+
+        return ZarrBackend(folder, generation)
+    raise StoreError(f"{folder} is stored as {generation.format!r}. Upgrade featstore to read it.")

@@ -1,0 +1,52 @@
+"""HDF5: a file per part, because a writer killed inside one large file can ruin all of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from featstore.storage.backends import ARRAY, ReadRows, Stored
+from featstore.storage.geometry import Generation
+from featstore.storage.records import written_aside
+
+
+class Hdf5Backend:
+    def __init__(self, folder: Path, generation: Generation) -> None:
+        self._folder, self._generation = folder, generation
+        self.public_path = folder / "layer.h5"
+
+    def part_path(self, part: int) -> Path:
+        # With the generation in its name, no other file can stand in for a missing part when
+        # HDF5 looks for the virtual dataset's sources in the current folder.
+        return self._folder / f"part-{part:06d}-{self._generation.id[:8]}.h5"
+
+    def create(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def write_part(self, part: int, values: Stored) -> None:
+        chunks = (min(self._generation.chunk_rows, len(values)), self._generation.width)
+        with written_aside(self.part_path(part)) as aside, h5py.File(aside, "w") as file:
+            file.create_dataset(ARRAY, data=values, chunks=chunks, fillvalue=np.nan)
+
+    def finish(self) -> None:
+        """Join the parts in a virtual dataset, for outside readers only."""
+        if self.public_path.exists():
+            return
+        generation = self._generation
+        layout = h5py.VirtualLayout((generation.rows, generation.width), generation.stored_dtype)
+        for part in generation.parts:
+            rows = generation.rows_of(part)
+            layout[rows.start : rows.stop] = h5py.VirtualSource(
+                self.part_path(part).name, ARRAY, shape=(len(rows), generation.width)
+            )
+        with written_aside(self.public_path) as aside, h5py.File(aside, "w") as file:
+            file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
+
+    @contextmanager
+    def open_part(self, part: int) -> Iterator[ReadRows]:
+        # Reads are whole chunks, so HDF5's chunk cache would only add a copy.
+        with h5py.File(self.part_path(part), "r", rdcc_nbytes=0) as file:
+            dataset = file[ARRAY]
+            yield lambda start, stop: dataset[start:stop]

@@ -1,0 +1,152 @@
+"""Names: the small files that point from what a user calls something to the ids of its data."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from featstore.fingerprints import fingerprint
+from featstore.meta import MetaValue
+from featstore.storage.geometry import Generation
+from featstore.storage.layout import Layout
+from featstore.storage.records import Record, read_record, write_record
+
+_FIRST_COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
+
+T = TypeVar("T", bound=Any)
+
+
+@dataclass(frozen=True)
+class CorpusName:
+    """Shared by all models on these words, so that corrected labels reach each of them."""
+
+    name: str
+    words_id: str
+    """The fingerprint of the words and their sentence boundaries."""
+    words: int
+    sentences: int
+    splits: dict[str, list[int]]
+    """The first row of each, and the row after its last."""
+    word_table: str
+    sentence_table: str
+    labels: dict[str, str]
+    files: list[str]
+    source_id: str
+    notes: list[str]
+    """How the files were understood; each build repeats it."""
+
+    @property
+    def columns(self) -> list[str]:
+        first = [name for name in _FIRST_COLUMNS if name in self.labels]
+        return first + sorted(set(self.labels) - set(first))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A generation with all its parts."""
+
+    generation: Generation
+    checksum: str
+    """Over all the values, and the same in either format."""
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    words_id: str
+    words: int
+    sentences: int
+    layers: dict[int, Layer]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A build that has begun. It keeps its parts from being swept away."""
+
+    id: str
+    words_id: str
+    format: str
+    layers: list[int]
+
+
+@dataclass(frozen=True)
+class EntryName:
+    model: str
+    corpus: str
+    entry: Entry | None = None
+    pending: Pending | None = None
+    meta: dict[str, MetaValue] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.corpus}"
+
+    @property
+    def states(self) -> list[Entry | Pending]:
+        return [state for state in (self.entry, self.pending) if state]
+
+
+def from_record(kind: type[T], record: Record, **nested: object) -> T:
+    """Keys that a later release added within the same format version are passed over."""
+    known = {f.name: record[f.name] for f in fields(kind) if f.name in record}
+    return kind(**(known | nested))  # type: ignore[no-any-return]
+
+
+def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None:
+    return _entry_name(layout.entry_name(model, corpus))
+
+
+def all_entry_names(layout: Layout) -> list[EntryName]:
+    names = filter(None, map(_entry_name, layout.entry_names.glob("*.json")))
+    return sorted(names, key=lambda name: (name.model, name.corpus))
+
+
+def write_entry_name(layout: Layout, name: EntryName) -> None:
+    """A name that points at nothing is deleted."""
+    path = layout.entry_name(name.model, name.corpus)
+    if not name.states:
+        path.unlink(missing_ok=True)
+        return
+    record = asdict(name)
+    if name.entry:
+        record["entry"]["layers"] = {str(k): v for k, v in record["entry"]["layers"].items()}
+    write_record(path, record)
+
+
+def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | None:
+    return _corpus_name(layout.corpus_name(name, words_id))
+
+
+def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -> list[CorpusName]:
+    """One name has several only while models are being rebuilt on changed words."""
+    pattern = f"{'*' if name is None else fingerprint(name)}-{words_id}.json"
+    return list(filter(None, map(_corpus_name, sorted(layout.corpus_names.glob(pattern)))))
+
+
+def write_corpus_name(layout: Layout, record: CorpusName) -> None:
+    write_record(layout.corpus_name(record.name, record.words_id), asdict(record))
+
+
+_ADVICE = "Delete that file and run the build again; the stored layers will be reused."
+
+
+def _corpus_name(path: Path) -> CorpusName | None:
+    record = read_record(path, _ADVICE)
+    return from_record(CorpusName, record) if record else None
+
+
+def _entry_name(path: Path) -> EntryName | None:
+    record = read_record(path, _ADVICE)
+    if record is None:
+        return None
+    entry = pending = None
+    if record["entry"]:
+        layers = {
+            int(number): from_record(
+                Layer, layer, generation=from_record(Generation, layer["generation"])
+            )
+            for number, layer in record["entry"]["layers"].items()
+        }
+        entry = from_record(Entry, record["entry"], layers=dict(sorted(layers.items())))
+    if record["pending"]:
+        pending = from_record(Pending, record["pending"])
+    return from_record(EntryName, record, entry=entry, pending=pending)

@@ -1,0 +1,120 @@
+"""The parts of one generation, each with a record of the checksums that every read checks."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from featstore.errors import DamageError, StoreError
+from featstore.rows import Indices, Rows, Vectors, as_indices, runs
+from featstore.storage.backends import Backend, Stored, open_backend
+from featstore.storage.geometry import Generation
+from featstore.storage.records import crc32c, read_record, write_record
+
+_ADVICE = "Delete that file and run the build again, which encodes only that part."
+
+
+class Parts:
+    """Holds a path, never an open file, so it pickles to Dask and DataLoader workers."""
+
+    def __init__(self, folder: Path, generation: Generation) -> None:
+        self.folder, self.generation = folder, generation
+        self._checksums: dict[int, list[int]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Parts, (self.folder, self.generation)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return open_backend(self.folder, self.generation)
+
+    def missing(self) -> list[int]:
+        return [
+            part
+            for part in self.generation.parts
+            if not (self._record_path(part).exists() and self.backend.part_path(part).exists())
+        ]
+
+    def write(self, part: int, values: Vectors) -> None:
+        """The record comes last: a part without one does not count."""
+        stored = np.ascontiguousarray(values, self.generation.stored_dtype)
+        self._record_path(part).unlink(missing_ok=True)
+        self._checksums.pop(part, None)
+        self.backend.write_part(part, stored)
+        record = {**self._identity(part), "crc32c": self._chunk_checksums(stored)}
+        write_record(self._record_path(part), record)
+
+    def checksums(self, part: int) -> list[int]:
+        if part not in self._checksums:
+            path = self._record_path(part)
+            record = read_record(path, _ADVICE)
+            if record is None:
+                raise self._failure(path, "is missing")
+            if any(record.get(key) != value for key, value in self._identity(part).items()):
+                raise self._failure(path, "belongs to another part")
+            self._checksums[part] = record["crc32c"]
+        return self._checksums[part]
+
+    def read(self, rows: Rows) -> Vectors:
+        """Any rows in any order, from just the chunks that hold them."""
+        indices = as_indices(rows)
+        values = np.empty((len(indices), self.generation.width), np.float32)
+        if not len(indices):
+            return values
+        if indices.min() < 0 or indices.max() >= self.generation.rows:
+            raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
+        if np.any(np.diff(indices) <= 0):
+            distinct, places = np.unique(indices, return_inverse=True)
+            return self.read(distinct)[places]
+        parts, offsets = np.divmod(indices, self.generation.part_rows)
+        for run in runs(np.diff(parts) > 0):
+            self._read_part(int(parts[run.start]), offsets[run], values[run])
+        return values
+
+    def _read_part(self, part: int, offsets: Indices, values: Vectors) -> None:
+        chunk_rows, part_length = self.generation.chunk_rows, len(self.generation.rows_of(part))
+        expected = self.checksums(part)
+        chunks = offsets // chunk_rows
+        try:
+            with self.backend.open_part(part) as read_rows:
+                for run in runs(np.diff(chunks) > 1):
+                    first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
+                    stored = read_rows(first * chunk_rows, min(last * chunk_rows, part_length))
+                    self._check(stored, expected[first:last])
+                    wanted = offsets[run] - first * chunk_rows
+                    values[run] = stored if len(wanted) == len(stored) else stored[wanted]
+        except (MemoryError, PermissionError, StoreError):
+            raise
+        except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
+            path = self.backend.part_path(part)
+            raise self._failure(path, f"cannot be read ({error})") from error
+
+    def _check(self, stored: Stored, expected: list[int]) -> None:
+        # A damaged header can change the meaning of intact bytes.
+        generation = self.generation
+        if stored.dtype != generation.stored_dtype or stored.shape[1:] != (generation.width,):
+            raise ValueError(f"it holds {stored.dtype} of shape {stored.shape}")
+        if self._chunk_checksums(stored) != expected:
+            raise ValueError("its data does not match its checksum")
+
+    def _chunk_checksums(self, stored: Stored) -> list[int]:
+        step = self.generation.chunk_rows
+        data = np.ascontiguousarray(stored).view(np.uint8)
+        return [crc32c(data[start : start + step].ravel()) for start in range(0, len(data), step)]
+
+    def _identity(self, part: int) -> dict[str, object]:
+        rows = self.generation.rows_of(part)
+        return {"generation": self.generation.id, "first_row": rows.start, "rows": len(rows)}
+
+    def _record_path(self, part: int) -> Path:
+        return self.folder / f"part-{part:06d}.json"
+
+    def _failure(self, path: Path, problem: str) -> StoreError:
+        if not self.folder.exists():
+            return StoreError(
+                f"The layer in {self.folder} was removed or replaced after it was opened. "
+                "Open it from the store again."
+            )
+        if not path.exists():
+            return DamageError(f"{path} is missing. Run the build again to encode that part.")
+        return DamageError(f"{path} is damaged: it {problem}. {_ADVICE}")

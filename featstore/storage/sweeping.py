@@ -1,0 +1,78 @@
+"""Deletes data that no name points at any more.
+
+Whoever is about to drop a reference first marks its data as suspect. So a kill leaves the mark
+for the next sweep, and data that was never marked is never deleted, even if names are lost.
+"""
+
+import logging
+import re
+import shutil
+from pathlib import Path
+
+from featstore.errors import DamageError
+from featstore.storage.layout import Layout
+from featstore.storage.names import Entry, EntryName, Pending, all_entry_names, corpus_names
+from featstore.storage.results import drop_results
+
+log = logging.getLogger(__name__)
+
+_MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)")
+
+
+def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
+    layout.suspects.mkdir(exist_ok=True)
+    (layout.suspects / f"{state.id}-{state.words_id}").touch()
+
+
+def sweep(layout: Layout) -> None:
+    if not any(layout.suspects.glob("*")):
+        return
+    with layout.names_lock():
+        try:
+            names = all_entry_names(layout)
+            for mark in list(layout.suspects.iterdir()):
+                if match := _MARK.fullmatch(mark.name):
+                    entry_id, words_id = match.groups()
+                    # A running build may be about to publish what no name points at yet.
+                    with layout.lock_if_free(entry_id) as free:
+                        if free:
+                            _sweep_entry(layout, entry_id, names)
+                            _sweep_corpus(layout, words_id, names)
+                            mark.unlink()
+        except DamageError as error:
+            log.warning("Unused data is kept until this is mended: %s", error)
+
+
+def _sweep_entry(layout: Layout, entry_id: str, names: list[EntryName]) -> None:
+    entries = [name.entry for name in names if name.entry and name.entry.id == entry_id]
+    pending = [name.pending for name in names if name.pending and name.pending.id == entry_id]
+    published = {(n, layer.generation.id) for e in entries for n, layer in e.layers.items()}
+    unfinished = {layer for state in pending for layer in state.layers}
+    kept = unfinished | {layer for layer, _ in published}
+    if not kept:
+        _delete(layout.entry(entry_id))
+    for folder in list(layout.entry(entry_id).glob("[0-9]*")):
+        layer = int(folder.name) if folder.name.isdecimal() else None
+        if layer in kept - unfinished:
+            for generation in list(folder.iterdir()):
+                if (layer, generation.name) not in published:
+                    _delete(generation)
+        elif layer is not None and layer not in kept:
+            _delete(folder)
+    drop_results(layout, entry_id, kept)
+
+
+def _sweep_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None:
+    used = {n.corpus for n in names if any(state.words_id == words_id for state in n.states)}
+    for record in corpus_names(layout, words_id=words_id):
+        if record.name not in used:
+            layout.corpus_name(record.name, words_id).unlink()
+    if not used:
+        _delete(layout.corpus(words_id))
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,82 @@
+"""The store as users see it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from featstore.errors import SettingError, StoreError, listed
+from featstore.features import Features
+from featstore.layers import LayerChoice, parse_layers
+from featstore.reading import catalog
+from featstore.reading.entry import OpenEntry
+from featstore.storage.layout import Layout
+from featstore.storage.names import all_entry_names
+from featstore.writing.removal import remove_layers
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import pandas as pd
+
+
+def open(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:
+    """Open the store at `path`, else at $FEATSTORE_STORE, else at ./store."""
+    layout = Layout.at(path)
+    if create:
+        layout.create()
+    if not layout.exists():
+        raise StoreError(
+            f"There is no store at {layout.root}. Check the path (--store), or make one with "
+            "featstore build or featstore.open(path, create=True)."
+        )
+    return Store(layout)
+
+
+class Store:
+    """Get one from `featstore.open`. Each call sees the store as it is at that moment.
+
+    Where `model` or `corpus` is left out, the rest must match exactly one entry.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    @property
+    def path(self) -> Path:
+        return self._layout.root
+
+    def __repr__(self) -> str:
+        entries = listed(all_entry_names(self._layout), most=5)
+        return f"<Store at {self.path}, entries: {entries}>"
+
+    def _repr_html_(self) -> str:
+        return self.catalog().to_html(index=False, max_rows=60)
+
+    def __getitem__(self, key: tuple[str, int, str]) -> da.Array:
+        """`store[model, layer, corpus]`: a lazy float32 array of shape (words, width)."""
+        if not isinstance(key, tuple) or len(key) != 3:
+            raise SettingError(f"Index a store as store[model, layer, corpus], not with {key!r}.")
+        model, layer, corpus = key
+        return self.features(model, corpus).layer(layer)
+
+    def features(self, model: str | None = None, corpus: str | None = None) -> Features:
+        entry = OpenEntry(self._layout, catalog.only_name(self._layout, model, corpus))
+        return Features(entry, range(entry.corpus.record.words))
+
+    def catalog(self) -> pd.DataFrame:
+        """A row per model, corpus and layer."""
+        import pandas as pd
+
+        names = all_entry_names(self._layout)
+        records = [record for name in names for record in catalog.layer_records(name)]
+        return pd.DataFrame(records) if records else pd.DataFrame(columns=list(catalog.COLUMNS))
+
+    def info(self, model: str | None = None, corpus: str | None = None) -> dict[str, Any]:
+        """What an entry was made from, what it holds, and where its files are."""
+        return catalog.describe(self._layout, catalog.only_name(self._layout, model, corpus))
+
+    def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
+        """Delete an entry, or some of its layers, with their results. Returns those layers."""
+        name = catalog.only_name(self._layout, model, corpus)
+        return remove_layers(self._layout, name.model, name.corpus, parse_layers(layers))

@@ -1,0 +1,78 @@
+"""What all commands share: their common options, and how they print."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+DEBUG = "featstore.debug"
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _note_debug(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+    if given:
+        ctx.meta[DEBUG] = True
+
+
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_note_debug, help="Show tracebacks."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option(
+    "--device", default="auto", help="cpu, cuda or cuda:N.  [default: CUDA if there is one]"
+)
+
+
+def store_options(command: Command) -> Command:
+    store_option = click.option(
+        "--store", metavar="PATH", help="The store.  [default: $FEATSTORE_STORE, else ./store]"
+    )
+    return store_option(json_option(debug_option(command)))
+
+
+def entry_options(command: Command) -> Command:
+    model = click.option("--model", metavar="NAME", help="The model's name in the store.")
+    corpus = click.option("--corpus", metavar="NAME", help="The corpus's name in the store.")
+    return model(corpus(command))
+
+
+def printable(text: str) -> str:
+    """Words and names come from files, so their control characters must not reach a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def print_line(text: str) -> None:
+    click.echo(printable(text))
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    click.echo(json.dumps(value, indent=None if one_line else 2, allow_nan=False))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: Iterable[str] = ()
+) -> None:
+    """Numbers align right. No cell is ever cut or wrapped to fit the terminal."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    left = set(text_columns)
+    for header in headers:
+        table.add_column(Text(printable(header)), justify="left" if header in left else "right")
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    Console(width=10_000).print(table)
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.95:
+            return f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

@@ -1,0 +1,1 @@
+"""Changing a store: adding an entry's layers, and removing them."""

@@ -1,0 +1,60 @@
+"""One name means one thing: a build that would change that needs `--overwrite`."""
+
+import logging
+
+from featstore.errors import ConflictError, listed
+from featstore.fingerprints import fingerprint
+from featstore.storage.layout import Layout
+from featstore.storage.names import EntryName, all_entry_names, corpus_names
+from featstore.storage.plans import read_plan
+from featstore.storage.records import Record
+
+log = logging.getLogger(__name__)
+
+
+def refuse_other_entry(layout: Layout, name: EntryName, made_from: Record) -> None:
+    for state in name.states:
+        if state.id != fingerprint(made_from):
+            plan = read_plan(layout, state.id)
+            changes = listed(_changes(plan.fingerprint, made_from)) if plan else "unknown"
+            unfinished = "" if state is name.entry else "an unfinished build of "
+            raise ConflictError(
+                f"The store holds {unfinished}{name} already, made differently (changed: "
+                f"{changes}). Replace it and its results with --overwrite, or keep both with a "
+                "new --model-name or --corpus-name."
+            )
+
+
+def refuse_other_words(layout: Layout, corpus: str, words_id: str) -> None:
+    """Models are compared by corpus name, so that name must mean the same words."""
+    known = corpus_names(layout, corpus)
+    if known and all(record.words_id != words_id for record in known):
+        raise ConflictError(
+            f"The store holds a corpus named {corpus} already, with other words or sentence "
+            "boundaries. Keep both with a new --corpus-name, or pass --overwrite."
+        )
+
+
+def warn_of_other_words(layout: Layout, corpus: str, words_id: str) -> None:
+    if len(corpus_names(layout, corpus)) > 1:
+        models = [
+            name.model
+            for name in all_entry_names(layout)
+            if name.corpus == corpus and name.entry and name.entry.words_id != words_id
+        ]
+        if models:
+            log.warning(
+                "These models were built on other words under the name %s: %s. Build them again "
+                "with --overwrite before you compare them.",
+                corpus,
+                listed(models),
+            )
+
+
+def _changes(old: Record, new: Record) -> list[str]:
+    changes = []
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) != new.get(key):
+            values = f" from {old.get(key)} to {new.get(key)}" if key == "dtype" else ""
+            changes.append(key + values)
+    return changes

@@ -1,0 +1,210 @@
+"""Adds layers to an entry. Nothing can be read until `publish` replaces the entry's name."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from featstore import progress
+from featstore.corpora.corpus import Corpus
+from featstore.fingerprints import fingerprint
+from featstore.meta import MetaValue
+from featstore.rows import Vectors
+from featstore.storage.geometry import choose_part_rows, rows_of_part
+from featstore.storage.layer_writer import LayerWriter
+from featstore.storage.layout import Layout
+from featstore.storage.names import Entry, EntryName, Pending, read_entry_name, write_entry_name
+from featstore.storage.plans import Plan, read_plan, write_plan
+from featstore.storage.records import Record
+from featstore.storage.sweeping import mark_suspect, sweep
+from featstore.storage.tables import Table, TableWriter
+from featstore.writing import conflicts
+from featstore.writing.corpus_writer import install_tables, publish_corpus
+
+ENTRY_VERSION = 1
+"""Raise it when the same model, words and settings would be stored as other values."""
+DEFAULT_FORMAT = "hdf5"
+UNKNOWN_ID = 0
+
+NumberWords = Callable[[Sequence[str]], list[int]]
+
+
+@dataclass(frozen=True)
+class EntryRequest:
+    model: str
+    corpus: Corpus
+    model_fingerprint: Mapping[str, object]
+    description: Record
+    widths: Sequence[int]
+    number_words: NumberWords | None
+    """A word-level model's vocabulary ids, with UNKNOWN_ID for the words it lacks."""
+    layers: Sequence[int]
+    format: str | None
+    """None keeps the format that the entry has."""
+    dtype: str
+    meta: Mapping[str, MetaValue]
+    overwrite: bool
+
+    @property
+    def fingerprint(self) -> Record:
+        return {
+            **self.model_fingerprint,
+            "entry_version": ENTRY_VERSION,
+            "words": self.corpus.record.words_id,
+            "dtype": self.dtype,
+        }
+
+
+@contextmanager
+def write_entry(layout: Layout, request: EntryRequest) -> Iterator["EntryWriter"]:
+    """If the block fails, finished parts stay for the next try; with none, nothing stays."""
+    model, corpus = request.model, request.corpus.record
+    notice = f"Waiting for another build of {model} on {corpus.name}."
+    layout.create()
+    try:
+        with (
+            layout.build_lock(layout.entry_name(model, corpus.name).stem, notice),
+            layout.build_lock(fingerprint(request.fingerprint), notice),
+        ):
+            writer = EntryWriter(layout, request)
+            try:
+                writer.begin()
+                yield writer
+                writer.publish()
+            except BaseException:
+                writer.abandon()
+                raise
+    finally:
+        sweep(layout)
+    conflicts.warn_of_other_words(layout, corpus.name, corpus.words_id)
+
+
+class EntryWriter:
+    def __init__(self, layout: Layout, request: EntryRequest) -> None:
+        self._layout, self._request = layout, request
+        self._id = fingerprint(request.fingerprint)
+        corpus = self._corpus = request.corpus.record
+        name = read_entry_name(layout, request.model, corpus.name)
+        self._name = name = name or EntryName(request.model, corpus.name)
+        if not request.overwrite:
+            conflicts.refuse_other_entry(layout, name, request.fingerprint)
+            conflicts.refuse_other_words(layout, corpus.name, corpus.words_id)
+        self._published = name.entry.layers if name.entry and name.entry.id == self._id else {}
+        resumed = name.pending if name.pending and name.pending.id == self._id else None
+        formats = {number: layer.generation.format for number, layer in self._published.items()}
+        usual_format = resumed.format if resumed else next(iter(formats.values()), DEFAULT_FORMAT)
+        self._pending = Pending(
+            self._id,
+            corpus.words_id,
+            request.format or usual_format,
+            sorted({*request.layers, *(resumed.layers if resumed else [])}),
+        )
+        self._plan = read_plan(layout, self._id)
+        self._part_rows = self._plan.part_rows if self._plan else choose_part_rows(request.widths)
+        self._layers = {
+            layer: LayerWriter(
+                layout.layer(self._id, layer),
+                rows=corpus.words,
+                width=request.widths[layer],
+                part_rows=self._part_rows,
+                format=request.format or formats.get(layer, usual_format),
+                dtype=request.dtype,
+            )
+            for layer in request.layers
+        }
+        self._announced = self._wrote = False
+
+    @property
+    def audit(self) -> dict[str, int]:
+        return self._plan.audit if self._plan else {}
+
+    def rows_of(self, part: int) -> range:
+        return rows_of_part(part, self._corpus.words, self._part_rows)
+
+    def missing(self) -> dict[int, list[int]]:
+        """The layers that each unfinished part lacks, in the order of the parts."""
+        layers = defaultdict(list)
+        for layer, writer in self._layers.items():
+            for part in writer.missing():
+                layers[part].append(layer)
+        return dict(sorted(layers.items()))
+
+    def write(self, part: int, values: Mapping[int, Vectors]) -> None:
+        for layer, vectors in values.items():
+            self._layers[layer].write(part, vectors)
+            self._wrote = True
+
+    def begin(self) -> None:
+        """Do all that needs no model."""
+        if self.missing():
+            with self._layout.names_lock():
+                self._announced = True
+                self._mark_suspects()
+                write_entry_name(self._layout, replace(self._name, pending=self._pending))
+                install_tables(self._layout, self._request.corpus)
+        table = self._plan and self._plan.vocabulary_table
+        if not self._plan or (table and not Table(self._layout.entry(self._id), table).is_intact()):
+            self._plan = self._write_plan()
+        for layer, writer in self._layers.items():
+            while writer.can_copy and (parts := writer.missing()):
+                total = sum(len(self.rows_of(part)) for part in parts)
+                with progress.track(f"Converting layer {layer}", total, "words") as bar:
+                    for part in parts:
+                        writer.copy(part)
+                        self._wrote = True
+                        bar.advance(len(self.rows_of(part)))
+
+    def publish(self) -> None:
+        corpus, old = self._corpus, self._name
+        finished = {layer: writer.finish() for layer, writer in self._layers.items()}
+        layers = dict(sorted((self._published | finished).items()))
+        unfinished = [layer for layer in self._pending.layers if layer not in layers]
+        kept_meta = old.meta if self._published else {}
+        new = replace(
+            old,
+            entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
+            pending=replace(self._pending, layers=unfinished) if unfinished else None,
+            meta={**kept_meta, **self._request.meta},
+        )
+        with self._layout.names_lock():
+            if not self._request.overwrite:  # Another model's build may have taken the name since.
+                conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
+            publish_corpus(self._layout, self._request.corpus)
+            if new != old or self._announced:
+                self._mark_suspects()
+                self._announced = False
+                write_entry_name(self._layout, new)
+
+    def abandon(self) -> None:
+        if self._announced and not self._wrote:
+            with self._layout.names_lock():
+                self._mark_suspects()
+                write_entry_name(self._layout, self._name)
+
+    def _mark_suspects(self) -> None:
+        for state in (*self._name.states, self._pending):
+            mark_suspect(self._layout, state)
+
+    def _write_plan(self) -> Plan:
+        request = self._request
+        table, audit = None, {}
+        if request.number_words:
+            table, unknown = self._write_vocabulary_ids(request.number_words)
+            audit = {"unknown_words": unknown}
+        widths = list(request.widths)
+        plan = Plan(request.fingerprint, request.description, widths, self._part_rows, table, audit)
+        write_plan(self._layout, self._id, plan)
+        return plan
+
+    def _write_vocabulary_ids(self, number_words: NumberWords) -> tuple[str, int]:
+        folder = self._layout.entry(self._id)
+        folder.mkdir(parents=True, exist_ok=True)
+        unknown = 0
+        with TableWriter(folder, "vocabulary", pa.schema({"vocabulary_id": pa.int32()})) as table:
+            for forms in self._request.corpus.word_table.pieces("form", range(self._corpus.words)):
+                ids = number_words(forms.to_pylist())
+                unknown += ids.count(UNKNOWN_ID)
+                table.extend(ids)
+            return table.finish(), unknown

@@ -1,0 +1,46 @@
+"""Settings of `probe`, checked before any work starts."""
+
+import re
+from dataclasses import dataclass
+
+from featstore.errors import SettingError, require_choice
+
+DEFAULT_PROBE = "linear"
+DEFAULT_SEED = 0
+DEFAULT_MEMORY = "2GB"
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """Everything here is part of a result's key."""
+
+    hidden: int | None
+    """Units in the hidden layer. None is logistic regression."""
+    dropout: float
+    learning_rate: float
+    batch_size: int
+    """At most: few training words get smaller batches."""
+    max_epochs: int
+    patience: int
+    """Stop at this many epochs that did not improve on dev."""
+
+
+PROBES = {
+    "linear": ProbeSettings(None, 0.0, 0.02, 1024, 40, 2),
+    "mlp": ProbeSettings(256, 0.2, 0.003, 512, 40, 3),
+}
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def probe_settings(probe: str) -> ProbeSettings:
+    require_choice("probe", probe, list(PROBES))
+    return PROBES[probe]
+
+
+def parse_memory(memory: int | str) -> int:
+    match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt]i?)?b?\s*", str(memory).lower())
+    if not match:
+        raise SettingError(f"Cannot read {memory!r} as an amount of memory. Write 2GB or 256MB.")
+    return int(float(match[1]) * _UNITS[match[2] or ""])

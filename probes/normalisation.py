@@ -1,0 +1,52 @@
+"""Statistics of the training rows, which make a probe blind to a layer's scale and offset."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from featstore import progress
+from featstore.rows import Indices
+from probes.blocks import BlockCache, block_runs
+
+_SAMPLE_ROWS = 16_384
+_NOISE = 1e-6
+"""A unit that varies less than this, relative to its mean, is constant but for rounding."""
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """`(x - mean) @ whitening` has uncorrelated units of about unit variance."""
+
+    mean: Tensor
+    whitening: Tensor
+    variances: Tensor
+    """Of the standardised units, along each of the whitened directions."""
+
+
+def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
+    """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
+    step = -(-len(rows) // _SAMPLE_ROWS)
+    sample = torch.empty(-(-len(rows) // step), cache.width)
+    mean = torch.zeros(cache.width, dtype=torch.float64)
+    squares = torch.zeros_like(mean)
+    with progress.track("Reading", len(rows), "words") as bar:
+        for run in block_runs(rows):
+            values = cache.read(rows[run])
+            # Chan's update, which a large mean does not swamp as it would a sum of squares.
+            centre = values.mean(dim=0)
+            shift = centre - mean
+            mean += shift * (len(values) / run.stop)
+            squares += (values - centre).square_().sum(dim=0)
+            squares += shift.square() * (run.start * len(values) / run.stop)
+            sample[-(-run.start // step) : -(-run.stop // step)] = values[-run.start % step :: step]
+            bar.advance(len(values))
+    spread = (squares / len(rows)).sqrt()
+    scale = torch.where(spread > _NOISE * mean.abs(), 1 / spread, 0).float()
+    sample.sub_(mean.float()).mul_(scale)
+    variances, directions = torch.linalg.eigh(sample.T @ sample / len(sample))
+    variances = variances.clamp(min=0) + ridge
+    # Rotated back, so that the result does not depend on the signs or order of eigenvectors.
+    whitening = scale[:, None] * (directions / variances.sqrt()) @ directions.T
+    return Normalisation(mean.float(), whitening, variances)
