@@ -3,6 +3,7 @@
 import errno
 import logging
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -56,11 +57,10 @@ class _Commands(click.Group):
 
 def _show_notices(ctx: click.Context) -> None:
     handler = _Notices()
-    loggers = [logging.getLogger(package) for package in ("featstore", "encoders", "probes")]
-    for logger in loggers:
+    for logger in map(logging.getLogger, ("featstore", "encoders", "probes")):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
-    ctx.call_on_close(lambda: [logger.removeHandler(handler) for logger in loggers])
+        ctx.call_on_close(partial(logger.removeHandler, handler))
 
 
 def _explain(error: BaseException) -> str:

@@ -62,7 +62,7 @@ def _encode_rows(
                 word = batch.words[~np.isfinite(vectors).all(axis=1)].min()
                 raise InputError(
                     f"The model gave NaN or infinity in layer {layer} for "
-                    f"{_name_sentence(corpus, covered[word])}. Check its weights, or train it again."
+                    f"{_name_sentence(corpus, covered[word])}. Check its weights or retrain it."
                 )
             values[layer][batch.words] = vectors
         on_words(len(batch.words))

@@ -1,8 +1,10 @@
 """What can be predicted without any model."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
+from featstore.rows import Indices
 from probes.tasks import Labels, Task
 
 _SLICE = 1 << 18
@@ -18,7 +20,8 @@ def most_frequent_tag(corpus: Corpus, task: Task) -> Labels:
     train, classes = task.train, len(task.classes)
     overall = np.bincount(train.labels)
     # In slices, so that memory follows the number of distinct pairs and not of words.
-    pairs, counts = np.empty(0, np.int64), np.empty(0, np.float64)
+    pairs: Indices = np.empty(0, np.int64)
+    counts: NDArray[np.number] = np.empty(0)
     for start in range(0, len(train.rows), _SLICE):
         span = slice(start, start + _SLICE)
         new = forms[train.rows[span]].astype(np.int64) * classes + train.labels[span]

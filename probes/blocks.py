@@ -70,7 +70,8 @@ def shuffled_buffers(
     for group in _groups(shuffled, len(rows)):
         places = np.concatenate([np.arange(run.start, run.stop) for run in group])
         targets = random.permutation(len(places))
-        vectors, done = np.empty((len(places), cache.width), np.float32), 0
+        # torch's memory is always aligned alike, and the rounding of a product depends on that.
+        vectors, done = torch.empty(len(places), cache.width, dtype=torch.float32).numpy(), 0
         for run in group:
             values = cache.read(rows[run]).numpy()
             vectors[targets[done : done + len(values)]] = values

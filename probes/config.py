@@ -23,6 +23,9 @@ class ProbeSettings:
     max_epochs: int
     patience: int
     """Stop at this many epochs that did not improve on dev."""
+    ridge: float = 0.01
+    least_gain: float = 0.001
+    least_drop: float = 0.005
 
 
 PROBES = {

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,8 +20,9 @@ class Normalisation:
 
     mean: Tensor
     whitening: Tensor
-    variances: Tensor
-    """Of the standardised units, along each of the whitened directions."""
+
+    def to(self, device: str) -> "Normalisation":
+        return Normalisation(self.mean.to(device), self.whitening.to(device))
 
 
 def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
@@ -49,4 +49,4 @@ def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
     variances = variances.clamp(min=0) + ridge
     # Rotated back, so that the result does not depend on the signs or order of eigenvectors.
     whitening = scale[:, None] * (directions / variances.sqrt()) @ directions.T
-    return Normalisation(mean.float(), whitening, variances)
+    return Normalisation(mean.float(), whitening)

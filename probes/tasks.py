@@ -36,6 +36,9 @@ class Task:
     dev: Split
     test: Split
 
+    def has_rows_of(self, other: "Task") -> bool:
+        return all(np.array_equal(getattr(self, s).rows, getattr(other, s).rows) for s in SPLITS)
+
 
 def load_task(corpus: Corpus, selected: Rows, name: str) -> Task:
     rows = {split: as_indices(within(selected, corpus.split_rows(split))) for split in SPLITS}

@@ -28,7 +28,7 @@ class LayerArray(da.Array):
         # Assigning to an array changes its name, and then the store no longer speaks for it.
         chosen = _choose(rows, first) if name == self.name else None
         if chosen is None or not all(isinstance(other, slice | int) for other in rest):
-            return super().__getitem__(index)
+            return da.Array.__getitem__(self, index)
         narrowed = layer_array(parts, chosen)
         if isinstance(first, int | np.integer):
             return da.Array.__getitem__(narrowed, (0, *rest))
@@ -43,7 +43,8 @@ def layer_array(parts: Parts, rows: Rows) -> da.Array:
     name = f"layer-{tokenize(str(parts.folder), span)}"
     graph = {(name, i, 0): (partial(parts.read, block),) for i, block in enumerate(blocks)}
     chunks = (tuple(len(block) for block in blocks), (width,))
-    array = LayerArray(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+    meta = np.empty((0, 0), np.float32)
+    array = LayerArray(graph, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
     array._origin = (name, parts, rows)
     return array
 

@@ -1,0 +1,97 @@
+"""Trains the classifiers of several tasks in shared passes over one layer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from featstore import progress
+from featstore.errors import InputError
+from featstore.rows import Indices, Vectors
+from probes.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
+from probes.classifier import logits
+from probes.config import ProbeSettings
+from probes.learner import DevScore, Learner
+from probes.normalisation import measure
+from probes.tasks import UNSEEN, Labels, Task
+
+_LEAST_STEPS = 100
+"""Few training words get small batches, so that an epoch still has about this many steps."""
+_LEAST_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Fitted:
+    weights: dict[str, Vectors]
+    """The classifier for stored features: subtract `mean`, then apply the layers."""
+    history: list[DevScore]
+    best_epoch: int
+    predictions: Labels
+    """For the test words."""
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def fit(
+    cache: BlockCache, tasks: Sequence[Task], settings: ProbeSettings, seed: int, device: str
+) -> list[Fitted]:
+    """The tasks must have the same rows. Each gets the result that it would get alone."""
+    train, dev, test = tasks[0].train.rows, tasks[0].dev.rows, tasks[0].test.rows
+    normalisation = measure(cache, train, settings.ridge).to(device)
+    batch_size = min(max(len(train) // _LEAST_STEPS, _LEAST_BATCH), settings.batch_size)
+    order = np.random.default_rng([seed, 0])
+    learners = [Learner(task, settings, normalisation, seed) for task in tasks]
+    for epoch in range(1, settings.max_epochs + 1):
+        active = [learner for learner in learners if not learner.stopped]
+        if not active:
+            break
+        with progress.track(f"Epoch {epoch}", len(train), "words") as bar:
+            for buffer in read_ahead(shuffled_buffers(cache, train, order)):
+                vectors = buffer.vectors.to(device).sub_(normalisation.mean)
+                for learner in active:
+                    learner.learn(vectors, buffer.places, batch_size)
+                bar.advance(len(vectors))
+        scores = _score(active, _centred(cache, dev, normalisation.mean))
+        for learner, score in zip(active, scores, strict=True):
+            learner.end_epoch(score)
+    predictions = np.empty((len(tasks), len(test)), np.int32)
+    for run, vectors in _centred(cache, test, normalisation.mean):
+        for number, learner in enumerate(learners):
+            predictions[number, run] = logits(learner.best, vectors).argmax(dim=1).cpu().numpy()
+    return [
+        Fitted(
+            {
+                name: tensor.cpu().contiguous().numpy()
+                for name, tensor in (learner.best | {"mean": normalisation.mean}).items()
+            },
+            learner.history,
+            learner.best_epoch,
+            predicted,
+        )
+        for learner, predicted in zip(learners, predictions, strict=True)
+    ]
+
+
+def _centred(cache: BlockCache, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    for run in block_runs(rows):
+        yield run, cache.read(rows[run]).to(mean.device) - mean
+
+
+def _score(learners: list[Learner], dev: Iterator[tuple[slice, Tensor]]) -> list[DevScore]:
+    candidates = [learner.candidate() for learner in learners]
+    totals = np.zeros((len(learners), 2))
+    for run, vectors in dev:
+        for total, learner, weights in zip(totals, learners, candidates, strict=True):
+            labels = torch.from_numpy(learner.task.dev.labels[run]).long().to(vectors.device)
+            scores = logits(weights, vectors)
+            loss = functional.cross_entropy(scores, labels, ignore_index=UNSEEN, reduction="sum")
+            total += [int((scores.argmax(dim=1) == labels).sum()), float(loss)]
+    if not np.isfinite(totals).all():
+        raise InputError(
+            "The probe's loss is not a finite number, so it has no result. "
+            "Check the layer for values near the limits of float32."
+        )
+    return [DevScore(*(total / len(learners[0].task.dev.rows)).tolist()) for total in totals]

@@ -1,0 +1,102 @@
+"""Trains a list of jobs layer by layer, and stores each result as soon as it is there."""
+
+import logging
+from collections import defaultdict
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from featstore import Features, progress
+from featstore.devices import resolve_device
+from featstore.features import unwrap
+from featstore.reading.arrays import layer_array
+from featstore.reading.entry import OpenEntry
+from featstore.storage.records import Record
+from featstore.storage.results import save_result
+from probes.baselines import most_frequent_tag
+from probes.blocks import BlockCache
+from probes.fitting import Fitted, fit
+from probes.results import Job
+from probes.tasks import UNSEEN, Labels, Task, load_task
+
+log = logging.getLogger(__name__)
+
+
+def train_jobs(features: Features, jobs: list[Job], memory: int, device: str) -> dict[str, Record]:
+    entry, rows = unwrap(features)
+    device = resolve_device(device, torch.cuda.device_count())
+    # All tasks first, so that one that cannot be probed fails before anything is trained.
+    names = dict.fromkeys(job.task for job in jobs)
+    tasks = {name: load_task(entry.corpus, rows, name) for name in names}
+    baselines = {name: most_frequent_tag(entry.corpus, task) for name, task in tasks.items()}
+    results = {}
+    with progress.track("Probing", len(jobs), "probes") as bar:
+        for layer, passes in _shared_passes(jobs, tasks).items():
+            cache = BlockCache(
+                layer_array(entry.parts(layer), range(entry.corpus.record.words)), memory
+            )
+            for group in passes:
+                bar.advance(0, f"layer {layer}")
+                chosen = [tasks[job.task] for job in group]
+                fits = fit(cache, chosen, group[0].settings, group[0].seed, device)
+                for job, task, fitted in zip(group, chosen, fits, strict=True):
+                    results[job.id] = _record(job, task, fitted, baselines[job.task], device)
+                    _save(entry, results[job.id], task, fitted)
+                bar.advance(len(group))
+            del cache  # Before the next layer's is filled.
+    return results
+
+
+def _shared_passes(jobs: list[Job], tasks: dict[str, Task]) -> dict[int, list[list[Job]]]:
+    """By layer, the groups of jobs with the same seed and the same rows."""
+    first_alike = {
+        name: next(other.name for other in tasks.values() if other.has_rows_of(task))
+        for name, task in tasks.items()
+    }
+    groups: dict[int, dict[tuple[int, str], list[Job]]] = defaultdict(lambda: defaultdict(list))
+    for job in jobs:
+        groups[job.layer][job.seed, first_alike[job.task]].append(job)
+    return {layer: list(passes.values()) for layer, passes in groups.items()}
+
+
+def _record(job: Job, task: Task, fitted: Fitted, baseline: Labels, device: str) -> Record:
+    gold = task.test.labels
+    return {
+        "id": job.id,
+        "key": job.key,
+        "scores": {
+            "accuracy": float(np.mean(fitted.predictions == gold)),
+            "dev_accuracy": fitted.history[fitted.best_epoch - 1].accuracy,
+            "baseline": float(np.mean(baseline == gold)),
+        },
+        "counts": {
+            "words": len(gold),
+            "train_words": len(task.train.rows),
+            "dev_words": len(task.dev.rows),
+            "unlabelled_words": task.test.unlabelled,
+            "unlabelled_train_words": task.train.unlabelled,
+            "unlabelled_dev_words": task.dev.unlabelled,
+            "unseen_label_words": int(np.sum(gold == UNSEEN)),
+            "classes": len(task.classes),
+            "epochs": len(fitted.history),
+            "best_epoch": fitted.best_epoch,
+        },
+        "classes": task.classes,
+        "dev_history": [score._asdict() for score in fitted.history],
+        "run": {"featstore": version("featstore"), "torch": version("torch"), "device": device},
+    }
+
+
+def _save(entry: OpenEntry, record: Record, task: Task, fitted: Fitted) -> None:
+    predictions = {
+        "row": task.test.rows,
+        "label": entry.column(task.name, task.test.rows).cast(pa.string()),
+        "predicted": pa.array(task.classes, pa.string()).take(fitted.predictions),
+    }
+    try:
+        save_result(entry.layout, record, pa.table(predictions), fitted.weights)
+    except OSError as error:
+        # A colleague's read-only store can still be probed.
+        log.warning("This result is not stored, as the store cannot be written: %s", error)
