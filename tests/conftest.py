@@ -1,0 +1,139 @@
+import shlex
+import shutil
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+import cli
+import encoders
+import featstore
+from encoders.lstm.encoder import LstmEncoder
+from featstore.storage import geometry
+from featstore.storage.hdf5 import Hdf5Backend
+from featstore.storage.zarr import ZarrBackend
+from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, write_corpus
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FEATSTORE_STORE", raising=False)
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """So that a few hundred words make several parts of several chunks."""
+    monkeypatch.setattr(geometry, "PART_ROWS", (PART_ROWS, PART_ROWS))
+    monkeypatch.setattr(geometry, "CHUNK_BYTES", CHUNK_ROWS * WIDTH * 2)
+
+
+@pytest.fixture(params=["hdf5", "zarr"])
+def format(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    text = write_corpus(folder / "text", SPLITS)
+    encoders.train(text, folder / "lm", depth=DEPTH, width=WIDTH, epochs=2, device="cpu")
+    return folder / "lm"
+
+
+@pytest.fixture
+def model(_trained, tmp_path):
+    return shutil.copytree(_trained, tmp_path / "lm")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path / "tiny", SPLITS)
+
+
+@pytest.fixture
+def build(model, corpus, format, small_parts, tmp_path):
+    """Builds lm on tiny into ./store. Any argument can be replaced."""
+    usual = {"store": tmp_path / "store", "model": model, "corpus": corpus, "format": format}
+    return lambda **changes: encoders.build(**(usual | changes))
+
+
+@pytest.fixture
+def store(build):
+    build()
+    return featstore.open("store")
+
+
+@pytest.fixture
+def features(store):
+    return store.features("lm", "tiny")
+
+
+@pytest.fixture
+def chunks_read(monkeypatch):
+    """Gains (layer, part, chunk) for each chunk that h5py or zarr is asked for."""
+    seen = []
+
+    def counting(original):
+        @contextmanager
+        def open_part(self, part):
+            layer, step = int(self.public_path.parents[1].name), self._generation.chunk_rows
+
+            def read(start, stop):
+                seen.extend((layer, part, n) for n in range(start // step, -(-stop // step)))
+                return read_rows(start, stop)
+
+            with original(self, part) as read_rows:
+                yield read
+
+        return open_part
+
+    for backend in (Hdf5Backend, ZarrBackend):
+        monkeypatch.setattr(backend, "open_part", counting(backend.open_part))
+    return seen
+
+
+@pytest.fixture
+def encoder_calls(monkeypatch):
+    """Counts loads, and lists the layers asked for by each call. Fails call number `fail_at`."""
+    calls = SimpleNamespace(loads=0, layers=[], fail_at=None)
+    load, encode = LstmEncoder.load, LstmEncoder.encode
+
+    def counted_load(self, device):
+        calls.loads += 1
+        load(self, device)
+
+    def counted_encode(self, sentences, layers):
+        if calls.fail_at == len(calls.layers):
+            calls.fail_at = None
+            raise KeyboardInterrupt
+        calls.layers.append(list(layers))
+        return encode(self, sentences, layers)
+
+    monkeypatch.setattr(LstmEncoder, "load", counted_load)
+    monkeypatch.setattr(LstmEncoder, "encode", counted_encode)
+    return calls
+
+
+@pytest.fixture
+def command():
+    """Runs `featstore <line>` in this process, and checks its exit code."""
+
+    def run(line, code=0):
+        result = CliRunner().invoke(cli.main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

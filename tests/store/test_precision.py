@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import featstore
+from featstore.storage.precision import safe_dtype
+from support import SENTENCES, SPLITS, change_embedding, plain_layers, write_corpus
+
+NORMAL = np.random.default_rng(0).standard_normal((500, 20), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        (NORMAL, "float16"),
+        (NORMAL * 1e-6, "float32"),
+        (NORMAL * 1e4, "float32"),
+        (NORMAL * 1e-2 + 5, "float32"),
+        (NORMAL * np.array([100, *[1e-6] * 19], np.float32), "float32"),
+    ],
+    ids=["ordinary", "tiny", "little headroom", "large mean", "one huge unit"],
+)
+def test_float16_only_where_it_is_safe(values, dtype):
+    assert safe_dtype(values) == dtype
+
+
+def test_float16_is_read_as_float32_within_a_thousandth_of_the_spread(store, model):
+    assert set(store.catalog()["dtype"]) == {"float16"}
+    for layer, expected in enumerate(plain_layers(model, SENTENCES)):
+        values = store["lm", layer, "tiny"].compute()
+        assert values.dtype == np.float32
+        assert (values - expected).std() < 1e-3 * expected.std()
+
+
+def test_a_tiny_layer_keeps_its_values(build, model):
+    change_embedding(model, lambda weights: weights.__imul__(1e-6))
+    values = build().features.layer(0).compute()
+    np.testing.assert_array_equal(values, plain_layers(model, SENTENCES)[0])
+
+
+def test_a_late_overflow_encodes_only_that_layer_again(build, model, corpus, encoder_calls, caplog):
+    write_corpus(corpus, {"test": [*SPLITS["test"], [("zebra", "NOUN")]]})
+    change_embedding(model, lambda weights: weights[0].fill(90_000))
+    values = build().features.layer(0).compute()
+    np.testing.assert_array_equal(values, plain_layers(model, [*SENTENCES, ["zebra"]])[0])
+    assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
+    assert "Layer 0 has values too large for float16" in caplog.text
+    assert encoder_calls.layers[-1] == [0]
+    assert build().encoded_sentences == 0
+    assert len(list(featstore.open().path.glob("features/*/0/*"))) == 1
