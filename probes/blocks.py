@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featstore.rows import Indices, runs
+from featstore.rows import Indices, Vectors, runs
 
 # Results depend on these two, so they follow neither the chunks, the width nor --memory.
 BLOCK_ROWS = 512
 BUFFER_ROWS = 16_384
+_BLOCKS_PER_READ = 16
 
 T = TypeVar("T")
 
@@ -25,29 +26,33 @@ class BlockCache:
     """
 
     def __init__(self, layer: da.Array, memory: int) -> None:
-        self._layer = layer
+        self._layer, self._room = layer, memory
         self.width: int = layer.shape[1]
-        blocks = -(-layer.shape[0] // BLOCK_ROWS)
-        slots = min(blocks, memory // (4 * BLOCK_ROWS * self.width))
-        # One allocation, whose pages are touched only as they fill, and freed all at once.
-        self._slots = np.empty((slots, BLOCK_ROWS, self.width), np.float32)
-        self._slot_of: dict[int, int] = {}
+        self._kept: dict[int, Vectors] = {}
 
-    def read(self, rows: Indices) -> Tensor:
-        """Ascending rows of one block. The result may be the cache's own memory."""
-        block = int(rows[0]) // BLOCK_ROWS
-        start = block * BLOCK_ROWS
-        if block in self._slot_of:
-            values = self._slots[self._slot_of[block]]
-        else:
-            # Here, and not on a Dask cluster that the user may have started for other work.
-            values = self._layer[start : start + BLOCK_ROWS].compute(scheduler="synchronous")
-            if (slot := len(self._slot_of)) < len(self._slots):
-                self._slots[slot, : len(values)] = values
-                self._slot_of[block] = slot
-        if rows[-1] - rows[0] + 1 == len(rows):
-            return torch.from_numpy(values[rows[0] - start : rows[-1] + 1 - start])
-        return torch.from_numpy(values[rows - start])
+    def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+        """Each of `block_runs(rows)` given, with its vectors, which must not be changed."""
+        for first in range(0, len(order), _BLOCKS_PER_READ):
+            group = order[first : first + _BLOCKS_PER_READ]
+            numbers = [int(rows[run.start]) // BLOCK_ROWS for run in group]
+            fetched = self._fetch(sorted(set(numbers) - self._kept.keys()))
+            for run, number in zip(group, numbers, strict=True):
+                block = fetched[number] if number in fetched else self._kept[number]
+                offsets = rows[run] - number * BLOCK_ROWS
+                whole = len(offsets) == len(block)
+                yield run, torch.from_numpy(block if whole else block[offsets])
+
+    def _fetch(self, numbers: list[int]) -> dict[int, Vectors]:
+        if not numbers:
+            return {}
+        rows = (np.array(numbers)[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
+        # Here, and not on a Dask cluster that the user may have started for other work.
+        values = self._layer[rows[rows < len(self._layer)]].compute(scheduler="synchronous")
+        blocks = {n: values[i * BLOCK_ROWS : (i + 1) * BLOCK_ROWS] for i, n in enumerate(numbers)}
+        if values.nbytes <= self._room:
+            self._room -= values.nbytes
+            self._kept |= blocks
+        return blocks
 
 
 class Buffer(NamedTuple):
@@ -72,9 +77,8 @@ def shuffled_buffers(
         targets = random.permutation(len(places))
         # torch's memory is always aligned alike, and the rounding of a product depends on that.
         vectors, done = torch.empty(len(places), cache.width, dtype=torch.float32).numpy(), 0
-        for run in group:
-            values = cache.read(rows[run]).numpy()
-            vectors[targets[done : done + len(values)]] = values
+        for _, values in cache.read(rows, group):
+            vectors[targets[done : done + len(values)]] = values.numpy()
             done += len(values)
         yield Buffer(torch.from_numpy(vectors), places[np.argsort(targets)])
 

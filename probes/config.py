@@ -20,17 +20,20 @@ class ProbeSettings:
     learning_rate: float
     batch_size: int
     """At most: few training words get smaller batches."""
-    max_epochs: int
     patience: int
-    """Stop at this many epochs that did not improve on dev."""
-    ridge: float = 0.01
+    """Stop after this many stalled epochs. Each of them halves the learning rate."""
+    max_epochs: int = 50
     least_gain: float = 0.001
     least_drop: float = 0.005
+    """An epoch stalls if dev accuracy gains less than the one, and dev loss drops by a smaller
+    share than the other."""
+    ridge: float = 30.0
+    """Times width / training words, it damps whitening: few words would whiten mostly noise."""
 
 
 PROBES = {
-    "linear": ProbeSettings(None, 0.0, 0.02, 1024, 40, 2),
-    "mlp": ProbeSettings(256, 0.2, 0.003, 512, 40, 3),
+    "linear": ProbeSettings(None, dropout=0.0, learning_rate=0.01, batch_size=1024, patience=2),
+    "mlp": ProbeSettings(256, dropout=0.2, learning_rate=0.005, batch_size=1024, patience=3),
 }
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}

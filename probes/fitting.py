@@ -40,7 +40,7 @@ def fit(
 ) -> list[Fitted]:
     """The tasks must have the same rows. Each gets the result that it would get alone."""
     train, dev, test = tasks[0].train.rows, tasks[0].dev.rows, tasks[0].test.rows
-    normalisation = measure(cache, train, settings.ridge).to(device)
+    normalisation = measure(cache, train, settings.ridge * cache.width / len(train)).to(device)
     batch_size = min(max(len(train) // _LEAST_STEPS, _LEAST_BATCH), settings.batch_size)
     order = np.random.default_rng([seed, 0])
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]
@@ -76,8 +76,8 @@ def fit(
 
 
 def _centred(cache: BlockCache, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    for run in block_runs(rows):
-        yield run, cache.read(rows[run]).to(mean.device) - mean
+    for run, vectors in cache.read(rows, block_runs(rows)):
+        yield run, vectors.to(mean.device) - mean
 
 
 def _score(learners: list[Learner], dev: Iterator[tuple[slice, Tensor]]) -> list[DevScore]:

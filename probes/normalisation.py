@@ -32,8 +32,7 @@ def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
     mean = torch.zeros(cache.width, dtype=torch.float64)
     squares = torch.zeros_like(mean)
     with progress.track("Reading", len(rows), "words") as bar:
-        for run in block_runs(rows):
-            values = cache.read(rows[run])
+        for run, values in cache.read(rows, block_runs(rows)):
             # Chan's update, which a large mean does not swamp as it would a sum of squares.
             centre = values.mean(dim=0)
             shift = centre - mean

@@ -1,0 +1,61 @@
+"""Peak memory of a build and of a probe, on a corpus and on ten times as much. Linux only."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from common import model_folder, parse_arguments, verdict
+
+from featstore.corpora.lines import read_lines
+from featstore.corpora.source import find_source
+
+TIMES = 10
+MOST_GROWTH = 0.25
+
+# VmHWM is the command's own. getrusage would count this process too, which it is forked from.
+MEASURED = """
+import atexit, pathlib, cli
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
+cli.main()
+"""
+
+
+def peak_megabytes(*arguments: object) -> float:
+    command = [sys.executable, "-P", "-c", MEASURED, *map(str, arguments), "--device", "cpu"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return int(output.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def repeat_corpus(corpus: Path, folder: Path, times: int) -> Path:
+    folder.mkdir()
+    for split, file in find_source(corpus, {}, None).files:
+        text = "".join(f"{line}\n" for _, line in read_lines(file.path)) + "\n"
+        with (folder / f"{split}.conllu").open("a", encoding="utf-8") as out:
+            out.writelines([text] * times)
+    return folder
+
+
+def main() -> bool:
+    arguments = parse_arguments(__doc__)
+    met = []
+    with TemporaryDirectory() as folder:
+        model = model_folder(arguments, Path(folder))
+        corpora = [repeat_corpus(arguments.corpus, Path(folder, f"x{n}"), n) for n in (1, TIMES)]
+        for format in ("hdf5", "zarr"):
+            builds, probes = [], []
+            for corpus in corpora:
+                with TemporaryDirectory() as store:
+                    build = ("build", "--model", model, "--corpus", corpus, "--format", format)
+                    builds.append(peak_megabytes(*build, "--store", store))
+                    probe = ("probe", "--layer", 1, "--memory", "256MB")
+                    probes.append(peak_megabytes(*probe, "--store", store))
+            for name, (small, large) in {"build": builds, "probe": probes}.items():
+                growth = large / small - 1
+                figure = f"{format} {name}: {small:.0f} MB, then {large:.0f} MB, {growth:+.0%}"
+                met.append(verdict(figure, f"under {MOST_GROWTH:+.0%}", growth < MOST_GROWTH))
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
