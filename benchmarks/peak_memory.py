@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,14 +44,16 @@ def main() -> bool:
         model = model_folder(arguments, Path(folder))
         corpora = [repeat_corpus(arguments.corpus, Path(folder, f"x{n}"), n) for n in (1, TIMES)]
         for format in ("hdf5", "zarr"):
-            builds, probes = [], []
+            peaks = defaultdict(list)
             for corpus in corpora:
                 with TemporaryDirectory() as store:
                     build = ("build", "--model", model, "--corpus", corpus, "--format", format)
-                    builds.append(peak_megabytes(*build, "--store", store))
-                    probe = ("probe", "--layer", 1, "--memory", "256MB")
-                    probes.append(peak_megabytes(*probe, "--store", store))
-            for name, (small, large) in {"build": builds, "probe": probes}.items():
+                    peaks["build"].append(peak_megabytes(*build, "--store", store))
+                    # Without a cache too, as a cache that is full at both sizes dilutes growth.
+                    for layer, memory in enumerate(["256MB", "0"]):
+                        probe = ("probe", "--layer", layer, "--memory", memory, "--store", store)
+                        peaks[f"probe --memory {memory}"].append(peak_megabytes(*probe))
+            for name, (small, large) in peaks.items():
                 growth = large / small - 1
                 figure = f"{format} {name}: {small:.0f} MB, then {large:.0f} MB, {growth:+.0%}"
                 met.append(verdict(figure, f"under {MOST_GROWTH:+.0%}", growth < MOST_GROWTH))

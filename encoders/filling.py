@@ -1,9 +1,11 @@
 """Encodes the parts that an entry lacks, and puts each word's vectors in corpus order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import cycle
 
 import numpy as np
+from numpy.typing import NDArray
 
 from encoders.protocol import Encoder
 from featstore import progress
@@ -19,6 +21,8 @@ def fill_entry(entry: EntryWriter, encoder: Encoder, corpus: Corpus, device: str
         return 0
     encoder.load(device)
     encoded = np.zeros(corpus.record.sentences, bool)
+    # One part is written while the next is encoded. Reusing their memory saves page faults.
+    buffers = cycle([_Buffers(encoder.widths), _Buffers(encoder.widths)])
     # A layer that overflows float16 asks for its earlier parts again, in a second round.
     while missing := entry.missing():
         spans = {part: corpus.sentences_over(entry.rows_of(part)) for part in missing}
@@ -26,31 +30,56 @@ def fill_entry(entry: EntryWriter, encoder: Encoder, corpus: Corpus, device: str
         with progress.track("Encoding", total, "words") as bar, ThreadPoolExecutor(1) as writer:
             writing: Future[None] | None = None
             for part, layers in missing.items():
-                values = _encode_rows(encoder, corpus, entry.rows_of(part), layers, bar.advance)
+                rows = entry.rows_of(part)
+                values = next(buffers).of(layers, len(rows))
+                _encode_rows(encoder, corpus, rows, values, bar.advance)
                 encoded[spans[part].start : spans[part].stop] = True
                 if writing:
                     writing.result()
-                writing = writer.submit(entry.write, part, values)
-                del values  # So that the part is freed as soon as it is written.
+                writing = writer.submit(entry.write, part, values, _to_float16)
             if writing:
                 writing.result()
     return int(encoded.sum())
+
+
+class _Buffers:
+    def __init__(self, widths: Sequence[int]) -> None:
+        self._widths = widths
+        self._arrays: dict[int, Vectors] = {}
+
+    def of(self, layers: list[int], rows: int) -> dict[int, Vectors]:
+        for layer in layers:
+            if len(self._arrays.get(layer, ())) < rows:
+                self._arrays[layer] = np.empty((rows, self._widths[layer]), np.float32)
+        return {layer: self._arrays[layer][:rows] for layer in layers}
+
+
+def _to_float16(values: Vectors) -> NDArray[np.float16]:
+    """The same bits as NumPy's cast gives, several times faster."""
+    import torch
+
+    narrow = np.empty(values.shape, np.float16)
+    torch.from_numpy(narrow).copy_(torch.from_numpy(values))
+    return narrow
 
 
 def _encode_rows(
     encoder: Encoder,
     corpus: Corpus,
     rows: range,
-    layers: list[int],
+    values: dict[int, Vectors],
     on_words: Callable[[int], None],
-) -> dict[int, Vectors]:
-    """A sentence that crosses either end of `rows` is encoded whole."""
+) -> None:
+    """Fill `values`. A sentence that crosses either end of `rows` is encoded whole."""
+    layers = list(values)
     sentences = corpus.sentences_over(rows)
     covered = corpus.rows_of(sentences)
-    values = {n: np.empty((len(covered), encoder.widths[n]), np.float32) for n in layers}
     times_seen = np.zeros(len(covered), np.int64)
     for batch in encoder.encode(corpus.forms(sentences), layers):
         np.add.at(times_seen, batch.words, 1)
+        places = batch.words + (covered.start - rows.start)
+        inside = (places >= 0) & (places < len(rows))
+        kept = slice(None) if inside.all() else inside
         for layer in layers:
             vectors = batch.layers[layer]
             if vectors.shape != (len(batch.words), encoder.widths[layer]):
@@ -64,15 +93,13 @@ def _encode_rows(
                     f"The model gave NaN or infinity in layer {layer} for "
                     f"{_name_sentence(corpus, covered[word])}. Check its weights or retrain it."
                 )
-            values[layer][batch.words] = vectors
+            values[layer][places[kept]] = vectors[kept]
         on_words(len(batch.words))
     if wrong := np.flatnonzero(times_seen != 1).tolist():
         raise InputError(
             f"The model gave {times_seen[wrong[0]]} rows instead of one for a word of "
             f"{_name_sentence(corpus, covered[wrong[0]])}. Nothing of it was stored."
         )
-    wanted = slice(rows.start - covered.start, rows.stop - covered.start)
-    return {layer: vectors[wanted] for layer, vectors in values.items()}
 
 
 def _name_sentence(corpus: Corpus, row: int) -> str:

@@ -15,6 +15,8 @@ from featstore.rows import Indices, Vectors, runs
 BLOCK_ROWS = 512
 BUFFER_ROWS = 16_384
 _BLOCKS_PER_READ = 16
+_LEAST_SHARE = 0.25
+"""To keep less of a layer saves few reads, and the system's file cache uses that memory better."""
 
 T = TypeVar("T")
 
@@ -25,9 +27,11 @@ class BlockCache:
     Nothing is evicted: when every epoch reads every block, eviction would only cause misses.
     """
 
-    def __init__(self, layer: da.Array, memory: int) -> None:
-        self._layer, self._room = layer, memory
+    def __init__(self, layer: da.Array, words: int, memory: int) -> None:
+        """`words` is how many of the layer's rows will be read."""
+        self._layer = layer
         self.width: int = layer.shape[1]
+        self._room = memory if memory >= _LEAST_SHARE * words * 4 * self.width else 0
         self._kept: dict[int, Vectors] = {}
 
     def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:

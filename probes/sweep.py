@@ -34,9 +34,8 @@ def train_jobs(features: Features, jobs: list[Job], memory: int, device: str) ->
     results = {}
     with progress.track("Probing", len(jobs), "probes") as bar:
         for layer, passes in _shared_passes(jobs, tasks).items():
-            cache = BlockCache(
-                layer_array(entry.parts(layer), range(entry.corpus.record.words)), memory
-            )
+            whole = layer_array(entry.parts(layer), range(entry.corpus.record.words))
+            cache = BlockCache(whole, len(rows), memory)
             for group in passes:
                 bar.advance(0, f"layer {layer}")
                 chosen = [tasks[job.task] for job in group]

@@ -45,29 +45,31 @@ class PrefixTreeRunner:
         states = [block.start for block in blocks]
         for group in _groups(steps):
             types = torch.cat([step.types for step in group])
-            outputs = [embedded[types]]
+            outputs = [embedded.index_select(0, types)]
             for number, block in enumerate(blocks):
-                gates = block.input_gates(outputs[-1]) if number else first_gates[types]
+                if number:
+                    gates = block.input_gates(outputs[-1])
+                else:
+                    gates = first_gates.index_select(0, types)
                 output, states[number] = block.scan(gates, group, states[number])
                 outputs.append(output)
             offsets = np.cumsum([0] + [len(step.types) for step in group])
             nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
             words = np.concatenate([step.words for step in group])
-            yield Batch(words, {layer: outputs[layer].numpy()[nodes] for layer in layers})
+            rows = torch.from_numpy(nodes)
+            yield Batch(words, {n: outputs[n].index_select(0, rows).numpy() for n in layers})
 
 
 class _Block:
     def __init__(self, lstm: nn.Module) -> None:
         weights = lstm.state_dict()
-        self._input = _Linear(
-            weights["weight_ih_l0"], weights["bias_ih_l0"] + weights["bias_hh_l0"]
-        )
-        self._recurrent = _Linear(weights["weight_hh_l0"], None)
-        zeros = torch.zeros(1, weights["weight_hh_l0"].shape[1])
+        self._input, self._recurrent = weights["weight_ih_l0"].T, weights["weight_hh_l0"].T
+        self._bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
+        zeros = torch.zeros(1, len(self._recurrent))
         self.start = (zeros, zeros)
 
     def input_gates(self, inputs: Tensor) -> Tensor:
-        return self._input(inputs)
+        return torch.addmm(self._bias, inputs, self._input)
 
     def scan(self, gates: Tensor, steps: list[_Step], state: State) -> tuple[Tensor, State]:
         """`gates` holds the input's share for the nodes of all the steps, and is used up."""
@@ -75,23 +77,15 @@ class _Block:
         outputs = []
         for step, share in zip(steps, gates.split([len(s.types) for s in steps]), strict=True):
             if len(hidden) < len(share):
-                share += self._recurrent(hidden)[step.parents]
+                share += (hidden @ self._recurrent).index_select(0, step.parents)
             else:
-                share += self._recurrent(hidden[step.parents])
+                share.addmm_(hidden.index_select(0, step.parents), self._recurrent)
             enter, forget, candidate, show = share.chunk(4, dim=1)
-            cell = cell[step.parents].mul_(forget.sigmoid_())
+            cell = cell.index_select(0, step.parents).mul_(forget.sigmoid_())
             cell.addcmul_(enter.sigmoid_(), candidate.tanh_())
             hidden = cell.tanh().mul_(show.sigmoid_())
             outputs.append(hidden)
         return torch.cat(outputs), (hidden, cell)
-
-
-class _Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight, self._bias = weight, bias
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return nn.functional.linear(inputs, self._weight, self._bias)
 
 
 def _grow_tree(sentences: list[list[int]]) -> tuple[Tensor, list[_Step]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from featstore.corpora.lines import Line, malformed, paragraphs
@@ -10,6 +11,7 @@ from featstore.corpora.sentence import RESERVED_COLUMNS, Multiword, Sentence
 FIELDS = 10
 COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
 
+_NO_LABEL = ("_", "")
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
@@ -21,11 +23,7 @@ def read_conllu(path: Path, lines: Iterable[Line]) -> Iterator[Sentence]:
         words = _read_tokens(path, paragraph, sentence)
         # Comments that a blank line cuts off, such as newdoc, belong to the next sentence.
         if words:
-            for position, (number, fields) in enumerate(words):
-                try:
-                    _read_labels(sentence, position, fields)
-                except ValueError as problem:
-                    raise malformed(path, number, str(problem)) from None
+            _read_labels(path, words, sentence)
             yield sentence
             sentence = Sentence()
 
@@ -40,7 +38,9 @@ def _read_tokens(
         if line.startswith("#"):
             sentence.read_comment(line)
             continue
-        fields = [field.strip(" ") for field in line.split("\t")]
+        fields = line.split("\t")
+        if " " in line:
+            fields = [field.strip(" ") for field in fields]
         if len(fields) != FIELDS:
             problem = f"CoNLL-U has {FIELDS} tab-separated fields, but this line has {len(fields)}."
             raise malformed(path, number, f"{problem} Mend the line: {line[:80]!r}")
@@ -72,26 +72,46 @@ def _read_tokens(
     return words
 
 
-def _read_labels(sentence: Sentence, position: int, fields: list[str]) -> None:
-    _, form, lemma, upos, xpos, features, head, deprel, _, _ = fields
-    length = len(sentence.forms)
-    for column, value in (("upos", upos), ("xpos", xpos), ("lemma", lemma), ("deprel", deprel)):
-        if value not in ("_", ""):
-            sentence.add_label(column, position, value, length)
-    if form == lemma == "_" and upos != "_":
-        sentence.add_label("lemma", position, "_", length)
-    if head not in ("_", ""):
-        if not _NUMBER.fullmatch(head) or int(head) > length:
-            raise ValueError(
-                f"the head must be a number from 0 to {length}, the words in this sentence, "
-                f"not {head!r}. Mend it, or check that the sentence is whole."
-            )
-        sentence.add_label("head", position, int(head), length)
-    if features not in ("_", ""):
-        for feature in features.split("|"):
-            name, _, value = feature.partition("=")
-            if not name or not value:
-                raise ValueError(f"write the feature {feature!r} as Name=Value.")
-            if name in RESERVED_COLUMNS or name in COLUMNS:
-                raise ValueError(f"the feature {name!r} has the name of a column. Rename it.")
-            sentence.add_label(name, position, value, length)
+def _read_labels(path: Path, words: list[tuple[int, list[str]]], sentence: Sentence) -> None:
+    numbers, lines = zip(*words, strict=True)
+    _, forms, lemmas, upos, xpos, features, heads, deprels, _, _ = zip(*lines, strict=True)
+    labels, length = sentence.labels, len(words)
+    for column, values in zip(COLUMNS, (upos, xpos, lemmas, heads, deprels), strict=True):
+        labels[column] = [None if value in _NO_LABEL else value for value in values]
+    for position, number in enumerate(numbers):
+        if forms[position] == lemmas[position] == "_" and upos[position] != "_":
+            labels["lemma"][position] = "_"
+        try:
+            labels["head"][position] = _head(heads[position], length)
+            for name, value in _features(features[position]):
+                if name not in labels:
+                    labels[name] = [None] * length
+                labels[name][position] = value
+        except ValueError as problem:
+            raise malformed(path, number, str(problem)) from None
+
+
+@lru_cache(maxsize=8192)
+def _head(text: str, length: int) -> int | None:
+    if text in _NO_LABEL:
+        return None
+    if not _NUMBER.fullmatch(text) or int(text) > length:
+        raise ValueError(
+            f"the head must be a number from 0 to {length}, the words in this sentence, "
+            f"not {text!r}. Mend it, or check that the sentence is whole."
+        )
+    return int(text)
+
+
+@lru_cache(maxsize=8192)
+def _features(text: str) -> tuple[tuple[str, str], ...]:
+    pairs: dict[str, str] = {}
+    for feature in () if text in _NO_LABEL else text.split("|"):
+        name, _, value = feature.partition("=")
+        if not name or not value:
+            raise ValueError(f"write the feature {feature!r} as Name=Value.")
+        if name in RESERVED_COLUMNS or name in COLUMNS:
+            raise ValueError(f"the feature {name!r} has the name of a column. Rename it.")
+        if pairs.setdefault(name, value) != value:
+            raise ValueError(f"the feature {name} is given twice. Write it as {name}=A,B.")
+    return tuple(pairs.items())

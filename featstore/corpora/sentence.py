@@ -26,7 +26,7 @@ class Multiword(NamedTuple):
 class Sentence:
     forms: list[str] = field(default_factory=list)
     labels: dict[str, list[Label]] = field(default_factory=dict)
-    """A value per word for each column that labels any word of this sentence."""
+    """A value per word for each column; one that labels no word here may be absent."""
     id: str | None = None
     starts_document: bool = False
     document_id: str | None = None
@@ -40,8 +40,3 @@ class Sentence:
             self.id = value or None
         elif key in ("newdoc", "newdoc id", "newdoc_id"):
             self.starts_document, self.document_id = True, value or None
-
-    def add_label(self, column: str, position: int, value: Label, length: int) -> None:
-        if column not in self.labels:
-            self.labels[column] = [None] * length
-        self.labels[column][position] = value

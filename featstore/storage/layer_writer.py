@@ -1,11 +1,13 @@
 """Writes one layer part by part, going on from whatever an earlier build left."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from featstore.fingerprints import fingerprint, random_id
 from featstore.rows import Vectors
+from featstore.storage.backends import Stored
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
 from featstore.storage.names import Layer, from_record
 from featstore.storage.parts import Parts
@@ -15,6 +17,9 @@ from featstore.storage.records import PARTIAL, read_record, write_record
 log = logging.getLogger(__name__)
 
 _PLAN = "generation.json"
+
+Narrow = Callable[[Vectors], Stored]
+"""Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
 
 
 class LayerWriter:
@@ -46,7 +51,7 @@ class LayerWriter:
             self._parts = self._begin(source.generation.dtype)
         self._parts.write(part, source.read(source.generation.rows_of(part)))
 
-    def write(self, part: int, values: Vectors) -> None:
+    def write(self, part: int, values: Vectors, narrow: Narrow) -> None:
         """After an overflow, `missing` lists the earlier parts again."""
         shape = (len(rows_of_part(part, self._rows, self._part_rows)), self._width)
         if values.shape != shape:
@@ -59,7 +64,8 @@ class LayerWriter:
                 self._folder.name,
             )
             self._parts = self._begin("float32")
-        self._parts.write(part, values)
+        wide = self._parts.generation.dtype == "float32"
+        self._parts.write(part, values if wide else narrow(values))
 
     def finish(self) -> Layer:
         parts = self._parts

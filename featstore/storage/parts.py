@@ -35,7 +35,7 @@ class Parts:
             if not (self._record_path(part).exists() and self.backend.part_path(part).exists())
         ]
 
-    def write(self, part: int, values: Vectors) -> None:
+    def write(self, part: int, values: Stored) -> None:
         """The record comes last: a part without one does not count."""
         stored = np.ascontiguousarray(values, self.generation.stored_dtype)
         self._record_path(part).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from featstore.fingerprints import fingerprint
 from featstore.meta import MetaValue
 from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, rows_of_part
-from featstore.storage.layer_writer import LayerWriter
+from featstore.storage.layer_writer import LayerWriter, Narrow
 from featstore.storage.layout import Layout
 from featstore.storage.names import Entry, EntryName, Pending, read_entry_name, write_entry_name
 from featstore.storage.plans import Plan, read_plan, write_plan
@@ -131,9 +131,9 @@ class EntryWriter:
                 layers[part].append(layer)
         return dict(sorted(layers.items()))
 
-    def write(self, part: int, values: Mapping[int, Vectors]) -> None:
+    def write(self, part: int, values: Mapping[int, Vectors], narrow: Narrow) -> None:
         for layer, vectors in values.items():
-            self._layers[layer].write(part, vectors)
+            self._layers[layer].write(part, vectors, narrow)
             self._wrote = True
 
     def begin(self) -> None:
