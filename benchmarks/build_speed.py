@@ -1,6 +1,7 @@
 """A build against a loop that encodes one sentence at a time and writes a dataset for each."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,15 +41,16 @@ def main() -> bool:
         print(f"sentence loop: {loop:.1f} s")
         met = []
         for format in ("hdf5", "zarr"):
-            built = encoders.build(scratch / format, model, corpus, format=format, device="cpu")
+            build = partial(encoders.build, scratch / format, model, corpus, format=format)
+            built, seconds = timed(partial(build, device="cpu"))
             # A ratio means something only if both sides computed the same.
             top = built.layers[-1]
             with h5py.File(scratch / "loop.h5") as file:
                 for number in range(0, built.sentences, 100):
                     stored = built.features.sentence(number, top)
                     np.testing.assert_allclose(stored, file[str(number)][top], atol=1e-3)
-            ratio = loop / built.seconds
-            speed = f"{built.seconds:.1f} s, {built.words / built.seconds:,.0f} words/s"
+            ratio = loop / seconds
+            speed = f"{seconds:.1f} s, {built.words / seconds:,.0f} words/s"
             met.append(verdict(f"{format}: {speed}, {ratio:.1f}x", f"{TARGET}x", ratio >= TARGET))
     return all(met)
 

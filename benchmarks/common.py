@@ -35,6 +35,7 @@ def model_folder(arguments: argparse.Namespace, scratch: Path) -> Path:
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
+    os.sync()  # Or this run would pay for writing out the files of the one before.
     started = time.perf_counter()
     return work(), time.perf_counter() - started
 

@@ -40,7 +40,7 @@ def fit(
 ) -> list[Fitted]:
     """The tasks must have the same rows. Each gets the result that it would get alone."""
     train, dev, test = tasks[0].train.rows, tasks[0].dev.rows, tasks[0].test.rows
-    normalisation = measure(cache, train, settings.ridge * cache.width / len(train)).to(device)
+    normalisation = measure(cache, train, settings.ridge).to(device)
     batch_size = min(max(len(train) // _LEAST_STEPS, _LEAST_BATCH), settings.batch_size)
     order = np.random.default_rng([seed, 0])
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]

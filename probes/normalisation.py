@@ -12,6 +12,8 @@ from probes.blocks import BlockCache, block_runs
 _SAMPLE_ROWS = 16_384
 _NOISE = 1e-6
 """A unit that varies less than this, relative to its mean, is constant but for rounding."""
+_LEAST_VARIANCE = 1e-5
+"""Of standardised units. Below it, a direction holds little but rounding errors."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,34 @@ class Normalisation:
 def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
     """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
     step = -(-len(rows) // _SAMPLE_ROWS)
-    sample = torch.empty(-(-len(rows) // step), cache.width)
+    sample = torch.empty(-(-len(rows) // step), cache.width, dtype=torch.float32)
     mean = torch.zeros(cache.width, dtype=torch.float64)
     squares = torch.zeros_like(mean)
     with progress.track("Reading", len(rows), "words") as bar:
         for run, values in cache.read(rows, block_runs(rows)):
             # Chan's update, which a large mean does not swamp as it would a sum of squares.
-            centre = values.mean(dim=0)
+            wide = values.double()
+            centre = wide.mean(dim=0)
             shift = centre - mean
             mean += shift * (len(values) / run.stop)
-            squares += (values - centre).square_().sum(dim=0)
+            squares += wide.sub_(centre).square_().sum(dim=0)
             squares += shift.square() * (run.start * len(values) / run.stop)
             sample[-(-run.start // step) : -(-run.stop // step)] = values[-run.start % step :: step]
             bar.advance(len(values))
     spread = (squares / len(rows)).sqrt()
     scale = torch.where(spread > _NOISE * mean.abs(), 1 / spread, 0).float()
     sample.sub_(mean.float()).mul_(scale)
-    variances, directions = torch.linalg.eigh(sample.T @ sample / len(sample))
-    variances = variances.clamp(min=0) + ridge
+    whitening = _whitening(sample, ridge * cache.width / len(rows))
+    return Normalisation(mean.float(), scale[:, None] * whitening)
+
+
+def _whitening(standardised: Tensor, damping: float) -> Tensor:
+    correlations = (standardised.T @ standardised).double() / len(standardised)
+    variances, directions = torch.linalg.eigh(correlations)
+    present = variances > _LEAST_VARIANCE
+    # Against the median and not the mean, which one dominant direction would raise for all.
+    typical = variances[present].median() if present.any() else 1.0
+    factors = (variances.clamp(min=0) + damping * typical + _LEAST_VARIANCE).rsqrt()
     # Rotated back, so that the result does not depend on the signs or order of eigenvectors.
-    whitening = scale[:, None] * (directions / variances.sqrt()) @ directions.T
-    return Normalisation(mean.float(), whitening)
+    whitening: Tensor = (directions * factors) @ directions.T
+    return whitening.float()

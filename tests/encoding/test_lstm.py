@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import encoders
+from encoders.filling import _to_float16
+from encoders.lstm import padded, prefix_tree
+from encoders.lstm.encoder import LstmEncoder
+from encoders.lstm.folder import read_model
+from encoders.lstm.network import load_network
+from encoders.protocol import Batch
+from featstore import InputError, NotFoundError
+from featstore.devices import resolve_device
+from support import SENTENCES, plain_layers
+
+WORDS = st.sampled_from(["the", "dog", "sees", "zebra", "<unk>", "</s>"])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("runner", [prefix_tree.PrefixTreeRunner, padded.PaddedRunner])
+@given(
+    sentences=st.lists(st.lists(WORDS, min_size=1, max_size=9), min_size=1, max_size=12),
+    layers=st.sets(st.integers(0, 2), min_size=1).map(sorted),
+    budget=st.sampled_from([1, 7, 1000]),
+)
+def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, layers, budget):
+    monkeypatch.setattr(prefix_tree, "BATCH_NODES", budget)
+    monkeypatch.setattr(padded, "BATCH_WORDS", budget)
+    saved = read_model(model)
+    network = load_network(saved.shape, (model / "model.safetensors").read_bytes())
+    batches = list(runner(network).run([saved.vocabulary.number(s) for s in sentences], layers))
+    words = np.concatenate([batch.words for batch in batches])
+    assert sorted(words) == list(range(sum(map(len, sentences))))
+    expected = plain_layers(model, sentences)
+    for layer in layers:
+        vectors = np.concatenate([batch.layers[layer] for batch in batches])
+        np.testing.assert_allclose(vectors, expected[layer][words], atol=1e-6)
+
+
+def test_encoding_stops_at_the_deepest_layer_asked_for(model, corpus, monkeypatch):
+    ran, scan = set(), prefix_tree._Block.scan
+    monkeypatch.setattr(prefix_tree._Block, "scan", lambda b, *rest: ran.add(b) or scan(b, *rest))
+    encoders.build("store", model, corpus, layers=[1], device="cpu")
+    assert len(ran) == 1
+
+
+def test_the_fast_cast_gives_numpys_bits():
+    bits = np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32)
+    ties = (bits & np.uint32(0xFFFFE000)) | np.uint32(0x1000)
+    values = np.concatenate([bits, ties]).view(np.float32)
+    values = values[np.abs(values) <= 65_504]
+    assert _to_float16(values).tobytes() == values.astype(np.float16).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda b: Batch(b.words[1:], {n: v[1:] for n, v in b.layers.items()}), "0 rows instead"),
+        (lambda b: Batch(b.words, {n: v[:1] for n, v in b.layers.items()}), "gave shape"),
+    ],
+)
+def test_an_encoder_that_loses_a_word_stores_nothing(model, corpus, monkeypatch, spoil, message):
+    encode = LstmEncoder.encode
+    monkeypatch.setattr(LstmEncoder, "encode", lambda *given: map(spoil, encode(*given)))
+    with pytest.raises(InputError, match=message):
+        encoders.build("store", model, corpus)
+    assert not list(corpus.parent.glob("store/features/*"))
+
+
+def test_a_build_leaves_torchs_random_state_alone(model, corpus):
+    state = torch.get_rng_state()
+    encoders.build("store", model, corpus)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("name", ["config.json", "vocabulary.json", "model.safetensors"])
+def test_a_model_file_that_is_cut_short_is_named(model, corpus, name):
+    (model / name).write_bytes((model / name).read_bytes()[:-9])
+    with pytest.raises(InputError, match=f"{name} is missing or damaged"):
+        encoders.build("store", model, corpus)
+
+
+def test_a_model_of_a_newer_version_is_refused(model, corpus):
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"version": 2}))
+    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        encoders.build("store", model, corpus)
+
+
+def test_a_mistyped_model_lists_its_neighbours(model, corpus):
+    with pytest.raises(NotFoundError, match="Nearby: lm"):
+        encoders.build("store", "ml", corpus)
+
+
+def test_auto_picks_cuda_where_there_is_one():
+    assert [resolve_device("auto", gpus) for gpus in (0, 2)] == ["cpu", "cuda"]
+    with pytest.raises(InputError, match="finds 2 CUDA devices"):
+        resolve_device("cuda:2", 2)
+
+
+@needs_cuda
+def test_cuda_trains_and_builds_what_the_plain_model_gives(corpus):
+    model = encoders.train(corpus, "gpu", depth=2, width=16, epochs=2, device="cuda").path
+    features = encoders.build("store", model, corpus, dtype="float32", device="cuda").features
+    expected = plain_layers(model, SENTENCES)[2]
+    np.testing.assert_allclose(features.layer(2).compute(), expected, atol=1e-5)

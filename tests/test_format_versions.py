@@ -1,0 +1,48 @@
+"""What each format version wrote must open, whole, and still count as cached."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import encoders
+import featstore
+import probes
+from featstore.storage.layout import Layout
+from featstore.storage.results import load_result
+from support import ROOT, plain_layers
+
+SENTENCES = [
+    ["the", "dog", "barks"],
+    ["a", "cat", "sleeps"],
+    ["the", "cat", "barks"],
+    ["a", "bird", "sleeps"],
+]
+
+
+@pytest.fixture(params=sorted((ROOT / "tests" / "fixtures").glob("v*")), ids=lambda path: path.name)
+def old(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "old")
+
+
+def test_an_old_store_opens(old, format):
+    features = featstore.open(old / format).features("lm", "corpus")
+    assert list(features.words["form"]) == [form for words in SENTENCES for form in words]
+    assert list(features.words["upos"]) == ["DET", "NOUN", "VERB"] * 4
+    for layer, expected in enumerate(plain_layers(old / "lm", SENTENCES)):
+        np.testing.assert_allclose(features.layer(layer).compute(), expected, atol=1e-4)
+
+
+def test_an_old_model_keeps_its_fingerprint_and_its_values(old, format):
+    kept = encoders.build(old / format, old / "lm", old / "corpus")
+    assert kept.encoded_sentences == 0
+    anew = encoders.build("store", old / "lm", old / "corpus").features
+    np.testing.assert_allclose(anew.layer(1), kept.features.layer(1), atol=1e-4)
+
+
+def test_an_old_result_opens_and_answers(old, format):
+    (folder,) = (old / format / "results").iterdir()
+    record = load_result(Layout(old / format), folder.name)
+    (result,) = probes.run(featstore.open(old / format).features(), layers=[1]).itertuples()
+    assert (result.id, result.cached, result.baseline) == (folder.name, True, 2 / 3)
+    assert result.accuracy == record["scores"]["accuracy"]

@@ -1,0 +1,46 @@
+"""Counts and baselines that are published with the corpora."""
+
+import pytest
+
+import encoders
+import probes
+from featstore.corpora.lines import read_lines
+from probes.baselines import most_frequent_tag
+from probes.tasks import load_task
+from support import real_corpus
+
+
+def baseline(features, task):
+    corpus = features._entry.corpus
+    loaded = load_task(corpus, range(len(features)), task)
+    return 100 * (most_frequent_tag(corpus, loaded) == loaded.test.labels).mean()
+
+
+def test_ud_ewt(model):
+    folder = real_corpus("ud-ewt")
+    features = encoders.build("store", model, folder, layers=[0]).features
+    sizes = features.words.groupby("split", sort=False)["sentence"].agg(["nunique", "size"])
+    assert sizes.to_numpy().tolist() == [[12_544, 204_577], [2_001, 25_147], [2_077, 25_094]]
+    (result,) = probes.run(features).itertuples()
+    assert (round(100 * result.baseline, 1), result.classes, result.words) == (86.2, 17, 25_094)
+    assert baseline(features, "xpos") == pytest.approx(83.8, abs=0.1)
+    lines = (line for _, line in read_lines(next(folder.glob("*dev.conllu*"))))
+    texts = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
+    rebuilt = features.select(split="dev", position=0).context()["text"]
+    assert [text.split() for text in rebuilt] == [text.split() for text in texts]
+
+
+def test_pmb_semantic_tags(model):
+    folder = real_corpus("pmb-semtags")
+    built = encoders.build("store", model, folder, columns="form,sem", layers=[0])
+    assert (built.sentences, built.words) == (58_517 + 2_592 + 2_705, 535_805 + 16_624 + 17_165)
+    assert baseline(built.features, "sem") == pytest.approx(83.5, abs=0.1)
+
+
+def test_pmb_with_its_fourth_split(model):
+    folder = real_corpus("pmb")
+    built = encoders.build("store", model, folder, columns="form,_,_,sem,ccg,_,_", layers=[0])
+    documents = built.features.column("document").groupby(built.features.column("split")).nunique()
+    assert documents.to_dict() == {"train": 7_668, "dev": 1_169, "test": 1_048, "eval": 830}
+    assert baseline(built.features, "sem") == pytest.approx(85.1, abs=0.1)
+    assert baseline(built.features, "ccg") == pytest.approx(77.9, abs=0.1)
