@@ -27,7 +27,7 @@ class ProbeSettings:
     least_drop: float = 0.005
     """An epoch stalls if dev accuracy gains less than the one, and dev loss drops by a smaller
     share than the other."""
-    ridge: float = 30.0
+    ridge: float = 200.0
     """Times width / training words, it damps whitening: few words would whiten mostly noise."""
 
 

@@ -1,5 +1,6 @@
 """Tab-separated columns: a word a line, and a blank line after each sentence."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from featstore.corpora.sentence import RESERVED_COLUMNS, Sentence
 from featstore.errors import SettingError
 
 SKIP = "_"
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def parse_columns(columns: str | Sequence[str]) -> tuple[str, ...]:
@@ -54,6 +57,8 @@ def read_columns(path: Path, lines: Iterable[Line], columns: Sequence[str]) -> I
 
 def _fields(path: Path, number: int, line: str, columns: Sequence[str]) -> list[str]:
     fields = [field.strip(" ") for field in line.split("\t")]
+    if '"' in line:
+        fields = _unquoted(fields)
     if len(fields) != len(columns):
         raise malformed(
             path,
@@ -64,6 +69,18 @@ def _fields(path: Path, number: int, line: str, columns: Sequence[str]) -> list[
     if not fields[columns.index("form")]:
         raise malformed(path, number, "the word is empty. Fill it in, or delete the line.")
     return fields
+
+
+def _unquoted(fields: list[str]) -> list[str]:
+    """Undo the quoting of R, pandas and spreadsheets. A CSV reader would trip on a lone quote."""
+    quoted = [match[1] if (match := _QUOTED.fullmatch(field)) else None for field in fields]
+    text_is_quoted = sum(inner is not None for inner in quoted) > 1
+    return [
+        inner.replace('""', '"')
+        if inner is not None and (text_is_quoted or '"' in inner or "," in inner)
+        else field
+        for field, inner in zip(fields, quoted, strict=True)
+    ]
 
 
 def _is_header(fields: list[str], columns: Sequence[str]) -> bool:

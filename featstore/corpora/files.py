@@ -80,6 +80,12 @@ def inspect_file(path: Path, columns: tuple[str, ...] | None = None) -> CorpusFi
             f"cannot tell which of the {len(fields)} tab-separated columns is which in "
             f"{line[:80]!r}. Name them, as in --columns form,_,pos (_ skips a column).",
         )
+    firsts, seconds = ({row.split("\t")[n] for _, row in tabbed} for n in (0, -1))
+    if len(seconds) > 1.5 * len(firsts):
+        raise InputError(
+            f"{path} has more different values in its second column than in its first, so the "
+            "words may come second. Give --columns label,form, or else --columns form,label."
+        )
     return CorpusFile(path, "columns", TWO_COLUMNS)
 
 

@@ -1,3 +1,4 @@
+import csv
 import gzip
 from pathlib import Path
 
@@ -83,6 +84,20 @@ def test_columns_keep_awkward_words_and_labels(read):
 def test_an_underscore_skips_a_column_and_a_header_is_no_word(read):
     features = read("id\tWord\tx\tpos\n1\tdog\ty\tN\n", ".tsv", columns="_,form,_,pos")
     assert features.words.iloc[:, 3:].to_dict("records") == [{"form": "dog", "pos": "N"}]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_table_saved_by_pandas_keeps_its_words(read, quoting):
+    table = pd.DataFrame({"form": ['"', '5"', ",", "dog"], "label": ["Q", "N", ",", "N"]})
+    words = read(table.to_csv(sep="\t", index=False, quoting=quoting), ".tsv").words
+    assert words[["form", "label"]].equals(table)
+
+
+def test_words_in_the_second_column_are_not_taken_for_labels(read):
+    swapped = "N\tdog\nN\tcat\nV\tsees\nN\tbird\n"
+    with pytest.raises(InputError, match="--columns label,form"):
+        read(swapped, ".tsv")
+    assert list(read(swapped, ".tsv", columns="label,form").column("label")) == list("NNVN")
 
 
 def test_plain_text_splits_only_at_spaces_and_line_ends(read):
