@@ -28,7 +28,7 @@ class ProbeSettings:
     """An epoch stalls if dev accuracy gains less than the one, and dev loss drops by a smaller
     share than the other."""
     ridge: float = 200.0
-    """Times width / training words, it damps whitening: few words would whiten mostly noise."""
+    """Times width / training words, it damps whitening, which on few words would swell noise."""
 
 
 PROBES = {
