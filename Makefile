@@ -5,8 +5,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 .PHONY: demo test lint dev
 
 demo: .venv/installed
-	$(BIN)/featstore train --objective lm --source examples/sample --depth 4 --width 128 \
-		--epochs 20 --out demo/lm --overwrite
+	$(BIN)/featstore train --objective lm --source examples/sample --depth 4 --epochs 6 \
+		--out demo/lm --overwrite
 	$(BIN)/featstore build --model demo/lm --corpus examples/sample --store demo/store --overwrite
 	$(BIN)/featstore probe --layer all --store demo/store
 

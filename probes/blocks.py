@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from typing import NamedTuple, TypeVar
 
 import dask.array as da
@@ -73,14 +74,19 @@ def block_runs(rows: Indices) -> list[slice]:
 def shuffled_buffers(
     cache: BlockCache, rows: Indices, random: np.random.Generator
 ) -> Iterator[Buffer]:
-    """Every row once: runs of rows in random order, mixed within each buffer."""
+    """Every row once: runs of rows in random order, mixed within each buffer.
+
+    Two buffers take turns, so each is valid only until the next but one is asked for.
+    """
     found = block_runs(rows)
     shuffled = [found[number] for number in random.permutation(len(found))]
+    # torch's memory is always aligned alike, and the rounding of a product depends on that.
+    most = min(BUFFER_ROWS + BLOCK_ROWS, len(rows))
+    spaces = cycle([torch.empty(most, cache.width, dtype=torch.float32) for _ in range(2)])
     for group in _groups(shuffled, len(rows)):
         places = np.concatenate([np.arange(run.start, run.stop) for run in group])
         targets = random.permutation(len(places))
-        # torch's memory is always aligned alike, and the rounding of a product depends on that.
-        vectors, done = torch.empty(len(places), cache.width, dtype=torch.float32).numpy(), 0
+        vectors, done = next(spaces)[: len(places)].numpy(), 0
         for _, values in cache.read(rows, group):
             vectors[targets[done : done + len(values)]] = values.numpy()
             done += len(values)

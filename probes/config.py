@@ -32,7 +32,7 @@ class ProbeSettings:
 
 
 PROBES = {
-    "linear": ProbeSettings(None, dropout=0.0, learning_rate=0.01, batch_size=1024, patience=2),
+    "linear": ProbeSettings(None, dropout=0.0, learning_rate=0.01, batch_size=2048, patience=2),
     "mlp": ProbeSettings(256, dropout=0.2, learning_rate=0.005, batch_size=1024, patience=3),
 }
 

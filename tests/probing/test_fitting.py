@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from probes import blocks
-from probes.blocks import BlockCache, shuffled_buffers
+from probes.blocks import BlockCache, read_ahead, shuffled_buffers
 from probes.config import PROBES
 from probes.fitting import fit
 from probes.normalisation import measure
@@ -99,7 +99,8 @@ def test_an_epoch_gives_every_row_once_with_its_place(monkeypatch, share, memory
     rows = np.flatnonzero(np.random.default_rng(0).random(len(X)) <= share)
     cache, order = cache_of(X, memory), np.random.default_rng(0)
     for _ in range(2):
-        vectors, places = zip(*shuffled_buffers(cache, rows, order), strict=True)
+        buffers = read_ahead(shuffled_buffers(cache, rows, order))
+        vectors, places = zip(*((each.clone(), at) for each, at in buffers), strict=True)
         assert sorted(np.concatenate(places)) == list(range(len(rows)))
         np.testing.assert_array_equal(torch.cat(vectors), X[rows[np.concatenate(places)]])
 
