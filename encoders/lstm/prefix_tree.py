@@ -63,7 +63,8 @@ class PrefixTreeRunner:
 class _Block:
     def __init__(self, lstm: nn.Module) -> None:
         weights = lstm.state_dict()
-        self._input, self._recurrent = weights["weight_ih_l0"].T, weights["weight_hh_l0"].T
+        self._input = weights["weight_ih_l0"].T.contiguous()
+        self._recurrent = weights["weight_hh_l0"].T.contiguous()
         self._bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
         zeros = torch.zeros(1, len(self._recurrent))
         self.start = (zeros, zeros)
