@@ -49,7 +49,7 @@ class _Commands(click.Group):
             if ctx.meta.get(DEBUG):
                 raise
             if isinstance(error, KeyboardInterrupt):
-                click.echo("\nStopped. Finished parts and results are kept.", err=True)
+                click.echo("\nStopped. Nothing that was stored is lost.", err=True)
                 ctx.exit(INTERRUPTED)
             click.echo(f"Error: {printable(_explain(error))}", err=True)
             ctx.exit(2 if isinstance(error, SettingError) else 1)

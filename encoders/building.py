@@ -86,9 +86,11 @@ def build(
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     encoder: Encoder = LstmEncoder(folder)
     chosen = _existing_layers(asked, config.model_name, len(encoder.widths))
-    with staged_corpus(layout, source, config.corpus_name) as staged:
+    with staged_corpus(layout, source, config.corpus_name, reuse=not overwrite) as staged:
         for note in staged.record.notes:
             log.info("%s", note)
+        for warning in staged.record.warnings:
+            log.warning("%s", warning)
         request = EntryRequest(
             model=config.model_name,
             corpus=staged,

@@ -24,6 +24,9 @@ class TrainConfig:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if hasattr(given, "item"):  # NumPy and torch scalars, which JSON cannot hold
+                object.__setattr__(self, name, given.item())
         require_choice("objective", self.objective, OBJECTIVES)
         least = {"depth": 1, "width": 1, "vocab_size": 3, "epochs": 0, "seed": 0}
         for setting, value in least.items():

@@ -53,6 +53,8 @@ class Store:
     def _repr_html_(self) -> str:
         return self.catalog().to_html(index=False, max_rows=60)
 
+    __iter__ = None  # Or Python would iterate by asking for store[0]. Use catalog().
+
     def __getitem__(self, key: tuple[str, int, str]) -> da.Array:
         """`store[model, layer, corpus]`: a lazy float32 array of shape (words, width)."""
         if not isinstance(key, tuple) or len(key) != 3:

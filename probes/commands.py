@@ -1,12 +1,10 @@
 """`featstore probe`."""
 
-import re
 from typing import Any
 
 import click
 
 import featstore
-from featstore.errors import SettingError
 from featstore.layers import parse_layers
 from featstore.terminal import (
     device_option,
@@ -16,7 +14,14 @@ from featstore.terminal import (
     print_table,
     store_options,
 )
-from probes.config import DEFAULT_MEMORY, DEFAULT_PROBE, DEFAULT_SEED, PROBES, parse_memory
+from probes.config import (
+    DEFAULT_MEMORY,
+    DEFAULT_PROBE,
+    DEFAULT_SEED,
+    PROBES,
+    parse_memory,
+    parse_seeds,
+)
 
 Row = dict[str, Any]
 
@@ -65,8 +70,7 @@ def probe(
     """
     from probes.runner import result_rows
 
-    tasks = None if task is None else [name.strip() for name in task.split(",")]
-    settings = (parse_layers(layer), tasks, probe, _seeds(seed), parse_memory(memory), device)
+    settings = (parse_layers(layer), task, probe, parse_seeds(seed), parse_memory(memory), device)
     rows = result_rows(featstore.open(store).features(model, corpus), *settings)
     if as_json:
         print_json(rows)
@@ -74,12 +78,6 @@ def probe(
     _print_scores(rows)
     for name in dict.fromkeys(row["task"] for row in rows):
         _print_counts(next(row for row in rows if row["task"] == name))
-
-
-def _seeds(text: str) -> list[int]:
-    if not re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*", text):
-        raise SettingError(f"Cannot read {text!r} as seeds. Write 0, or 0,1,2.")
-    return [int(seed) for seed in text.split(",")]
 
 
 def _print_scores(rows: list[Row]) -> None:

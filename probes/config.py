@@ -1,7 +1,10 @@
 """Settings of `probe`, checked before any work starts."""
 
+import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import SupportsIndex
 
 from featstore.errors import SettingError, require_choice
 
@@ -43,6 +46,28 @@ _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 def probe_settings(probe: str) -> ProbeSettings:
     require_choice("probe", probe, list(PROBES))
     return PROBES[probe]
+
+
+def parse_tasks(task: str | Iterable[str] | None) -> list[str | None]:
+    """None stands for the corpus's default task."""
+    if task is None:
+        return [None]
+    names: list[str | None] = (
+        [name.strip() for name in task.split(",")] if isinstance(task, str) else list(task)
+    )
+    if not names:
+        raise SettingError("The list of tasks is empty. Name at least one.")
+    return names
+
+
+def parse_seeds(seed: int | str | Iterable[int]) -> list[int]:
+    given: Iterable[object] = seed if isinstance(seed, Iterable) else [seed]
+    if isinstance(seed, str):
+        given = [int(n) if n.strip().isdecimal() else n for n in seed.split(",")]
+    seeds = [operator.index(n) if isinstance(n, SupportsIndex) else -1 for n in given]
+    if not seeds or min(seeds) < 0:
+        raise SettingError(f"Cannot read {seed!r} as seeds. Give whole numbers, as in 0 or 0,1,2.")
+    return list(dict.fromkeys(seeds))
 
 
 def parse_memory(memory: int | str) -> int:

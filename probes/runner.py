@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import logging
-import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING
 
 from featstore import Features
 from featstore.devices import check_device
-from featstore.errors import SettingError, require_integer
+from featstore.errors import SettingError
 from featstore.features import unwrap
-from featstore.layers import LayerChoice, parse_layers
+from featstore.layers import LayerChoice, format_layers, parse_layers
+from featstore.reading.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
-from probes.config import DEFAULT_MEMORY, DEFAULT_PROBE, DEFAULT_SEED, parse_memory
+from probes.config import (
+    DEFAULT_MEMORY,
+    DEFAULT_PROBE,
+    DEFAULT_SEED,
+    parse_memory,
+    parse_seeds,
+    parse_tasks,
+)
 from probes.results import plan_jobs, result_row
 from probes.tasks import dev_is_held_out
 
@@ -30,7 +37,7 @@ def run(
     task: str | Iterable[str] | None = None,
     *,
     probe: str = DEFAULT_PROBE,
-    seed: int | Iterable[int] = DEFAULT_SEED,
+    seed: int | str | Iterable[int] = DEFAULT_SEED,
     memory: int | str = DEFAULT_MEMORY,
     device: str = "auto",
 ) -> pd.DataFrame:
@@ -48,7 +55,7 @@ def result_rows(
     layers: LayerChoice,
     task: str | Iterable[str] | None,
     probe: str,
-    seed: int | Iterable[int],
+    seed: int | str | Iterable[int],
     memory: int | str,
     device: str,
 ) -> list[Record]:
@@ -59,28 +66,28 @@ def result_rows(
     memory = parse_memory(memory)
     check_device(device)
     entry, rows = unwrap(features)
-    names = [task] if task is None or isinstance(task, str) else list(task)
-    tasks = list(dict.fromkeys(entry.corpus.require_task(name) for name in names))
-    seeds = list(dict.fromkeys(map(_seed, seed if isinstance(seed, Iterable) else [seed])))
-    if not (tasks and seeds):
-        raise SettingError("The list of tasks or of seeds is empty. Name at least one.")
-    jobs = plan_jobs(entry, rows, parse_layers(layers) or features.layers, tasks, probe, seeds)
-    if dev_is_held_out(entry.corpus):
-        log.warning(
-            "%s has no dev split, so a tenth of its training sentences stand in for it.",
-            features.corpus,
-        )
+    tasks = list(dict.fromkeys(entry.corpus.require_task(name) for name in parse_tasks(task)))
+    chosen = parse_layers(layers) or features.layers
+    jobs = plan_jobs(entry, rows, chosen, tasks, probe, parse_seeds(seed))
+    _warn_of_entry(entry)
     stored = {job.id: record for job in jobs if (record := load_result(entry.layout, job.id))}
     results = dict(stored)
     if missing := [job for job in jobs if job.id not in stored]:
         from probes.sweep import train_jobs  # It imports torch, which stored results do not need.
 
         results |= train_jobs(features, missing, memory, device)
+    for name in dict.fromkeys(j.task for j in jobs if results[j.id]["counts"]["classes"] == 1):
+        log.warning("All training words have the same %s, so there is nothing to learn.", name)
     return [result_row(entry.name, results[job.id], cached=job.id in stored) for job in jobs]
 
 
-def _seed(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise SettingError(f"seed must be a whole number, 0 or more, not {value!r}.")
-    require_integer("seed", operator.index(value), 0)
-    return operator.index(value)
+def _warn_of_entry(entry: OpenEntry) -> None:
+    name = entry.name
+    for warning in entry.corpus.record.warnings:
+        log.warning("%s", warning)
+    if dev_is_held_out(entry.corpus):
+        log.warning("%s has no dev split, so a tenth of its train sentences stand in.", name.corpus)
+    if name.pending and name.pending.id != entry.id:
+        log.warning("An --overwrite of %s is unfinished, so this probes the old features.", name)
+    elif name.pending:
+        log.warning("Layers %s of %s are unfinished.", format_layers(name.pending.layers), name)

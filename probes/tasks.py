@@ -1,6 +1,5 @@
 """A task: the labelled words of each split, and their labels as class numbers."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,6 @@ from featstore.corpora.corpus import Corpus
 from featstore.corpora.splitting import SPLITS, hold_out
 from featstore.errors import InputError, listed
 from featstore.rows import Indices, Rows, as_indices, within
-
-log = logging.getLogger(__name__)
 
 UNSEEN = -1
 """The number of a label that training lacks. No prediction equals it, so it counts as an error."""
@@ -56,12 +53,6 @@ def load_task(corpus: Corpus, selected: Rows, name: str) -> Task:
                 f"splits: {listed(corpus.record.splits)}). A probe needs train, dev and test words."
             )
     trained = np.flatnonzero(np.bincount(codes[labelled["train"]]))
-    if len(trained) == 1:
-        log.warning(
-            "Every training word with a label for %s has %s, so there is nothing to learn.",
-            name,
-            values[trained[0]],
-        )
     numbers = np.full(len(values), UNSEEN, np.int32)
     numbers[trained] = np.arange(len(trained))
     train, dev, test = (

@@ -1,16 +1,21 @@
 """Tab-separated columns: a word a line, and a blank line after each sentence."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from featstore.corpora.lines import Line, malformed, paragraphs
+from featstore.corpora.quoting import is_quoted, unquoted
 from featstore.corpora.sentence import RESERVED_COLUMNS, Sentence
-from featstore.errors import SettingError
+from featstore.errors import InputError, SettingError
 
 SKIP = "_"
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_LINES_TO_INSPECT = 50
+_LONGEST_LONE_SENTENCE = 250
+_DOCUMENT_MARK = "-DOCSTART-"
+_WORD_HEADERS = ("form", "word", "token")
+_LABEL_HEADERS = ("tag", "label", "class", "pos", "upos", "xpos", "sem", "ccg", "ner")
 
 
 def parse_columns(columns: str | Sequence[str]) -> tuple[str, ...]:
@@ -31,19 +36,25 @@ def is_comment(line: str) -> bool:
     return line.startswith("# ") or (line.startswith("#") and "\t" not in line)
 
 
-def read_columns(path: Path, lines: Iterable[Line], columns: Sequence[str]) -> Iterator[Sentence]:
-    sentence, first = Sentence(), True
-    for paragraph in paragraphs(lines):
+def read_columns(path: Path, lines: Iterator[Line], columns: Sequence[str]) -> Iterator[Sentence]:
+    """`lines` keep their trailing tabs, which stand for empty fields."""
+    form, start = columns.index("form"), list(islice(lines, _LINES_TO_INSPECT))
+    rows = [line.split("\t") for _, line in start if line and not is_comment(line)]
+    quoted = sum(len(row) > form and is_quoted(row[form]) for row in rows) > 0.8 * len(rows)
+    sentence, first, count, length = Sentence(), True, 0, 0
+    for paragraph in paragraphs(chain(start, lines)):
         words: list[list[str]] = []
         for number, line in paragraph:
             # In a file of one column, no tab tells the word #tag from a comment.
             if not words and is_comment(line) and (len(columns) > 1 or line.startswith("# ")):
                 sentence.read_comment(line)
-                continue
-            fields = _fields(path, number, line, columns)
-            if not (first and _is_header(fields, columns)):
-                words.append(fields)
-            first = False
+            elif not words and line.startswith(_DOCUMENT_MARK):
+                sentence.starts_document = True
+            else:
+                fields = _fields(path, number, line, columns, quoted)
+                if not (first and _is_header(fields, columns)):
+                    words.append(fields)
+                first = False
         if not words:
             continue
         for name, values in zip(columns, zip(*words, strict=True), strict=True):
@@ -52,41 +63,41 @@ def read_columns(path: Path, lines: Iterable[Line], columns: Sequence[str]) -> I
             elif name != SKIP:
                 sentence.labels[name] = [None if value in ("_", "") else value for value in values]
         yield sentence
-        sentence = Sentence()
+        sentence, count, length = Sentence(), count + 1, len(words)
+    if count == 1 and length > _LONGEST_LONE_SENTENCE:
+        raise InputError(
+            f"{path} has {length:,} words and no blank line between them, so they would be one "
+            "sentence. Put a blank line after each sentence."
+        )
 
 
-def _fields(path: Path, number: int, line: str, columns: Sequence[str]) -> list[str]:
+def _fields(path: Path, number: int, line: str, columns: Sequence[str], quoted: bool) -> list[str]:
     fields = [field.strip(" ") for field in line.split("\t")]
-    if '"' in line:
-        fields = _unquoted(fields)
+    while len(fields) > len(columns) and not fields[-1]:
+        fields.pop()
     if len(fields) != len(columns):
         raise malformed(
             path,
             number,
             f"expected {len(columns)} tab-separated fields ({','.join(columns)}) but found "
-            f"{len(fields)} in {line[:80]!r}. Write _ for a missing label, or correct --columns.",
+            f"{len(fields)} in {line[:80]!r}. Put tabs between fields and _ for a missing label, "
+            "or correct --columns.",
         )
+    if '"' in line:
+        # Where text is quoted, a bare NA is R's missing value.
+        fields = [
+            "" if quoted and field == "NA" else unquoted(field, all_text_is_quoted=quoted)
+            for field in fields
+        ]
     if not fields[columns.index("form")]:
         raise malformed(path, number, "the word is empty. Fill it in, or delete the line.")
     return fields
 
 
-def _unquoted(fields: list[str]) -> list[str]:
-    """Undo the quoting of R, pandas and spreadsheets. A CSV reader would trip on a lone quote."""
-    quoted = [match[1] if (match := _QUOTED.fullmatch(field)) else None for field in fields]
-    text_is_quoted = sum(inner is not None for inner in quoted) > 1
-    return [
-        inner.replace('""', '"')
-        if inner is not None and (text_is_quoted or '"' in inner or "," in inner)
-        else field
-        for field, inner in zip(fields, quoted, strict=True)
-    ]
-
-
 def _is_header(fields: list[str], columns: Sequence[str]) -> bool:
     named = {name: field for name, field in zip(columns, fields, strict=True) if name != SKIP}
     return (
-        named.pop("form").lower() in ("form", "word", "token")
+        named.pop("form").lower() in _WORD_HEADERS
         and bool(named)
-        and all(field.lower() in (name.lower(), "tag", "label") for name, field in named.items())
+        and all(field.lower() in (name.lower(), *_LABEL_HEADERS) for name, field in named.items())
     )

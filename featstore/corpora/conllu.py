@@ -28,6 +28,14 @@ def read_conllu(path: Path, lines: Iterable[Line]) -> Iterator[Sentence]:
             sentence = Sentence()
 
 
+def without_non_words(lines: Iterable[Line]) -> Iterator[Line]:
+    """Drops multiword ranges and empty nodes, for a treebank that is read with `--columns`."""
+    for number, line in lines:
+        first = line.partition("\t")[0]
+        if not (_RANGE.fullmatch(first) or _EMPTY_NODE.fullmatch(first)):
+            yield number, line
+
+
 def _read_tokens(
     path: Path, paragraph: list[Line], sentence: Sentence
 ) -> list[tuple[int, list[str]]]:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices
 from featstore.storage.names import CorpusName
-from featstore.storage.tables import Table
+from featstore.storage.tables import GROUP_ROWS, Table
 
 WORD_COLUMNS = ("sentence", "position", "form", "space_after", "multiword", "multiword_length")
 SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
@@ -65,6 +66,15 @@ class Corpus:
             return self.label_tables[name].column(name, rows)
         choices = listed([*self.label_tables, *WORD_COLUMNS, *SENTENCE_COLUMNS], most=100)
         raise NotFoundError(f"{self.record.name} has no column {name!r}. Choose from: {choices}.")
+
+    def labels_changed_in(self, other: "Corpus", column: str) -> int:
+        """How many words have a label here, and another or none in `other`, on the same words."""
+        changed = 0
+        for start in range(0, self.record.words, GROUP_ROWS):
+            rows = range(start, min(start + GROUP_ROWS, self.record.words))
+            old, new = (corpus.column(column, rows).cast(pa.string()) for corpus in (self, other))
+            changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
+        return changed
 
     def require_task(self, task: str | None) -> str:
         """The label column meant: as named, else upos, else the only one."""

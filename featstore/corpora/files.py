@@ -32,15 +32,17 @@ class CorpusFile:
         return self.path.stat().st_size
 
     def describe(self) -> str:
-        names = {"conllu": "CoNLL-U", "text": "plain text without labels"}
-        return names.get(self.format, f"tab-separated columns {','.join(self.columns)}")
+        if self.columns:
+            return f"tab-separated columns {','.join(self.columns)}"
+        return "CoNLL-U" if self.format == "conllu" else "plain text without labels"
 
     def sentences(self, on_bytes: Callable[[int], None]) -> Iterator[Sentence]:
-        lines = read_lines(self.path, on_bytes)
-        if self.format == "conllu":
+        lines = read_lines(self.path, on_bytes, keep_tabs=bool(self.columns))
+        if self.columns:
+            words = conllu.without_non_words(lines) if self.format == "conllu" else lines
+            sentences = read_columns(self.path, words, self.columns)
+        elif self.format == "conllu":
             sentences = conllu.read_conllu(self.path, lines)
-        elif self.format == "columns":
-            sentences = read_columns(self.path, lines, self.columns)
         else:
             sentences = read_plain(lines)
         first = next(sentences, None)
@@ -59,12 +61,13 @@ def inspect_file(path: Path, columns: tuple[str, ...] | None = None) -> CorpusFi
         raise NotFoundError(f"{path} does not exist. Check the path.")
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Name a file, as it is read several times.")
-    if columns:
-        return CorpusFile(path, "columns", columns)
     with closing(cast(Generator[Line], read_lines(path))) as lines:
         content = (line for line in lines if line[1] and not is_comment(line[1]))
         sample = list(islice(content, _LINES_TO_INSPECT))
-    if ".conllu" in path.name.lower() or (sample and _starts_conllu(sample[0][1])):
+    looks_conllu = bool(sample) and _starts_conllu(sample[0][1])
+    if columns:
+        return CorpusFile(path, "conllu" if looks_conllu else "columns", columns)
+    if looks_conllu or ".conllu" in path.name.lower():
         return CorpusFile(path, "conllu")
     tabbed = [line for line in sample if "\t" in line[1].lstrip()]
     if 2 * len(tabbed) <= len(sample) and not re.search(r"\.(tsv|conll)\b", path.name.lower()):

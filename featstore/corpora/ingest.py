@@ -11,6 +11,7 @@ import pyarrow as pa
 from featstore import progress
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.files import CorpusFile
+from featstore.corpora.overlap import Overlap
 from featstore.corpora.sentence import Label, Sentence
 from featstore.corpora.source import Source
 from featstore.corpora.splitting import SPLITS, split_sentences
@@ -92,6 +93,7 @@ def ingest(source: Source, name: str, folder: Path) -> Corpus:
             files=[file.path.name for file in files],
             source_id=source_id,
             notes=notes,
+            warnings=tables.overlap.warnings(name),
         )
     return Corpus(folder, record)
 
@@ -112,6 +114,7 @@ class _Tables:
         self.words = self._open("words", _WORD_SCHEMA)
         self.sentences = self._open("sentences", _SENTENCE_SCHEMA)
         self.words_id = ListFingerprint()
+        self.overlap = Overlap()
         self.splits: dict[str, list[int]] = {}
 
     def add(self, sentence: Sentence, split: str, origin: _Origin) -> None:
@@ -119,6 +122,7 @@ class _Tables:
         positions = range(length)
         multiwords = [sentence.multiwords.get(position) for position in positions]
         self.words_id.extend([sentence.forms])
+        self.overlap.add(sentence.forms, split)
         self.words.extend(
             [self.sentences.rows] * length,
             positions,

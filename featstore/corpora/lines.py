@@ -18,15 +18,21 @@ def malformed(path: Path, number: int, problem: str) -> InputError:
     return InputError(f"{path}, line {number}: {problem}")
 
 
-def read_lines(path: Path, on_bytes: Callable[[int], None] = lambda _: None) -> Iterator[Line]:
-    """Lines end only at CR and LF, and lose their trailing spaces and tabs."""
+def read_lines(
+    path: Path, on_bytes: Callable[[int], None] = lambda _: None, *, keep_tabs: bool = False
+) -> Iterator[Line]:
+    """Lines end only at CR and LF, and lose their trailing spaces and tabs.
+
+    With `keep_tabs`, only a blank line loses its tabs.
+    """
     number = reported = 0
     with path.open("rb") as raw, _decoded(raw) as text:
         try:
             for number, line in enumerate(text, 1):
                 if "\0" in line or not (line.isascii() or _is_valid(line)):
                     raise UnicodeError
-                yield number, line.rstrip(" \t\n")
+                stripped = line.rstrip(" \t\n")
+                yield number, line.rstrip(" \n") if keep_tabs and stripped else stripped
                 if number % _LINES_PER_REPORT == 0:
                     on_bytes(raw.tell() - reported)
                     reported = raw.tell()

@@ -24,7 +24,10 @@ _SPLIT_WORDS = {
     "eval": "eval",
 }
 _SPLIT_ORDER = ("train", "dev", "test", "eval")
-_NOT_DATA = re.compile(r"^[.~]|~$|readme|licen[sc]e|\.(md|xml|log|json|py|sh|bak)$", re.IGNORECASE)
+_NOT_DATA = re.compile(r"^[.~]|~$|\.(md|xml|log|json|py|sh|bak)$", re.IGNORECASE)
+_PAPERWORK = re.compile(r"readme|licen[sc]e", re.IGNORECASE)
+_PIECE = re.compile(r"(.*train(?:ing)?)(?:[-_.]?[0-9]+|[-_.][a-z])", re.IGNORECASE)
+_CHOOSE = "Name the files one by one (build takes --train, --dev and --test)."
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,7 @@ def last_part(path: Path) -> str:
 
 
 def _folder_files(folder: Path) -> list[tuple[str | None, Path]]:
-    paths = [p for p in sorted(folder.iterdir()) if not p.is_dir() and not _NOT_DATA.search(p.name)]
-    # A UD release has a .txt twin of each .conllu file.
-    paths = [path for path in paths if ".conllu" in path.name.lower()] or paths
+    paths = _data_files(folder)
     if len(paths) == 1:
         return [(None, paths[0])]
     by_split: dict[str | None, list[Path]] = defaultdict(list)
@@ -82,22 +83,35 @@ def _folder_files(folder: Path) -> list[tuple[str | None, Path]]:
         by_split[_split_of(path)].append(path)
     unnamed = by_split.pop(None, [])
     if not by_split:
+        held = sorted(path.name + "/" * path.is_dir() for path in folder.iterdir())
         raise InputError(
             f"{folder} has no files with train, dev or test in their names (it holds: "
-            f"{listed(path.name for path in paths)}). Name them with --train, --dev and --test."
+            f"{listed(held)}). {_CHOOSE}"
         )
     if unnamed:
         log.warning("Left out, as no split is in their names: %s.", listed(p.name for p in unnamed))
-    for split, group in by_split.items():
-        # Numbered or lettered pieces of one split are joined. Anything else could be a copy.
-        stems = [without_extensions(path.name) for path in group]
-        families = {re.sub(r"[-_.]?[0-9]+$|[-_.][a-z]$", "", stem) for stem in stems}
-        if len(group) > 1 and (len(families | set(stems)) != len(group) + 1 or len(families) > 1):
-            raise InputError(
-                f"{folder} has several {split} files: {listed(path.name for path in group)}. "
-                "Choose with --train, --dev and --test."
-            )
-    return [(split, path) for split in _SPLIT_ORDER for path in by_split.get(split, [])]
+    for split in _SPLIT_ORDER:
+        # Only train comes in pieces. Several test files may be folds, whose train files overlap.
+        if len(group := by_split[split]) > 1 and not _are_pieces(group):
+            names = listed(path.name for path in group)
+            raise InputError(f"{folder} has several {split} files: {names}. {_CHOOSE}")
+    return [(split, path) for split in _SPLIT_ORDER for path in by_split[split]]
+
+
+def _data_files(folder: Path) -> list[Path]:
+    paths = [p for p in sorted(folder.iterdir()) if not p.is_dir() and not _NOT_DATA.search(p.name)]
+    paths = [path for path in paths if _split_of(path) or not _PAPERWORK.search(path.name)]
+    treebanks = [path for path in paths if ".conllu" in path.name.lower()]
+    # A UD release has a .txt twin of each .conllu file.
+    covered = {None, *map(_split_of, treebanks)} if treebanks else set()
+    return [path for path in paths if path in treebanks or _split_of(path) not in covered]
+
+
+def _are_pieces(paths: list[Path]) -> bool:
+    """train-a and train-b, or train1 and train2. Anything else could be a copy."""
+    stems = {without_extensions(path.name) for path in paths}
+    families = {match and match[1] for match in map(_PIECE.fullmatch, stems)}
+    return len(stems) == len(paths) and len(families) == 1 and None not in families
 
 
 def _split_of(path: Path) -> str | None:

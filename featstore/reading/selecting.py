@@ -35,7 +35,7 @@ def by_mask(rows: Rows, mask: Any) -> Rows:
 def by_column(entry: OpenEntry, rows: Rows, column: str, wanted: object) -> Rows:
     several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
     given: list[Any] = list(wanted) if several else [wanted]  # type: ignore[call-overload]
-    values = [value.item() if isinstance(value, np.generic) else value for value in given]
+    values = [_plain(value) for value in given]
     corpus = entry.corpus
     if column == "split":
         if unknown := [value for value in values if value not in corpus.record.splits]:
@@ -53,6 +53,15 @@ def by_column(entry: OpenEntry, rows: Rows, column: str, wanted: object) -> Rows
     if column in corpus.label_tables:
         _warn_of_absent(entry, column, value_set, held)
     return take(rows, np.flatnonzero(pc.is_in(held, value_set=value_set).to_numpy()))
+
+
+def _plain(value: Any) -> Any:
+    """As Python has it, with None for each of pandas's spellings of a missing value."""
+    import pandas as pd
+
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return None
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _warn_of_absent(entry: OpenEntry, column: str, values: pa.Array, held: pa.ChunkedArray) -> None:

@@ -26,7 +26,8 @@ class Backend(Protocol):
 
     def part_path(self, part: int) -> Path: ...
 
-    def create(self) -> None: ...
+    def create(self) -> None:
+        """Write, or restore, whatever the format needs beside the parts."""
 
     def write_part(self, part: int, values: Stored) -> None:
         """On disk and whole when this returns."""

@@ -31,6 +31,8 @@ class LayerWriter:
         # float32 first: beside float16, it is the one that an overflow called for.
         found = sorted(_generations(folder), key=lambda parts: parts.generation.dtype != "float32")
         self._parts = next((p for p in found if p.generation.format == format), None)
+        if self._parts:
+            self._parts.backend.create()
         whole = (p for p in found if p.generation.format != format and not p.missing())
         self._other_format = next(whole, None)
 

@@ -33,6 +33,8 @@ class CorpusName:
     source_id: str
     notes: list[str]
     """How the files were understood; each build repeats it."""
+    warnings: list[str]
+    """What could mislead; each build and each probe repeats it."""
 
     @property
     def columns(self) -> list[str]:
@@ -126,7 +128,7 @@ def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     write_record(layout.corpus_name(record.name, record.words_id), asdict(record))
 
 
-_ADVICE = "Delete that file and run the build again; the stored layers will be reused."
+_ADVICE = "Delete that file and run its builds again; the stored layers will be reused."
 
 
 def _corpus_name(path: Path) -> CorpusName | None:

@@ -83,9 +83,11 @@ class Parts:
                     self._check(stored, expected[first:last])
                     wanted = offsets[run] - first * chunk_rows
                     values[run] = stored if len(wanted) == len(stored) else stored[wanted]
-        except (MemoryError, PermissionError, StoreError):
+        except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
+            if isinstance(error, StoreError) and self.folder.exists():
+                raise
             path = self.backend.part_path(part)
             raise self._failure(path, f"cannot be read ({error})") from error
 

@@ -68,9 +68,11 @@ def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
     return found
 
 
-def drop_results(layout: Layout, entry_id: str, kept_layers: Collection[int]) -> None:
+def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None:
+    if not layers:
+        return
     for folder, record in results_of(layout, entry_id).items():
-        if any(layer not in kept_layers for layer in record["key"]["layers"]):
+        if any(layer in layers for layer in record["key"]["layers"]):
             shutil.rmtree(folder)
 
 

@@ -7,6 +7,7 @@ for the next sweep, and data that was never marked is never deleted, even if nam
 import logging
 import re
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 from featstore.errors import DamageError
@@ -16,50 +17,52 @@ from featstore.storage.results import drop_results
 
 log = logging.getLogger(__name__)
 
-_MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)")
+_MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-([0-9]+)")
 
 
 def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
     layout.suspects.mkdir(exist_ok=True)
-    (layout.suspects / f"{state.id}-{state.words_id}").touch()
+    for layer in state.layers:
+        (layout.suspects / f"{state.id}-{state.words_id}-{layer}").touch()
 
 
 def sweep(layout: Layout) -> None:
     if not any(layout.suspects.glob("*")):
         return
     with layout.names_lock():
+        marked: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
+        for mark in layout.suspects.iterdir():
+            if match := _MARK.fullmatch(mark.name):
+                marked[match[1], match[2]][int(match[3])] = mark
         try:
             names = all_entry_names(layout)
-            for mark in list(layout.suspects.iterdir()):
-                if match := _MARK.fullmatch(mark.name):
-                    entry_id, words_id = match.groups()
-                    # A running build may be about to publish what no name points at yet.
-                    with layout.lock_if_free(entry_id) as free:
-                        if free:
-                            _sweep_entry(layout, entry_id, names)
-                            _sweep_corpus(layout, words_id, names)
+            for (entry_id, words_id), marks in marked.items():
+                # A running build may be about to publish what no name points at yet.
+                with layout.lock_if_free(entry_id) as free:
+                    if free:
+                        _sweep_entry(layout, entry_id, set(marks), names)
+                        _sweep_corpus(layout, words_id, names)
+                        for mark in marks.values():
                             mark.unlink()
         except DamageError as error:
             log.warning("Unused data is kept until this is mended: %s", error)
 
 
-def _sweep_entry(layout: Layout, entry_id: str, names: list[EntryName]) -> None:
+def _sweep_entry(layout: Layout, entry_id: str, marked: set[int], names: list[EntryName]) -> None:
     entries = [name.entry for name in names if name.entry and name.entry.id == entry_id]
     pending = [name.pending for name in names if name.pending and name.pending.id == entry_id]
     published = {(n, layer.generation.id) for e in entries for n, layer in e.layers.items()}
     unfinished = {layer for state in pending for layer in state.layers}
-    kept = unfinished | {layer for layer, _ in published}
-    if not kept:
+    unused = marked - unfinished - {layer for layer, _ in published}
+    for layer in marked - unfinished - unused:
+        for generation in list(layout.layer(entry_id, layer).glob("*")):
+            if (layer, generation.name) not in published:
+                _delete(generation)
+    for layer in unused:
+        _delete(layout.layer(entry_id, layer))
+    if not (entries or pending or any(layout.entry(entry_id).glob("[0-9]*"))):
         _delete(layout.entry(entry_id))
-    for folder in list(layout.entry(entry_id).glob("[0-9]*")):
-        layer = int(folder.name) if folder.name.isdecimal() else None
-        if layer in kept - unfinished:
-            for generation in list(folder.iterdir()):
-                if (layer, generation.name) not in published:
-                    _delete(generation)
-        elif layer is not None and layer not in kept:
-            _delete(folder)
-    drop_results(layout, entry_id, kept)
+    drop_results(layout, entry_id, unused)
 
 
 def _sweep_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None:

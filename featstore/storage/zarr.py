@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
+from zarr.storage import MemoryStore
 
+from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.records import sync
+from featstore.storage.records import sync, written_aside
 
 
 class ZarrBackend:
@@ -25,7 +27,8 @@ class ZarrBackend:
 
     def create(self) -> None:
         generation = self._generation
-        zarr.create_group(self.public_path, zarr_format=3).create_array(
+        documents: dict[str, Any] = {}
+        zarr.create_group(MemoryStore(documents), zarr_format=3).create_array(
             ARRAY,
             shape=(generation.rows, generation.width),
             dtype=generation.dtype,
@@ -36,8 +39,11 @@ class ZarrBackend:
             fill_value=np.nan,
             dimension_names=("word", f"unit_{generation.width}"),
         )
-        for path in self.public_path.rglob("*"):
-            sync(path)
+        for key, document in documents.items():
+            path, content = self.public_path / key, document.to_bytes()
+            if not path.exists() or path.read_bytes() != content:
+                with written_aside(path) as aside:
+                    aside.write_bytes(content)
 
     def write_part(self, part: int, values: Stored) -> None:
         # No chunk is skipped as empty, because the fill value is NaN and NaN is never stored.
@@ -57,4 +63,10 @@ class ZarrBackend:
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
-        return zarr.open_array(self.public_path / ARRAY, mode="r")
+        try:
+            return zarr.open_array(self.public_path / ARRAY, mode="r")
+        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+            raise DamageError(
+                f"{self.public_path / ARRAY / 'zarr.json'} is missing or damaged. "
+                "Run the build again to restore it."
+            ) from error

@@ -2,12 +2,14 @@
 
 import logging
 
+from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, listed
 from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names, corpus_names
 from featstore.storage.plans import read_plan
 from featstore.storage.records import Record
+from featstore.writing.corpus_writer import changed_labels
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +19,14 @@ def refuse_other_entry(layout: Layout, name: EntryName, made_from: Record) -> No
         if state.id != fingerprint(made_from):
             plan = read_plan(layout, state.id)
             changes = listed(_changes(plan.fingerprint, made_from)) if plan else "unknown"
+            add = ""
+            if plan and plan.fingerprint | {"dtype": made_from["dtype"]} == made_from:
+                add = f"Add to it with --dtype {plan.fingerprint['dtype']}. "
             unfinished = "" if state is name.entry else "an unfinished build of "
             raise ConflictError(
                 f"The store holds {unfinished}{name} already, made differently (changed: "
-                f"{changes}). Replace it and its results with --overwrite, or keep both with a "
-                "new --model-name or --corpus-name."
+                f"{changes}). {add}Replace all its layers and results with --overwrite, or keep "
+                "both with a new --model-name or --corpus-name."
             )
 
 
@@ -33,6 +38,17 @@ def refuse_other_words(layout: Layout, corpus: str, words_id: str) -> None:
             f"The store holds a corpus named {corpus} already, with other words or sentence "
             "boundaries. Keep both with a new --corpus-name, or pass --overwrite."
         )
+
+
+def refuse_other_task(layout: Layout, corpus: Corpus) -> None:
+    """A new model that brings mostly other labels has another task, and no correction."""
+    for column, changed in changed_labels(layout, corpus).items():
+        if 2 * changed > corpus.record.words:
+            raise ConflictError(
+                f"The store holds a corpus named {corpus.record.name} already, in which "
+                f"{changed:,} words have another {column}. Keep both with a new --corpus-name or "
+                "another name in --columns, or replace it for every model with --overwrite."
+            )
 
 
 def warn_of_other_words(layout: Layout, corpus: str, words_id: str) -> None:

@@ -18,10 +18,13 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def staged_corpus(layout: Layout, source: Source, name: str) -> Iterator[Corpus]:
-    """The source as tables, with the store untouched. Files it has seen are not parsed again."""
+def staged_corpus(layout: Layout, source: Source, name: str, *, reuse: bool) -> Iterator[Corpus]:
+    """The source as tables, with the store untouched.
+
+    With `reuse`, files that it has seen give the stored corpus, with any columns that it kept.
+    """
     source_id = source.fingerprint()
-    for record in corpus_names(layout, name):
+    for record in corpus_names(layout, name) if reuse else []:
         stored = Corpus(layout.corpus(record.words_id), record)
         if record.source_id == source_id and all(table.is_intact() for table in stored.tables):
             yield stored
@@ -35,19 +38,37 @@ def install_tables(layout: Layout, corpus: Corpus) -> None:
         table.copy_to(layout.corpus(corpus.record.words_id))
 
 
-def publish_corpus(layout: Layout, corpus: Corpus) -> None:
+def changed_labels(layout: Layout, corpus: Corpus) -> dict[str, int]:
+    """The stored columns that this corpus would replace, with the number of labels changed."""
+    new = corpus.record
+    old = read_corpus_name(layout, new.name, new.words_id)
+    if old is None:
+        return {}
+    stored = Corpus(layout.corpus(old.words_id), old)
+    return {
+        column: stored.labels_changed_in(corpus, column)
+        for column, table in stored.label_tables.items()
+        if new.labels.get(column, table.name) != table.name and table.is_intact()
+    }
+
+
+def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -> None:
     """Point the corpus's name at its tables. The caller holds the names lock."""
     install_tables(layout, corpus)
     new = corpus.record
     old = read_corpus_name(layout, new.name, new.words_id)
     if old is not None:
-        corrected = [c for c in new.columns if old.labels.get(c, new.labels[c]) != new.labels[c]]
-        if corrected:
-            log.warning("Replaced labels of %s, for every model: %s.", new.name, listed(corrected))
-        if kept := [column for column in old.columns if column not in new.labels]:
-            log.warning("Kept labels of %s that these files lack: %s.", new.name, listed(kept))
+        if changed := changed_labels(layout, corpus):
+            counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
+            log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
+        if absent := [column for column in old.columns if column not in new.labels]:
+            done = "Kept" if keep_other_labels else "Dropped"
+            log.warning(
+                "%s labels of %s that these files lack: %s.", done, new.name, listed(absent)
+            )
         if old.splits != new.splits:
             log.warning("The splits of %s changed, for every model.", new.name)
-        new = replace(new, labels=old.labels | new.labels)
+        if keep_other_labels:
+            new = replace(new, labels=old.labels | new.labels)
     if new != old:
         write_corpus_name(layout, new)

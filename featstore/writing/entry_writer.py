@@ -15,7 +15,14 @@ from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layer_writer import LayerWriter, Narrow
 from featstore.storage.layout import Layout
-from featstore.storage.names import Entry, EntryName, Pending, read_entry_name, write_entry_name
+from featstore.storage.names import (
+    Entry,
+    EntryName,
+    Pending,
+    all_entry_names,
+    read_entry_name,
+    write_entry_name,
+)
 from featstore.storage.plans import Plan, read_plan, write_plan
 from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
@@ -91,10 +98,14 @@ class EntryWriter:
         if not request.overwrite:
             conflicts.refuse_other_entry(layout, name, request.fingerprint)
             conflicts.refuse_other_words(layout, corpus.name, corpus.words_id)
+            if name.entry is None:
+                conflicts.refuse_other_task(layout, request.corpus)
         self._published = name.entry.layers if name.entry and name.entry.id == self._id else {}
         resumed = name.pending if name.pending and name.pending.id == self._id else None
         formats = {number: layer.generation.format for number, layer in self._published.items()}
         usual_format = resumed.format if resumed else next(iter(formats.values()), DEFAULT_FORMAT)
+        if resumed:
+            formats |= dict.fromkeys(resumed.layers, resumed.format)
         self._pending = Pending(
             self._id,
             corpus.words_id,
@@ -171,7 +182,8 @@ class EntryWriter:
         with self._layout.names_lock():
             if not self._request.overwrite:  # Another model's build may have taken the name since.
                 conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
-            publish_corpus(self._layout, self._request.corpus)
+            keep = not self._request.overwrite or self._corpus_is_shared()
+            publish_corpus(self._layout, self._request.corpus, keep_other_labels=keep)
             if new != old or self._announced:
                 self._mark_suspects()
                 self._announced = False
@@ -182,6 +194,10 @@ class EntryWriter:
             with self._layout.names_lock():
                 self._mark_suspects()
                 write_entry_name(self._layout, self._name)
+
+    def _corpus_is_shared(self) -> bool:
+        others = (n for n in all_entry_names(self._layout) if n.model != self._name.model)
+        return any(name.corpus == self._name.corpus for name in others)
 
     def _mark_suspects(self) -> None:
         for state in (*self._name.states, self._pending):

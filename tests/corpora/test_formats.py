@@ -93,6 +93,30 @@ def test_a_table_saved_by_pandas_keeps_its_words(read, quoting):
     assert words[["form", "label"]].equals(table)
 
 
+def test_a_table_saved_by_r_keeps_its_words_and_gaps(read):
+    saved = '"word"\t"pos"\t"n"\n"From"\tNA\t3\n"\\""\t"PUNCT"\tNA\n"NA"\t"NA"\t4\n'
+    words = read(saved, ".tsv", columns="form,upos,n").words
+    assert list(words["form"]) == ["From", '"', "NA"]
+    assert (values(words["upos"]), values(words["n"])) == ([None, "PUNCT", "NA"], ["3", None, "4"])
+
+
+def test_an_empty_last_cell_is_no_label_and_docstart_is_no_word(read):
+    features = read("a\tX\nb\t\n\n-DOCSTART-\tO\n\nc\tY\n", ".tsv")
+    assert values(features.column("label")) == ["X", None, "Y"]
+    assert list(features.column("document")) == [0, 0, 1]
+
+
+def test_columns_of_a_treebank_give_the_same_words(read):
+    words = read(TREEBANK, columns="_,form,_,_,_,_,_,_,_,misc").words
+    assert words["form"].equals(read(TREEBANK).words["form"])
+    assert values(words["misc"])[3] == "SpaceAfter=No"
+
+
+def test_a_table_without_sentence_breaks_is_refused(read):
+    with pytest.raises(InputError, match="300 words and no blank line"):
+        read("dog\tN\n" * 300, ".tsv")
+
+
 def test_words_in_the_second_column_are_not_taken_for_labels(read):
     swapped = "N\tdog\nN\tcat\nV\tsees\nN\tbird\n"
     with pytest.raises(InputError, match="--columns label,form"):

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,26 @@ def test_pieces_of_a_split_are_joined():
 def test_what_could_be_a_copy_of_a_split_is_refused(twin):
     with pytest.raises(InputError, match="several train files"):
         folder_of("train.conllu", twin, "test.conllu")
+
+
+def test_folds_and_versions_are_not_joined():
+    with pytest.raises(InputError, match="several test files"):
+        folder_of("train_0.tsv", "train_1.tsv", "test_0.tsv", "test_1.tsv")
+    shutil.rmtree("data")
+    with pytest.raises(InputError, match="several train files"):
+        folder_of("train_v1.tsv", "train_v2.tsv", "test.tsv")
+
+
+def test_one_conllu_file_does_not_hide_the_other_splits():
+    found = folder_of("license-train.conllu", "dev.conll", "test.conll", "LICENSE")
+    assert [split for split, _ in found] == ["train", "dev", "test"]
+
+
+def test_test_sentences_in_train_are_noted_by_builds_and_probes(model, corpus, command):
+    assert "inflates" not in command("build --model lm --corpus tiny --store clean").stderr
+    shutil.copy(corpus / "train.conllu", corpus / "test.conllu")
+    for line in ("build --model lm --corpus tiny", "probe --layer 0", "probe --layer 0"):
+        assert "100% of the test words of tiny" in command(line).stderr
 
 
 def test_a_folder_without_splits_lists_what_it_holds():

@@ -63,7 +63,7 @@ def test_the_seed_decides_the_weights(text):
     def weights(out, seed):
         return contents(encoders.train(text, out, epochs=2, seed=seed, **SMALL).path)
 
-    first, same, other = weights("a", 1), weights("b", 1), weights("c", 2)
+    first, same, other = weights("a", 1), weights("b", np.int64(1)), weights("c", 2)
     assert first == same
     assert first["model.safetensors"] != other["model.safetensors"]
 

@@ -103,7 +103,7 @@ def test_a_sweep_reads_only_its_layer_and_that_once(features, chunks_read):
 
 
 def test_tasks_on_the_same_words_share_their_passes(features, chunks_read):
-    both = probes.run(features, layers=[1], task=["upos", "xpos"], memory=0)
+    both = probes.run(features, layers=[1], task="upos,xpos", memory=0)
     # The corpus is one block: read for statistics, for train and dev in each epoch, and for test.
     assert chunks_read.count((1, 0, 0)) == 2 + 2 * both["epochs"].max()
 
@@ -196,6 +196,12 @@ def test_without_dev_a_tenth_of_train_stands_in(model, corpus, caplog):
     assert "has no dev split" in caplog.text
     assert result["train_words"] + result["dev_words"] == sum(map(len, SPLITS["train"]))
     assert 9 <= result["dev_words"] <= 21
+
+
+def test_a_task_with_one_class_is_noted_each_time(features, caplog):
+    for _ in range(2):
+        assert one(features.select(upos="NOUN"))["accuracy"] == 1
+    assert caplog.text.count("nothing to learn") == 2
 
 
 def test_torchs_global_state_neither_matters_nor_changes(features):

@@ -7,11 +7,12 @@ from itertools import count
 
 import torch
 
-import encoders.building
-import encoders.lstm.prefix_tree
-import featstore.storage.hdf5
-import featstore.storage.zarr  # noqa: F401 (Loaded once here, and not in every child.)
+import encoders
 from featstore.storage import geometry
+
+
+def build(store):
+    encoders.build(store, "lm", "tiny", layers=[1, 2], format=sys.argv[1], device="cpu")
 
 
 def build_until(moment):
@@ -19,12 +20,13 @@ def build_until(moment):
     os.fsync = lambda file: (
         os.kill(os.getpid(), signal.SIGKILL) if next(moments) == moment else fsync(file)
     )
-    encoders.build(f"store-{moment}", "lm", "tiny", layers=[1, 2], format=sys.argv[1], device="cpu")
+    build(f"store-{moment}")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     geometry.PART_ROWS = (128, 128)
+    build("unbroken")  # It loads every module, which each child would otherwise do again.
     for moment in count():
         if not (child := os.fork()):
             build_until(moment)

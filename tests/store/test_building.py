@@ -116,13 +116,14 @@ def test_overwrite_replaces_the_data_and_old_handles_raise(build, store, model):
         old.compute()
 
 
-def test_an_overwrite_that_stops_leaves_the_old_entry(build, store, model, encoder_calls):
+def test_a_stopped_overwrite_leaves_the_old_entry(build, store, model, encoder_calls, command):
     values = store["lm", 0, "tiny"].compute()
     change_embedding(model, lambda weights: weights.__imul__(2))
     encoder_calls.fail_at = 2
     with pytest.raises(KeyboardInterrupt):
         build(overwrite=True)
     np.testing.assert_array_equal(store["lm", 0, "tiny"].compute(), values)
+    assert "this probes the old features" in command("probe --layer 0").stderr
 
 
 def test_corrected_labels_encode_nothing_and_reach_every_model(build, store, corpus, caplog):
@@ -130,9 +131,36 @@ def test_corrected_labels_encode_nothing_and_reach_every_model(build, store, cor
     pinned = store.features("lm")
     write_corpus(corpus, {"dev": [[(form, "X") for form, _ in words] for words in SPLITS["dev"]]})
     assert build().encoded_sentences == 0
-    assert "Replaced labels of tiny" in caplog.text
+    assert f"for every model: upos ({sum(map(len, SPLITS['dev']))} changed)" in caplog.text
     assert set(store.features("second").select(split="dev").column("upos")) == {"X"}
     assert "X" not in set(pinned.column("upos"))
+
+
+def test_a_new_model_cannot_swap_the_task_of_the_others(build, store, corpus):
+    relabelled = {
+        split: [[(form, "X") for form, _ in s] for s in SPLITS[split]] for split in SPLITS
+    }
+    write_corpus(corpus, relabelled)
+    before = contents(store.path)
+    with pytest.raises(ConflictError, match=f"{len(FORMS)} words have another upos"):
+        build(model_name="second")
+    assert contents(store.path) == before
+    assert set(build().features.column("upos")) == {"X"}
+
+
+def test_only_its_sole_models_overwrite_drops_a_column(build, store):
+    columns = "_,form,_,_,tag,_,_,_,_,_"
+    build(model_name="second")
+    assert "upos" in build(columns=columns, overwrite=True).features.tasks
+    store.remove("second", "tiny")
+    assert "upos" in build(columns=columns).features.tasks
+    assert build(columns=columns, overwrite=True).features.tasks == ["tag"]
+
+
+def test_a_forgotten_dtype_is_named(build):
+    build(layers=[0], dtype="float32")
+    with pytest.raises(ConflictError, match="Add to it with --dtype float32"):
+        build(layers=[1])
 
 
 def test_another_format_is_copied_and_not_encoded(build, store, format, encoder_calls):

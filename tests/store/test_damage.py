@@ -9,6 +9,7 @@ import pytest
 
 import featstore
 from featstore import StoreError
+from featstore.storage.parts import Parts
 from support import PART_ROWS, SENTENCES, change_embedding, part_files
 
 
@@ -60,8 +61,6 @@ def test_a_part_swapped_together_with_its_record_is_an_error(store, source):
 
 def test_a_part_mended_with_other_rounding_changes_the_layers_checksum(store, build, monkeypatch):
     """Another machine rounds otherwise, and results of the old values must not be reused."""
-    from featstore.storage.parts import Parts
-
     before, write = store.features()._entry.layer(1).checksum, Parts.write
     part_files(store, 1)[1].unlink()
     monkeypatch.setattr(Parts, "write", lambda self, part, v: write(self, part, v * 1.001))
@@ -87,7 +86,18 @@ def test_an_edited_name_is_an_error_and_the_layers_are_reused(store, build):
     with pytest.raises(StoreError, match="damaged"):
         store.features()
     path.unlink()
+    assert build(layers=[0]).encoded_sentences == build().encoded_sentences == 0
+
+
+@pytest.mark.parametrize("format", ["zarr"])
+@pytest.mark.parametrize("damage", ["missing", "empty"])
+def test_zarrs_own_metadata_is_restored(store, build, damage):
+    values = store["lm", 1, "tiny"].compute()
+    DAMAGE[damage](part_files(store, 1)[0].with_name("zarr.json"))
+    with pytest.raises(StoreError, match=r"zarr\.json is missing or damaged"):
+        store["lm", 1, "tiny"].compute()
     assert build().encoded_sentences == 0
+    np.testing.assert_array_equal(store["lm", 1, "tiny"].compute(), values)
 
 
 def test_a_damaged_name_never_lets_its_data_be_swept(store, build, model):

@@ -2,6 +2,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -91,7 +92,9 @@ def test_a_reordered_mask_selects_by_its_index(features):
 
 
 def test_none_selects_the_unlabelled(features):
-    assert list(features.select(Number=None).rows) == list(np.flatnonzero(TAGS != "NOUN"))
+    for missing in (None, np.nan, pd.NA):
+        assert list(features.select(Number=missing).rows) == list(np.flatnonzero(TAGS != "NOUN"))
+    assert len(features.select(Number=features.words["Number"].unique())) == WORDS
 
 
 def test_an_empty_selection_is_usable_and_a_mistyped_label_is_noted(features, caplog):
