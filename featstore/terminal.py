@@ -22,7 +22,7 @@ debug_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
-    "--device", default="auto", help="cpu, cuda or cuda:N.  [default: CUDA if there is one]"
+    "--device", default="auto", show_default=True, help="cpu, cuda or cuda:N; auto prefers CUDA."
 )
 
 
