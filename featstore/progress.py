@@ -8,13 +8,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +29,15 @@ class Bar:
         self._done += amount
         now = time.monotonic()
         rate = self._done / max(now - self._started, 1e-9)
-        status = ", ".join(filter(None, [_rate_text(rate, self._unit), note]))
-        self._display.update(self.task, completed=self._done, status=status)
+        facts = [note] if note else []
+        if rate:
+            left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+            facts = [_rate_text(rate, self._unit), f"{left} left", *facts]
+        self._display.update(self.task, completed=self._done, status=", ".join(facts))
         if self._display.disable and rate and now - self._logged >= SECONDS_BETWEEN_LOG_LINES:
             self._logged = now
-            left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
             share = self._done / max(self._total, 1)
-            log.info("%s: %.0f%%, %s, %s left", self._title, 100 * share, status, left)
+            log.info("%s: %.0f%%, %s", self._title, 100 * share, ", ".join(facts))
 
 
 @contextmanager
@@ -65,13 +61,11 @@ def _new_display() -> Progress:
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
         TaskProgressColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left, {task.fields[status]}", markup=False),
+        TextColumn("{task.fields[status]}", markup=False),
         console=console,
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        speed_estimate_period=300,
         disable=not (console.is_interactive or console.is_jupyter),
     )
 

@@ -151,7 +151,7 @@ def test_a_terminal_shows_rate_and_time_left_and_ctrl_c_stops_cleanly(corpus):
     ) as process:
         shown = b""
         try:
-            for pattern in (rb"Training.*\d:\d\d.* left, [\d,]+ words/s", rb"Stopped"):
+            for pattern in (rb"Training.*[\d,]+ words/s, [^\n]*\d:\d\d left", rb"Stopped"):
                 while not re.search(pattern, shown):
                     assert select.select([screen], [], [], 120)[0], shown
                     shown += os.read(screen, 4096)
