@@ -27,7 +27,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Note: " if record.levelno >= logging.WARNING else ""
         # sys.stderr is looked up each time: a progress bar swaps it to print above itself.
-        print(prefix + printable(record.getMessage()), file=sys.stderr)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 class _Commands(click.Group):
