@@ -16,10 +16,10 @@ from featstore.reading.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import save_result
 from probes.baselines import most_frequent_tag
-from probes.blocks import BlockCache
-from probes.fitting import Fitted, fit
 from probes.results import Job
 from probes.tasks import UNSEEN, Labels, Task, load_task
+from probes.training.blocks import BlockCache
+from probes.training.fitting import Fitted, fit
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from probes import blocks
-from probes.blocks import BlockCache, read_ahead, shuffled_buffers
 from probes.config import PROBES
-from probes.fitting import fit
-from probes.normalisation import measure
 from probes.tasks import Split, Task
+from probes.training import blocks
+from probes.training.blocks import BlockCache, read_ahead, shuffled_buffers
+from probes.training.fitting import fit
+from probes.training.normalisation import measure
 
 TRAIN, DEV, TEST = slice(0, 4000), slice(4000, 5000), slice(5000, 7000)
 RANDOM = np.random.default_rng(0)
@@ -38,7 +38,7 @@ def accuracy(vectors, labels, probe="linear", **settings):
 
 
 def test_the_linear_probe_agrees_with_a_converged_logistic_regression():
-    exact = LogisticRegression(C=1e4, tol=1e-8, max_iter=1000).fit(X[TRAIN], NOISY[TRAIN])
+    exact = LogisticRegression(tol=1e-8, max_iter=1000).fit(X[TRAIN], NOISY[TRAIN])
     assert np.mean(fitted(X, NOISY).predictions == exact.predict(X[TEST])) > 0.96
     assert accuracy(X, NOISY) == pytest.approx(exact.score(X[TEST], NOISY[TEST]), abs=0.01)
 

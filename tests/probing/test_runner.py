@@ -13,7 +13,7 @@ import featstore
 import probes
 import probes.sweep
 from featstore import InputError, SettingError
-from probes import blocks
+from probes.training import blocks
 from support import SPLITS, TAGS, change_embedding, imports_of, tagged_sentences, write_corpus
 
 

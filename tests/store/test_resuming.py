@@ -18,7 +18,7 @@ PARTS = -(-len(FORMS) // PART_ROWS)
 
 def test_a_build_killed_at_any_moment_never_looks_finished_and_resumes(build, model, format):
     driver = Path(__file__).with_name("killed_builds.py")
-    subprocess.run([sys.executable, "-W", "ignore", driver, format], check=True)
+    subprocess.run([sys.executable, "-W", "ignore", driver, format], check=True, timeout=600)
     expected, encoded = plain_layers(model, SENTENCES)[2], set()
     stores = list(Path().glob("store-*"))
     assert len(stores) > 30

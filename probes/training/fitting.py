@@ -11,12 +11,12 @@ from torch.nn import functional
 from featstore import progress
 from featstore.errors import InputError
 from featstore.rows import Indices, Vectors
-from probes.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
-from probes.classifier import logits
 from probes.config import ProbeSettings
-from probes.learner import DevScore, Learner
-from probes.normalisation import measure
 from probes.tasks import UNSEEN, Labels, Task
+from probes.training.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
+from probes.training.classifier import logits
+from probes.training.learner import DevScore, Learner
+from probes.training.normalisation import measure
 
 _LEAST_STEPS = 100
 """Few training words get small batches, so that an epoch still has about this many steps."""

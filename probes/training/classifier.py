@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from probes.config import ProbeSettings
-from probes.normalisation import Normalisation
+from probes.training.normalisation import Normalisation
 
 Weights = dict[str, Tensor]
 

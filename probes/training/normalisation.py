@@ -7,7 +7,7 @@ from torch import Tensor
 
 from featstore import progress
 from featstore.rows import Indices
-from probes.blocks import BlockCache, block_runs
+from probes.training.blocks import BlockCache, block_runs
 
 _SAMPLE_ROWS = 16_384
 _NOISE = 1e-6

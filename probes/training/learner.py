@@ -9,10 +9,10 @@ from torch.nn import functional
 from torch.optim.adam import adam
 
 from featstore.rows import Indices
-from probes.classifier import Weights, initial_weights, logits, unwhitened
 from probes.config import ProbeSettings
-from probes.normalisation import Normalisation
 from probes.tasks import Task
+from probes.training.classifier import Weights, initial_weights, logits, unwhitened
+from probes.training.normalisation import Normalisation
 
 
 class DevScore(NamedTuple):

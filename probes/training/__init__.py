@@ -1,0 +1,1 @@
+"""Training: a layer and tasks in, fitted classifiers out."""
