@@ -66,12 +66,11 @@ def info(model: str | None, corpus: str | None, store: str | None, as_json: bool
     Example:
       featstore info --model lm --corpus ud-ewt
     """
-    from featstore.reading.catalog import matching_names
+    from featstore.reading.catalog import describe, matching_names
     from featstore.storage.layout import Layout
 
-    opened = featstore.open(store)
-    names = matching_names(Layout(opened.path), model, corpus)
-    entries = [opened.info(name.model, name.corpus) for name in names]
+    layout = Layout(featstore.open(store).path)
+    entries = [describe(layout, name) for name in matching_names(layout, model, corpus)]
     if as_json:
         print_json(entries)
         return

@@ -113,7 +113,7 @@ class Features:
         """
         corpus = self._entry.corpus
         task = corpus.require_task(task)
-        codes, classes = corpus.label_tables[task].codes(task, range(corpus.record.words))
+        codes, classes = corpus.label_tables[task].codes(task, corpus.rows)
         rows = as_indices(self._rows)
         rows = rows[codes[rows] >= 0]
         return WordDataset(self._entry.parts(layer), rows, codes[rows], classes)
@@ -138,8 +138,8 @@ class Features:
         import pandas as pd
 
         table = pa.table({name: self._entry.column(name, self._rows) for name in columns})
-        # Only these integer columns can have gaps, which would turn them into floats.
         frame: pd.DataFrame = table.to_pandas()
+        # Only these integer columns can have gaps, which would turn them into floats.
         for name in {"head", "multiword_length"}.intersection(columns):
             if pa.types.is_integer(table[name].type):
                 frame[name] = frame[name].astype(pd.Int32Dtype())

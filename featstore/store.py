@@ -64,7 +64,7 @@ class Store:
 
     def features(self, model: str | None = None, corpus: str | None = None) -> Features:
         entry = OpenEntry(self._layout, catalog.only_name(self._layout, model, corpus))
-        return Features(entry, range(entry.corpus.record.words))
+        return Features(entry, entry.corpus.rows)
 
     def catalog(self) -> pd.DataFrame:
         """A row per model, corpus and layer."""

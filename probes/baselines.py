@@ -16,7 +16,7 @@ def most_frequent_tag(corpus: Corpus, task: Task) -> Labels:
     An unseen word gets the commonest tag of all. A tie goes to the tag that is commoner overall,
     and then to the first in alphabetical order.
     """
-    forms, distinct = corpus.word_table.codes("form", range(corpus.record.words))
+    forms, distinct = corpus.word_table.codes("form", corpus.rows)
     train, classes = task.train, len(task.classes)
     overall = np.bincount(train.labels)
     # In slices, so that memory follows the number of distinct pairs and not of words.

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from importlib.metadata import version
 
 import numpy as np
@@ -20,6 +21,7 @@ from probes.results import Job
 from probes.tasks import UNSEEN, Labels, Task, load_task
 from probes.training.blocks import BlockCache
 from probes.training.fitting import Fitted, fit
+from probes.training.normalisation import measure
 
 log = logging.getLogger(__name__)
 
@@ -34,30 +36,44 @@ def train_jobs(features: Features, jobs: list[Job], memory: int, device: str) ->
     results = {}
     with progress.track("Probing", len(jobs), "probes") as bar:
         for layer, passes in _shared_passes(jobs, tasks).items():
-            whole = layer_array(entry.parts(layer), range(entry.corpus.record.words))
+            whole = layer_array(entry.parts(layer), entry.corpus.rows)
             cache = BlockCache(whole, len(rows), memory)
-            for group in passes:
+            for by_seed in passes:
                 bar.advance(0, f"layer {layer}")
-                chosen = [tasks[job.task] for job in group]
-                fits = fit(cache, chosen, group[0].settings, group[0].seed, device)
-                for job, task, fitted in zip(group, chosen, fits, strict=True):
-                    results[job.id] = _record(job, task, fitted, baselines[job.task], device)
-                    _save(entry, results[job.id], task, fitted)
-                bar.advance(len(group))
+                first = by_seed[0][0]
+                train = tasks[first.task].train.rows
+                normalisation = measure(cache, train, first.settings.ridge).to(device)
+                for group in by_seed:
+                    chosen = [tasks[job.task] for job in group]
+                    fits = fit(cache, chosen, normalisation, first.settings, group[0].seed)
+                    for job, task, fitted in zip(group, chosen, fits, strict=True):
+                        results[job.id] = _record(job, task, fitted, baselines[job.task], device)
+                        _save(entry, results[job.id], task, fitted)
+                    bar.advance(len(group), f"layer {layer}")
             del cache  # Before the next layer's is filled.
     return results
 
 
-def _shared_passes(jobs: list[Job], tasks: dict[str, Task]) -> dict[int, list[list[Job]]]:
-    """By layer, the groups of jobs with the same seed and the same rows."""
+def _shared_passes(jobs: list[Job], tasks: dict[str, Task]) -> dict[int, list[list[list[Job]]]]:
+    """By layer, then by rows, which share statistics, then by seed, which shares passes."""
     first_alike = {
         name: next(other.name for other in tasks.values() if other.has_rows_of(task))
         for name, task in tasks.items()
     }
-    groups: dict[int, dict[tuple[int, str], list[Job]]] = defaultdict(lambda: defaultdict(list))
+    return {
+        same_layer[0].layer: [
+            _grouped(same_rows, lambda job: job.seed)
+            for same_rows in _grouped(same_layer, lambda job: first_alike[job.task])
+        ]
+        for same_layer in _grouped(jobs, lambda job: job.layer)
+    }
+
+
+def _grouped(jobs: list[Job], key: Callable[[Job], object]) -> list[list[Job]]:
+    groups = defaultdict(list)
     for job in jobs:
-        groups[job.layer][job.seed, first_alike[job.task]].append(job)
-    return {layer: list(passes.values()) for layer, passes in groups.items()}
+        groups[key(job)].append(job)
+    return list(groups.values())
 
 
 def _record(job: Job, task: Task, fitted: Fitted, baseline: Labels, device: str) -> Record:

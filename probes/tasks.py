@@ -43,7 +43,7 @@ def load_task(corpus: Corpus, selected: Rows, name: str) -> Task:
         sentences = corpus.sentences_over(corpus.split_rows("train"))
         held = np.isin(corpus.sentence_numbers(rows["train"]), hold_out(as_indices(sentences)))
         rows["train"], rows["dev"] = rows["train"][~held], rows["train"][held]
-    codes, values = corpus.label_tables[name].codes(name, range(corpus.record.words))
+    codes, values = corpus.label_tables[name].codes(name, corpus.rows)
     labelled = {split: rows[split][codes[rows[split]] >= 0] for split in SPLITS}
     for split in SPLITS:
         if not len(labelled[split]):

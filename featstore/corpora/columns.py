@@ -6,7 +6,7 @@ from pathlib import Path
 
 from featstore.corpora.lines import Line, malformed, paragraphs
 from featstore.corpora.quoting import is_quoted, unquoted
-from featstore.corpora.sentence import RESERVED_COLUMNS, Sentence
+from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Sentence
 from featstore.errors import InputError, SettingError
 
 SKIP = "_"
@@ -61,7 +61,7 @@ def read_columns(path: Path, lines: Iterator[Line], columns: Sequence[str]) -> I
             if name == "form":
                 sentence.forms = list(values)
             elif name != SKIP:
-                sentence.labels[name] = [None if value in ("_", "") else value for value in values]
+                sentence.labels[name] = [None if value in NO_LABEL else value for value in values]
         yield sentence
         sentence, count, length = Sentence(), count + 1, len(words)
     if count == 1 and length > _LONGEST_LONE_SENTENCE:

@@ -6,12 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from featstore.corpora.lines import Line, malformed, paragraphs
-from featstore.corpora.sentence import RESERVED_COLUMNS, Multiword, Sentence
+from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Multiword, Sentence
 
 FIELDS = 10
 COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
 
-_NO_LABEL = ("_", "")
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
@@ -85,7 +84,7 @@ def _read_labels(path: Path, words: list[tuple[int, list[str]]], sentence: Sente
     _, forms, lemmas, upos, xpos, features, heads, deprels, _, _ = zip(*lines, strict=True)
     labels, length = sentence.labels, len(words)
     for column, values in zip(COLUMNS, (upos, xpos, lemmas, heads, deprels), strict=True):
-        labels[column] = [None if value in _NO_LABEL else value for value in values]
+        labels[column] = [None if value in NO_LABEL else value for value in values]
     for position, number in enumerate(numbers):
         if forms[position] == lemmas[position] == "_" and upos[position] != "_":
             labels["lemma"][position] = "_"
@@ -101,7 +100,7 @@ def _read_labels(path: Path, words: list[tuple[int, list[str]]], sentence: Sente
 
 @lru_cache(maxsize=8192)
 def _head(text: str, length: int) -> int | None:
-    if text in _NO_LABEL:
+    if text in NO_LABEL:
         return None
     if not _NUMBER.fullmatch(text) or int(text) > length:
         raise ValueError(
@@ -114,7 +113,7 @@ def _head(text: str, length: int) -> int | None:
 @lru_cache(maxsize=8192)
 def _features(text: str) -> tuple[tuple[str, str], ...]:
     pairs: dict[str, str] = {}
-    for feature in () if text in _NO_LABEL else text.split("|"):
+    for feature in () if text in NO_LABEL else text.split("|"):
         name, _, value = feature.partition("=")
         if not name or not value:
             raise ValueError(f"write the feature {feature!r} as Name=Value.")

@@ -30,6 +30,10 @@ class Corpus:
     def tables(self) -> list[Table]:
         return [self.word_table, self.sentence_table, *self.label_tables.values()]
 
+    @property
+    def rows(self) -> range:
+        return range(self.record.words)
+
     @cached_property
     def boundaries(self) -> Indices:
         """Sentence i has the rows from boundaries[i] up to boundaries[i + 1]."""

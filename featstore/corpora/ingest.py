@@ -54,7 +54,7 @@ class _Origin(NamedTuple):
 
 def ingest(source: Source, name: str, folder: Path) -> Corpus:
     """Write the tables into `folder`, which is outside the store, so bad input changes nothing."""
-    source_id = source.fingerprint()
+    source_id = source.fingerprint
     files = [file for _, file in source.files]
     unsplit = source.files[0][0] is None
     passes = 1 + len(SPLITS) if unsplit else 1

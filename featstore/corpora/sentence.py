@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 Label = str | int | None
 
+NO_LABEL = ("_", "")
+
 RESERVED_COLUMNS = frozenset(
     {
         *("split", "sentence", "position", "form", "text", "word", "row"),

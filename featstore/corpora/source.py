@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
@@ -36,6 +37,7 @@ class Source:
     files: tuple[tuple[str | None, CorpusFile], ...]
     """Each with its split, in row order. None marks a single file that is yet to be split."""
 
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for sources that would be read into the same tables."""
         files = [

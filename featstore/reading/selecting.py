@@ -68,7 +68,7 @@ def _warn_of_absent(entry: OpenEntry, column: str, values: pa.Array, held: pa.Ch
     """A label that no word of the whole corpus has is most likely a typing mistake."""
     absent = set(values.drop_null().to_pylist()) - set(held.unique().to_pylist())
     if absent:
-        known = entry.column(column, range(entry.corpus.record.words)).unique().drop_null()
+        known = entry.column(column, entry.corpus.rows).unique().drop_null()
         if absent := absent - set(known.to_pylist()):
             choices = listed(sorted(known.to_pylist()))
             log.warning("No word has %s %s. Its values are: %s.", column, listed(absent), choices)

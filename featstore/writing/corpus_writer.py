@@ -23,7 +23,7 @@ def staged_corpus(layout: Layout, source: Source, name: str, *, reuse: bool) -> 
 
     With `reuse`, files that it has seen give the stored corpus, with any columns that it kept.
     """
-    source_id = source.fingerprint()
+    source_id = source.fingerprint
     for record in corpus_names(layout, name) if reuse else []:
         stored = Corpus(layout.corpus(record.words_id), record)
         if record.source_id == source_id and all(table.is_intact() for table in stored.tables):

@@ -80,8 +80,8 @@ def shuffled_buffers(
     """
     found = block_runs(rows)
     shuffled = [found[number] for number in random.permutation(len(found))]
-    # torch's memory is always aligned alike, and the rounding of a product depends on that.
     most = min(BUFFER_ROWS + BLOCK_ROWS, len(rows))
+    # torch's memory is always aligned alike, and the rounding of a product depends on that.
     spaces = cycle([torch.empty(most, cache.width, dtype=torch.float32) for _ in range(2)])
     for group in _groups(shuffled, len(rows)):
         places = np.concatenate([np.arange(run.start, run.stop) for run in group])

@@ -16,7 +16,7 @@ from probes.tasks import UNSEEN, Labels, Task
 from probes.training.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
 from probes.training.classifier import logits
 from probes.training.learner import DevScore, Learner
-from probes.training.normalisation import measure
+from probes.training.normalisation import Normalisation
 
 _LEAST_STEPS = 100
 """Few training words get small batches, so that an epoch still has about this many steps."""
@@ -36,11 +36,17 @@ class Fitted:
 @torch.inference_mode(False)
 @torch.no_grad()
 def fit(
-    cache: BlockCache, tasks: Sequence[Task], settings: ProbeSettings, seed: int, device: str
+    cache: BlockCache,
+    tasks: Sequence[Task],
+    normalisation: Normalisation,
+    settings: ProbeSettings,
+    seed: int,
 ) -> list[Fitted]:
-    """The tasks must have the same rows. Each gets the result that it would get alone."""
+    """The tasks must have the same rows. Each gets the result that it would get alone.
+
+    `normalisation` is that of their training rows, on the device to train on.
+    """
     train, dev, test = tasks[0].train.rows, tasks[0].dev.rows, tasks[0].test.rows
-    normalisation = measure(cache, train, settings.ridge).to(device)
     batch_size = min(max(len(train) // _LEAST_STEPS, _LEAST_BATCH), settings.batch_size)
     order = np.random.default_rng([seed, 0])
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]
@@ -50,7 +56,7 @@ def fit(
             break
         with progress.track(f"Epoch {epoch}", len(train), "words") as bar:
             for buffer in read_ahead(shuffled_buffers(cache, train, order)):
-                vectors = buffer.vectors.to(device).sub_(normalisation.mean)
+                vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
                 for learner in active:
                     learner.learn(vectors, buffer.places, batch_size)
                 bar.advance(len(vectors))

@@ -27,6 +27,7 @@ class Normalisation:
         return Normalisation(self.mean.to(device), self.whitening.to(device))
 
 
+@torch.inference_mode(False)  # Training multiplies by the result, and needs gradients of that.
 def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
     """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
     step = -(-len(rows) // _SAMPLE_ROWS)

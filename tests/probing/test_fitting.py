@@ -30,7 +30,9 @@ def fitted(vectors, labels, probe="linear", seed=0, device="cpu"):
     rows = np.arange(len(labels))
     splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
     task = Task("made up", [str(n) for n in range(labels.max() + 1)], *splits)
-    return fit(cache_of(vectors), [task], PROBES[probe], seed, device)[0]
+    cache, settings = cache_of(vectors), PROBES[probe]
+    normalisation = measure(cache, task.train.rows, settings.ridge).to(device)
+    return fit(cache, [task], normalisation, settings, seed)[0]
 
 
 def accuracy(vectors, labels, probe="linear", **settings):

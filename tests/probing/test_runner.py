@@ -108,6 +108,11 @@ def test_tasks_on_the_same_words_share_their_passes(features, chunks_read):
     assert chunks_read.count((1, 0, 0)) == 2 + 2 * both["epochs"].max()
 
 
+def test_seeds_share_the_statistics(features, chunks_read):
+    both = probes.run(features, layers=[1], seed=[0, 1], memory=0)
+    assert chunks_read.count((1, 0, 0)) == 1 + (2 * both["epochs"] + 1).sum()
+
+
 @pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_format_chunks_memory_and_other_tasks_change_nothing(model, corpus, request, probe):
     patch = request.getfixturevalue("monkeypatch")
