@@ -4,7 +4,7 @@ import errno
 import logging
 import sys
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -13,12 +13,14 @@ from featstore.errors import FeatstoreError, SettingError
 from featstore.terminal import DEBUG, debug_option, printable
 
 COMMANDS = {
-    "train": "encoders.commands",
-    "build": "encoders.commands",
-    "probe": "probes.commands",
-    "ls": "featstore.commands",
-    "info": "featstore.commands",
-    "rm": "featstore.commands",
+    "train": "encoders.commands:train",
+    "build": "encoders.commands:build",
+    "probe": "probes.commands:probe",
+    "ls": "featstore.commands:ls",
+    "info": "featstore.commands:info",
+    "rm": "featstore.commands:rm",
+    "import": "featstore.exchange.commands:import_",
+    "export": "featstore.exchange.commands:export",
 }
 INTERRUPTED = 130
 
@@ -35,9 +37,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            getattr(import_module(COMMANDS[cmd_name]), cmd_name) if cmd_name in COMMANDS else None
-        )
+        return resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         _show_notices(ctx)

@@ -22,11 +22,15 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
         "--model", type=Path, help="from featstore train (default: an untrained 4 x 500 LSTM)"
     )
     arguments = parser.parse_args()
+    print_machine()
+    return arguments
+
+
+def print_machine() -> None:
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, {torch.get_num_threads()} torch threads, "
         f"Python {platform.python_version()}, torch {torch.__version__}"
     )
-    return arguments
 
 
 def model_folder(arguments: argparse.Namespace, scratch: Path) -> Path:

@@ -6,13 +6,17 @@ from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from encoders.building import BuildResult, build
+    from encoders.live.tapped import TappedModel
+    from encoders.protocol import Encoder
     from encoders.training.run import TrainResult, train
 
-__all__ = ["BuildResult", "TrainResult", "build", "train"]
+__all__ = ["BuildResult", "Encoder", "TappedModel", "TrainResult", "build", "train"]
 
 __getattr__, __dir__ = lazy_exports(
     __name__,
     BuildResult="building",
+    Encoder="protocol",
+    TappedModel="live.tapped",
     TrainResult="training.run",
     build="building",
     train="training.run",

@@ -1,30 +1,24 @@
 """Build: run a model over a corpus once, and store its layers."""
 
-import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 import featstore
-from encoders.config import BuildConfig
+from encoders.batching import memory_explained
+from encoders.config import ModelConfig
 from encoders.filling import fill_entry
-from encoders.lstm.encoder import LstmEncoder
-from encoders.protocol import Encoder
+from encoders.opening import default_name, open_model
 from featstore import Features, Store
-from featstore.corpora.columns import parse_columns
-from featstore.corpora.source import find_source, last_part
-from featstore.errors import NotFoundError
-from featstore.layers import LayerChoice, format_layers, parse_layers
+from featstore.corpora.given import Given, PathLike, given_source
+from featstore.layers import LayerChoice, parse_layers
 from featstore.meta import MetaValue, checked_meta
 from featstore.storage.layout import Layout
+from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import EntryRequest, write_entry
-
-log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
+from featstore.writing.entry_writer import known_facts, write_entry
+from featstore.writing.request import EntryRequest, Storing
 
 
 @dataclass(frozen=True)
@@ -41,89 +35,74 @@ class BuildResult:
     unknown_share: float | None
     """The share of the corpus's words that a word-level model's vocabulary lacks."""
     features: Features = field(repr=False)
+    audit: dict[str, int] = field(default_factory=dict)
+    """How many words and sentences needed each kind of care."""
 
 
 def build(
     store: Store | PathLike | None,
-    model: PathLike,
-    corpus: PathLike | None = None,
+    model: Any,
+    corpus: Given = None,
     *,
-    train: PathLike | None = None,
-    dev: PathLike | None = None,
-    test: PathLike | None = None,
+    train: Given = None,
+    dev: Given = None,
+    test: Given = None,
     columns: str | Sequence[str] | None = None,
     layers: LayerChoice = None,
-    format: str | None = BuildConfig.format,
-    dtype: str = BuildConfig.dtype,
+    pooling: str = ModelConfig.pooling,
+    input: str = ModelConfig.input,
+    window: int | None = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    untrained: bool = False,
+    seed: int = ModelConfig.seed,
+    trust_remote_code: bool = False,
+    format: str | None = None,
+    dtype: str = DEFAULT_DTYPE,
     model_name: str | None = None,
     corpus_name: str | None = None,
     meta: Mapping[str, MetaValue] | None = None,
     overwrite: bool = False,
-    device: str = BuildConfig.device,
+    device: str = ModelConfig.device,
 ) -> BuildResult:
     """Store the model's layers over the corpus, computing only what the store lacks.
 
-    The arguments are the flags of `featstore build`. The store is made if it does not exist.
+    The arguments are the flags of `featstore build`. `model` may also be a transformers model
+    with its `tokenizer`, a `TappedModel` or an `Encoder`, and the corpus may be lists of words.
+    The store is made if it does not exist.
     """
     started = time.perf_counter()
     asked = parse_layers(layers)
-    meta = checked_meta(meta or {})
-    files = {"train": train, "dev": dev, "test": test}
-    source = find_source(
-        None if corpus is None else Path(corpus).expanduser(),
-        {split: Path(path).expanduser() for split, path in files.items() if path is not None},
-        None if columns is None else parse_columns(columns),
+    config = ModelConfig(
+        pooling, input, window, tokenizer, revision, untrained, seed, trust_remote_code, device
     )
-    folder = Path(model).expanduser()
-    config = BuildConfig(
-        last_part(folder) if model_name is None else model_name,
-        source.name if corpus_name is None else corpus_name,
-        format,
-        dtype,
-        device,
-    )
+    source = given_source(corpus, train, dev, test, columns)
+    name = default_name(model) + config.name_suffix if model_name is None else model_name
+    corpus_name = source.name if corpus_name is None else corpus_name
+    storing = Storing(name, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
     layout = Layout.at(store.path if isinstance(store, Store) else store)
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
-    encoder: Encoder = LstmEncoder(folder)
-    chosen = _existing_layers(asked, config.model_name, len(encoder.widths))
-    with staged_corpus(layout, source, config.corpus_name, reuse=not overwrite) as staged:
-        for note in staged.record.notes:
-            log.info("%s", note)
-        for warning in staged.record.warnings:
-            log.warning("%s", warning)
-        request = EntryRequest(
-            model=config.model_name,
-            corpus=staged,
-            model_fingerprint=encoder.fingerprint,
-            description=encoder.description,
-            widths=encoder.widths,
-            number_words=encoder.number_words,
-            layers=chosen,
-            format=config.format,
-            dtype=config.dtype,
-            meta=meta,
-            overwrite=overwrite,
-        )
-        with write_entry(layout, request) as entry:
-            encoded = fill_entry(entry, encoder, staged, config.device)
+    with (
+        memory_explained(name),
+        open_model(model, config) as producer,
+        staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
+    ):
+        made_from = producer.fingerprint(staged)
+        request = EntryRequest(storing, staged, made_from, asked, producer.number_words)
+        facts = known_facts(layout, request) or producer.facts(staged)
+        chosen = request.layers_among(facts.widths)
+        with write_entry(layout, request, facts) as entry:
+            encoded = fill_entry(entry, producer, staged)
     unknown = entry.audit.get("unknown_words")
     return BuildResult(
-        model=config.model_name,
-        corpus=config.corpus_name,
+        model=name,
+        corpus=corpus_name,
         layers=chosen,
         sentences=staged.record.sentences,
         words=staged.record.words,
         encoded_sentences=encoded,
         seconds=round(time.perf_counter() - started, 3),
         unknown_share=None if unknown is None else unknown / staged.record.words,
-        features=featstore.open(layout.root).features(config.model_name, config.corpus_name),
+        features=featstore.open(layout.root).features(name, corpus_name),
+        audit=dict(entry.audit),
     )
-
-
-def _existing_layers(asked: list[int] | None, model: str, count: int) -> list[int]:
-    if absent := [layer for layer in asked or [] if layer >= count]:
-        raise NotFoundError(
-            f"{model} has no layer {format_layers(absent)}. "
-            f"Choose --layers from {format_layers(range(count))}."
-        )
-    return asked or list(range(count))

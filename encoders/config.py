@@ -1,14 +1,16 @@
 """Settings of `train` and `build`, checked before any work starts."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice, require_integer
 
 OBJECTIVES = ("lm",)
-FORMATS = ("hdf5", "zarr")
-DTYPES = ("auto", "float32")
+POOLINGS = ("mean", "first", "last")
+INPUTS = ("words", "text")
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,7 @@ class TrainConfig:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            if hasattr(given, "item"):  # NumPy and torch scalars, which JSON cannot hold
-                object.__setattr__(self, name, given.item())
+        _unwrap_scalars(self)
         require_choice("objective", self.objective, OBJECTIVES)
         least = {"depth": 1, "width": 1, "vocab_size": 3, "epochs": 0, "seed": 0}
         for setting, value in least.items():
@@ -43,18 +43,46 @@ class TrainConfig:
 
 
 @dataclass(frozen=True)
-class BuildConfig:
-    model_name: str
-    corpus_name: str
-    format: str | None = None
-    dtype: str = "auto"
+class ModelConfig:
+    """How a build finds and runs its model."""
+
+    pooling: str = "mean"
+    """How the pieces of a word make its vector."""
+    input: str = "words"
+    window: int | None = None
+    """The most pieces in one pass, counting special ones."""
+    tokenizer: Any = None
+    revision: str | None = None
+    untrained: bool = False
+    seed: int = 0
+    trust_remote_code: bool = False
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        if self.format is not None:
-            require_choice("format", self.format, FORMATS)
-        require_choice("dtype", self.dtype, DTYPES)
+        _unwrap_scalars(self)
+        require_choice("pooling", self.pooling, POOLINGS)
+        require_choice("input", self.input, INPUTS)
+        if self.window is not None:
+            require_integer("window", self.window, 1)
+        require_integer("seed", self.seed, 0)
+        if self.seed and not self.untrained:
+            raise SettingError("--seed chooses random weights, so it needs --untrained.")
         check_device(self.device)
-        for kind, name in (("model", self.model_name), ("corpus", self.corpus_name)):
-            if not isinstance(name, str) or not name.strip():
-                raise SettingError(f"{name!r} will not do as a name. Give one with --{kind}-name.")
+
+    @property
+    def name_suffix(self) -> str:
+        """Random weights never take the trained model's name by default."""
+        return "-untrained" * self.untrained + (f"-seed{self.seed}" if self.seed else "")
+
+    def refuse(self, settings: Iterable[str], model: str) -> None:
+        """A setting that would do nothing is an error, or its user would believe that it did."""
+        for setting in settings:
+            if getattr(self, setting) != getattr(ModelConfig, setting):
+                raise SettingError(f"--{setting} does not apply to {model}. Leave it out.")
+
+
+def _unwrap_scalars(config: object) -> None:
+    """NumPy's and torch's, which JSON cannot hold."""
+    for name, given in vars(config).items():
+        if hasattr(type(given), "item"):
+            object.__setattr__(config, name, given.item())

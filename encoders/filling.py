@@ -7,7 +7,7 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from encoders.protocol import Encoder
+from encoders.producer import Producer
 from featstore import progress
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
@@ -15,14 +15,21 @@ from featstore.rows import Vectors
 from featstore.writing.entry_writer import EntryWriter
 
 
-def fill_entry(entry: EntryWriter, encoder: Encoder, corpus: Corpus, device: str) -> int:
+def fill_entry(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
     """Returns how many different sentences were encoded."""
     if not entry.missing():
         return 0
-    encoder.load(device)
+    producer.load(corpus)
+    from encoders.arithmetic import exact_inference
+
+    with exact_inference():
+        return _fill(entry, producer, corpus)
+
+
+def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
     encoded = np.zeros(corpus.record.sentences, bool)
     # One part is written while the next is encoded. Reusing their memory saves page faults.
-    buffers = cycle([_Buffers(encoder.widths), _Buffers(encoder.widths)])
+    buffers = cycle([_Buffers(entry.widths), _Buffers(entry.widths)])
     # A layer that overflows float16 asks for its earlier parts again, in a second round.
     while missing := entry.missing():
         spans = {part: corpus.sentences_over(entry.rows_of(part)) for part in missing}
@@ -32,7 +39,7 @@ def fill_entry(entry: EntryWriter, encoder: Encoder, corpus: Corpus, device: str
             for part, layers in missing.items():
                 rows = entry.rows_of(part)
                 values = next(buffers).of(layers, len(rows))
-                _encode_rows(encoder, corpus, rows, values, bar.advance)
+                _encode_rows(producer, corpus, rows, values, bar.advance)
                 encoded[spans[part].start : spans[part].stop] = True
                 if writing:
                     writing.result()
@@ -64,7 +71,7 @@ def _to_float16(values: Vectors) -> NDArray[np.float16]:
 
 
 def _encode_rows(
-    encoder: Encoder,
+    producer: Producer,
     corpus: Corpus,
     rows: range,
     values: dict[int, Vectors],
@@ -75,17 +82,17 @@ def _encode_rows(
     sentences = corpus.sentences_over(rows)
     covered = corpus.rows_of(sentences)
     times_seen = np.zeros(len(covered), np.int64)
-    for batch in encoder.encode(corpus.forms(sentences), layers):
+    for batch in producer.encode(corpus.sentences(sentences), layers):
         np.add.at(times_seen, batch.words, 1)
         places = batch.words + (covered.start - rows.start)
         inside = (places >= 0) & (places < len(rows))
         kept = slice(None) if inside.all() else inside
         for layer in layers:
-            vectors = batch.layers[layer]
-            if vectors.shape != (len(batch.words), encoder.widths[layer]):
+            vectors, width = batch.layers[layer], values[layer].shape[1]
+            if vectors.shape != (len(batch.words), width):
                 raise InputError(
                     f"The model gave shape {vectors.shape} for {len(batch.words)} words in layer "
-                    f"{layer}, which is {encoder.widths[layer]} wide. Nothing of it was stored."
+                    f"{layer}, which is {width} wide. Nothing of it was stored."
                 )
             if not np.isfinite(vectors).all():
                 word = batch.words[~np.isfinite(vectors).all(axis=1)].min()
@@ -103,8 +110,4 @@ def _encode_rows(
 
 
 def _name_sentence(corpus: Corpus, row: int) -> str:
-    rows = range(row, row + 1)
-    number = corpus.sentence_numbers(rows)
-    given_id = corpus.column("sentence_id", rows)[0].as_py()
-    label = f"sentence {number[0]}" + (f" (id {given_id})" if given_id else "")
-    return f"{label}, {corpus.texts(number)[0][:120]!r}"
+    return corpus.name_sentence(corpus.sentence_numbers(range(row, row + 1))[0])

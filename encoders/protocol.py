@@ -1,39 +1,28 @@
-"""What a build needs from a model."""
+"""The public way to bring any model to a build."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
-
-from featstore.rows import Indices, Vectors
-from featstore.writing.entry_writer import NumberWords
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 
-class Batch(NamedTuple):
-    words: Indices
-    """Which words these are, counted from 0 through all the sentences given."""
-    layers: Mapping[int, Vectors]
-    """For each layer asked for, shape (len(words), width)."""
-
-
+@runtime_checkable
 class Encoder(Protocol):
-    """Only `load` and `encode` may be slow or import torch: a cached build calls neither."""
+    """Any object with these three members can be the `model` of `encoders.build`.
+
+    If it is a torch module, or has some as attributes, the build hashes their weights and runs
+    them in eval mode without gradients.
+    """
 
     @property
     def widths(self) -> Sequence[int]:
-        """Of every layer, from the embedding on."""
+        """The width of each layer, from layer 0 on."""
 
     @property
     def fingerprint(self) -> Mapping[str, object]:
-        """Everything about the model that decides a value, under names fit for a message."""
+        """All else that decides a value, as JSON data. While it is the same, no row is redone."""
 
-    @property
-    def description(self) -> dict[str, dict[str, Any]]:
-        """Sections of facts for `featstore info`."""
+    def encode(self, sentences: list[list[str]], layers: list[int]) -> Iterable[Any]:
+        """For each sentence of a batch, in order, a list or dict indexed by layer number.
 
-    @property
-    def number_words(self) -> NumberWords | None:
-        """The vocabulary look-up of a word-level model."""
-
-    def load(self, device: str) -> None: ...
-
-    def encode(self, sentences: Sequence[Sequence[str]], layers: Sequence[int]) -> Iterator[Batch]:
-        """Every word exactly once, in any order. No word's vector depends on other sentences."""
+        Each of `layers` is an array or tensor of shape (words, width). No word's vector may
+        depend on the other sentences.
+        """

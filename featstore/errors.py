@@ -1,6 +1,7 @@
 """Every error raised on purpose. Each message says what is wrong, where, and what to do."""
 
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 
 class FeatstoreError(Exception):
@@ -35,6 +36,14 @@ class DamageError(StoreError):
     """A stored file is missing or does not match its checksum."""
 
 
+class MissingExtraError(FeatstoreError, ImportError):
+    """An optional library is not installed."""
+
+
+class OutOfMemoryError(FeatstoreError, MemoryError):
+    """Even the smallest batch does not fit."""
+
+
 def listed(values: Iterable[object], most: int = 40) -> str:
     """Choices as they appear in a message."""
     names = [str(value) for value in values]
@@ -50,3 +59,10 @@ def require_choice(setting: str, value: object, choices: Sequence[str]) -> None:
 def require_integer(setting: str, value: object, least: int) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**63:
         raise SettingError(f"{setting} must be a whole number, {least} or more, not {value!r}.")
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise MissingExtraError(
+            f"{purpose} needs {module}. In featstore's folder, run: pip install '.[{extra}]'"
+        )

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from featstore.errors import NotFoundError
-from featstore.layers import format_layers
+from featstore.errors import NotFoundError, require_extra
+from featstore.layers import LayerChoice, format_layers, parse_layers
 from featstore.reading import selecting
 from featstore.reading.dataset import WordDataset
 from featstore.reading.entry import OpenEntry
@@ -120,12 +122,9 @@ class Features:
 
     def to_xarray(self) -> xr.Dataset:
         """A lazy variable per layer (layer_0, ...), with the columns of `words` as coordinates."""
-        try:
-            import xarray as xr
-        except ImportError as error:
-            raise ImportError(
-                "to_xarray needs xarray. In featstore's folder, run: pip install '.[xarray]'"
-            ) from error
+        require_extra("xarray", "xarray", "to_xarray")
+        import xarray as xr
+
         arrays = {f"layer_{layer}": self.layer(layer) for layer in self.layers}
         columns = {name: ("word", values.to_numpy()) for name, values in self.words.items()}
         return xr.Dataset(
@@ -133,6 +132,25 @@ class Features:
             coords={"word": self.rows, **columns},
             attrs={"model": self.model, "corpus": self.corpus},
         )
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        layers: LayerChoice = None,
+        *,
+        words: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Write .hdf5 (NeuroX), .npy or .safetensors, in the order of the corpus's source files.
+
+        `words` names a CSV file for each row's word and labels.
+        """
+        from featstore.exchange.exporting import export_rows
+
+        path, table = Path(out).expanduser(), None if words is None else Path(words).expanduser()
+        chosen = parse_layers(layers) or self.layers
+        export_rows(self._entry, self._rows, chosen, path, table, overwrite)
+        return path
 
     def _frame(self, columns: list[str]) -> pd.DataFrame:
         import pandas as pd

@@ -20,6 +20,12 @@ def take(rows: Rows, positions: Indices) -> Indices:
     return rows.start + positions * rows.step if isinstance(rows, range) else rows[positions]
 
 
+def spread(starts: Indices, stops: Indices) -> Indices:
+    """Every number from each start up to its stop, one run after another."""
+    lengths = stops - starts
+    return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
+
+
 def within(rows: Rows, span: range) -> Rows:
     """The ascending `rows` that lie in a span of consecutive rows."""
     if isinstance(rows, range):

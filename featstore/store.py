@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featstore.errors import SettingError, StoreError, listed
 from featstore.features import Features
 from featstore.layers import LayerChoice, parse_layers
+from featstore.meta import MetaValue, checked_meta
 from featstore.reading import catalog
 from featstore.reading.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
+from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.removal import remove_layers
 
 if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
+
+    from featstore.corpora.given import Given, PathLike
 
 
 def open(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:
@@ -77,6 +82,36 @@ class Store:
     def info(self, model: str | None = None, corpus: str | None = None) -> dict[str, Any]:
         """What an entry was made from, what it holds, and where its files are."""
         return catalog.describe(self._layout, catalog.only_name(self._layout, model, corpus))
+
+    def import_files(
+        self,
+        files: PathLike | Sequence[PathLike],
+        corpus: Given = None,
+        *,
+        train: Given = None,
+        dev: Given = None,
+        test: Given = None,
+        columns: str | Sequence[str] | None = None,
+        layers: LayerChoice = None,
+        format: str | None = None,
+        dtype: str = DEFAULT_DTYPE,
+        model_name: str | None = None,
+        corpus_name: str | None = None,
+        meta: Mapping[str, MetaValue] | None = None,
+        overwrite: bool = False,
+    ) -> Features:
+        """Store activations from NeuroX, ELMo or NumPy files, as `featstore import` does."""
+        from featstore.corpora.given import given_source
+        from featstore.exchange.importing import default_name, given_paths, import_files
+        from featstore.writing.request import Storing
+
+        paths = given_paths(files)
+        source = given_source(corpus, train, dev, test, columns)
+        model = default_name(paths[0]) if model_name is None else model_name
+        corpus_name = source.name if corpus_name is None else corpus_name
+        storing = Storing(model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
+        import_files(self._layout, paths, source, storing, layers)
+        return self.features(model, corpus_name)
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""

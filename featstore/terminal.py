@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
+
+from featstore.writing.choices import DEFAULT_DTYPE, DTYPES, FORMATS
 
 DEBUG = "featstore.debug"
 
@@ -24,19 +27,52 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 device_option = click.option(
     "--device", default="auto", show_default=True, help="cpu, cuda or cuda:N; auto prefers CUDA."
 )
+columns_option = click.option(
+    "--columns", metavar="NAMES", help="Of tab-separated files, as in form,sem; _ skips one."
+)
 
 
-def store_options(command: Command) -> Command:
-    store_option = click.option(
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+store_options = _together(
+    click.option(
         "--store", metavar="PATH", help="The store.  [default: $FEATSTORE_STORE, else ./store]"
-    )
-    return store_option(json_option(debug_option(command)))
-
-
-def entry_options(command: Command) -> Command:
-    model = click.option("--model", metavar="NAME", help="The model's name in the store.")
-    corpus = click.option("--corpus", metavar="NAME", help="The corpus's name in the store.")
-    return model(corpus(command))
+    ),
+    json_option,
+    debug_option,
+)
+entry_options = _together(
+    click.option("--model", metavar="NAME", help="The model's name in the store."),
+    click.option("--corpus", metavar="NAME", help="The corpus's name in the store."),
+)
+corpus_options = _together(
+    click.option(
+        "--corpus",
+        metavar="PATH",
+        help="A folder with train, dev and test in its file names, or one file to split 80/10/10.",
+    ),
+    click.option("--train", metavar="FILE", help="The training split, instead of --corpus."),
+    click.option("--dev", metavar="FILE", help="The dev split, instead of --corpus."),
+    click.option("--test", metavar="FILE", help="The test split, instead of --corpus."),
+    columns_option,
+)
+storing_options = _together(
+    click.option("--corpus-name", metavar="NAME", help="[default: the last part of --corpus]"),
+    click.option("--format", type=click.Choice(FORMATS), help="[default: as stored, else hdf5]"),
+    click.option(
+        "--dtype",
+        type=click.Choice(DTYPES),
+        default=DEFAULT_DTYPE,
+        show_default=True,
+        help="auto stores a layer as float16 where that is safe.",
+    ),
+    click.option(
+        "--meta", metavar="KEY=VALUE", multiple=True, help="A column for the catalogue and results."
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace a different entry of the same name."),
+)
 
 
 def printable(text: str) -> str:

@@ -111,9 +111,9 @@ def encoder_calls(monkeypatch):
     calls = SimpleNamespace(loads=0, layers=[], fail_at=None)
     load, encode = LstmEncoder.load, LstmEncoder.encode
 
-    def counted_load(self, device):
+    def counted_load(self, corpus):
         calls.loads += 1
-        load(self, device)
+        load(self, corpus)
 
     def counted_encode(self, sentences, layers):
         if calls.fail_at == len(calls.layers):

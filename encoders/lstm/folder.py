@@ -8,14 +8,14 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from encoders.folders import CONFIG, nearby_models
 from encoders.lstm.vocabulary import SPECIAL, Vocabulary
-from featstore.errors import InputError, NotFoundError, listed, require_integer
+from featstore.errors import InputError, NotFoundError, require_integer
 from featstore.storage.records import sync
 
 FORMAT = "featstore-lstm"
 FORMAT_VERSION = 1
 
-CONFIG = "config.json"
 VOCABULARY = "vocabulary.json"
 WEIGHTS = "model.safetensors"
 FILES = (VOCABULARY, WEIGHTS, CONFIG)
@@ -54,14 +54,16 @@ def read_model(folder: Path) -> SavedModel:
     """Checks that the three files agree, without reading the weights themselves."""
     if not (folder / CONFIG).is_file():
         problem = f"it has no {CONFIG}" if folder.exists() else "there is no such folder"
-        nearby = [path.parent for place in (folder, folder.parent) for path in _configs_in(place)]
-        choices = f" Nearby: {listed(nearby, 10)}." if nearby else ""
         raise NotFoundError(
-            f"{folder} is not a model: {problem}. Name a folder saved by featstore train.{choices}"
+            f"{folder} is not a model: {problem}. Name a folder saved by featstore train or by "
+            f"transformers, or a model on the Hugging Face Hub.{nearby_models(folder)}"
         )
     config = _read_json(folder / CONFIG)
     if not isinstance(config, dict) or config.get("format") != FORMAT:
-        raise InputError(f"{folder} was not saved by featstore train. Name a folder that was.")
+        raise InputError(
+            f"{folder} was not saved by featstore train or by transformers. For another PyTorch "
+            "model, use encoders.TappedModel from Python."
+        )
     try:
         if (version := config["version"]) > FORMAT_VERSION:
             raise InputError(
@@ -107,10 +109,6 @@ def write_model(folder: Path, model: SavedModel, weights: bytes) -> None:
         for name in FILES:
             Path(aside, name).replace(folder / name)
     sync(folder)
-
-
-def _configs_in(place: Path) -> list[Path]:
-    return [path for path in sorted(place.glob(f"*/{CONFIG}")) if path.with_name(WEIGHTS).exists()]
 
 
 def _read_json(path: Path) -> Any:

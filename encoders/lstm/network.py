@@ -4,7 +4,10 @@ import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
+from encoders.arithmetic import seeded
 from encoders.lstm.folder import Shape
+
+_UNTRAINED_RANGE = 0.1
 
 State = tuple[Tensor, Tensor]
 
@@ -31,9 +34,26 @@ class StackedLstm(nn.Module):
 
 def load_network(shape: Shape, weights: bytes) -> StackedLstm:
     tensors = load(weights)
-    with torch.random.fork_rng(devices=[]):  # Making the modules draws random numbers.
+    with seeded(0):  # Making the modules draws random numbers.
         network = StackedLstm(shape)
     network.load_state_dict(
         {name.removeprefix("encoder."): tensors[name] for name in shape.tensors()}
     )
     return network.eval().requires_grad_(False)
+
+
+def untrained_network(shape: Shape, seed: int) -> StackedLstm:
+    with seeded(seed):
+        network = StackedLstm(shape)
+        leave_untrained(network)
+    return network.eval().requires_grad_(False)
+
+
+@torch.no_grad()
+def leave_untrained(module: nn.Module) -> None:
+    """As Zhang and Bowman's untrained LSTMs: weights uniform in ±0.1, and zero biases."""
+    for name, parameter in module.named_parameters():
+        if "bias" in name:
+            parameter.zero_()
+        else:
+            parameter.uniform_(-_UNTRAINED_RANGE, _UNTRAINED_RANGE)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.vocabulary import BOUNDARY_ID
-from encoders.protocol import Batch
+from encoders.producer import Batch
 from featstore.rows import Indices
 
 BATCH_NODES = 512

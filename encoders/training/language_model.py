@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from encoders.lstm.folder import Shape
 from encoders.lstm.network import StackedLstm, State
 
-_UNTRAINED_RANGE = 0.1
 _EMBEDDING_SPREAD = 0.3
 _INPUT_GAIN = 3.0
 """Makes up for the input and output gates, which each start half shut."""
@@ -28,15 +27,6 @@ class LanguageModel(nn.Module):
             div_value=2.0 if shape.width >= 32 else 1.0,
             head_bias=True,
         )
-
-    @torch.no_grad()
-    def leave_untrained(self) -> None:
-        """As Zhang and Bowman's untrained LSTMs: weights uniform in ±0.1, and zero biases."""
-        for name, parameter in self.named_parameters():
-            if "bias" in name:
-                parameter.zero_()
-            else:
-                parameter.uniform_(-_UNTRAINED_RANGE, _UNTRAINED_RANGE)
 
     @torch.no_grad()
     def prepare_for_training(self, counts: Tensor) -> None:

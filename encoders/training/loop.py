@@ -11,7 +11,7 @@ from torch import Tensor
 
 from encoders.config import TrainConfig
 from encoders.lstm.folder import Shape
-from encoders.lstm.network import State
+from encoders.lstm.network import State, leave_untrained
 from encoders.training.language_model import LanguageModel
 from featstore import progress
 from featstore.devices import resolve_device
@@ -39,7 +39,7 @@ def fit_weights(
             model.prepare_for_training(torch.tensor(counts))
             perplexity = _train(model.to(device), text, config, device)
         else:
-            model.leave_untrained()
+            leave_untrained(model)
     tensors = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
     return save(tensors), perplexity
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from encoders.config import TrainConfig
-from encoders.lstm.folder import CONFIG, FILES, SavedModel, Shape, read_model, write_model
+from encoders.folders import CONFIG
+from encoders.lstm.folder import FILES, SavedModel, Shape, read_model, write_model
 from encoders.lstm.vocabulary import Vocabulary
 from encoders.training.text import number_text, summarize, training_files
 from featstore.corpora.columns import parse_columns

@@ -1,14 +1,17 @@
 """A corpus as a store keeps it: a word table, a sentence table and a table per label column."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featstore.corpora.sentence import Multiword, Sentence
 from featstore.errors import NotFoundError, listed
-from featstore.rows import Indices, Rows, as_indices
+from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.names import CorpusName
 from featstore.storage.tables import GROUP_ROWS, Table
 
@@ -51,11 +54,28 @@ class Corpus:
     def rows_of(self, sentences: range) -> range:
         return range(self.boundaries[sentences.start], self.boundaries[sentences.stop])
 
-    def forms(self, sentences: range) -> list[list[str]]:
-        rows = self.rows_of(sentences)
-        forms = self.word_table.column("form", rows).to_pylist()
-        edges = self.boundaries[sentences.start : sentences.stop + 1] - rows.start
-        return [forms[edges[i] : edges[i + 1]] for i in range(len(sentences))]
+    def sentences(self, numbers: Rows) -> list[Sentence]:
+        """The ascending sentences, with their spacing but without labels."""
+        chosen = as_indices(numbers)
+        rows = spread(self.boundaries[chosen], self.boundaries[chosen + 1])
+        names = ("position", "form", "space_after", "multiword", "multiword_length")
+        columns = (self.word_table.column(name, rows).to_pylist() for name in names)
+        sentences: list[Sentence] = []
+        for position, form, space_after, multiword, length in zip(*columns, strict=True):
+            if position == 0:
+                sentences.append(sentence := Sentence())
+            sentence.forms.append(form)
+            if not space_after:
+                sentence.no_space_after.add(position)
+            if multiword:
+                sentence.multiwords[position] = Multiword(multiword, length)
+        return sentences
+
+    def scan(self) -> Iterator[list[Sentence]]:
+        """All the sentences, a bounded number of words at a time."""
+        edges = [*np.unique(self.sentence_numbers(self.rows[::GROUP_ROWS])), self.record.sentences]
+        for start, stop in pairwise(edges):
+            yield self.sentences(range(start, stop))
 
     def split_rows(self, split: str) -> range:
         return range(*self.record.splits.get(split, (0, 0)))
@@ -94,23 +114,23 @@ class Corpus:
             raise NotFoundError(f"{name} {problem}. Choose --task from: {listed(tasks, 100)}.")
         return str(task)
 
-    def texts(self, sentences: Indices) -> list[str]:
-        """Each of the ascending sentences as it was written, from multiwords and SpaceAfter."""
-        if not len(sentences):
-            return []
-        starts, stops = self.boundaries[sentences], self.boundaries[sentences + 1]
-        rows = np.concatenate([np.arange(a, b) for a, b in zip(starts, stops, strict=True)])
-        names = ("position", "form", "space_after", "multiword", "multiword_length")
-        columns = (self.word_table.column(name, rows).to_pylist() for name in names)
-        texts: list[list[str]] = []
-        covered = 0
-        for position, form, space_after, multiword, length in zip(*columns, strict=True):
-            if position == 0:
-                texts.append([])
-            if not covered:
-                texts[-1].append(multiword or form)
-                covered = length or 1
-            covered -= 1
-            if space_after and not covered:
-                texts[-1].append(" ")
-        return ["".join(pieces).removesuffix(" ") for pieces in texts]
+    def texts(self, sentences: Rows) -> list[str]:
+        """Each of the ascending sentences as it was written."""
+        return [sentence.written()[0] for sentence in self.sentences(sentences)]
+
+    def name_sentence(self, sentence: int) -> str:
+        """For a message: its number, its id, its place in the source and its beginning."""
+        one = range(sentence, sentence + 1)
+        given_id, file, index = (
+            self.sentence_table.column(name, one)[0].as_py()
+            for name in ("sentence_id", "file", "index_in_file")
+        )
+        place = f"number {index + 1:,} in {self.record.files[file]}"
+        named = f"id {given_id}, {place}" if given_id else place
+        return f"sentence {sentence} ({named}), {self.texts(one)[0][:120]!r}"
+
+    def source_order(self) -> Indices:
+        """The sentences as the source files have them. Splitting a single file reorders it."""
+        every = range(self.record.sentences)
+        keys = [self.sentence_table.column(name, every) for name in ("index_in_file", "file")]
+        return np.lexsort([key.to_numpy() for key in keys])

@@ -14,6 +14,7 @@ from featstore.corpora.lines import Line, malformed, read_lines
 from featstore.corpora.plain import read_plain
 from featstore.corpora.sentence import Sentence
 from featstore.errors import InputError, NotFoundError
+from featstore.fingerprints import file_fingerprint
 
 TWO_COLUMNS = ("form", "label")
 
@@ -26,6 +27,14 @@ class CorpusFile:
     path: Path
     format: Literal["conllu", "columns", "text"]
     columns: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.name, self.format, self.columns, file_fingerprint(self.path)]
 
     @property
     def size(self) -> int:

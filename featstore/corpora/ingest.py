@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.files import CorpusFile
 from featstore.corpora.overlap import Overlap
 from featstore.corpora.sentence import Label, Sentence
-from featstore.corpora.source import Source
+from featstore.corpora.source import SentenceFile, Source
 from featstore.corpora.splitting import SPLITS, split_sentences
 from featstore.fingerprints import ListFingerprint
 from featstore.storage.names import CorpusName
@@ -52,7 +51,7 @@ class _Origin(NamedTuple):
     index_in_file: int
 
 
-def ingest(source: Source, name: str, folder: Path) -> Corpus:
+def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
     """Write the tables into `folder`, which is outside the store, so bad input changes nothing."""
     source_id = source.fingerprint
     files = [file for _, file in source.files]
@@ -73,13 +72,13 @@ def ingest(source: Source, name: str, folder: Path) -> Corpus:
                         tables.add(sentence, split, origin)
             counts = np.bincount(splits, minlength=len(SPLITS))
             notes.append(
-                f"{files[0].path.name} is a single file, so it was split 80/10/10 by {unit}: "
+                f"{files[0].name} is a single file, so it was split 80/10/10 by {unit}: "
                 f"{counts[0]:,} train, {counts[1]:,} dev and {counts[2]:,} test sentences."
             )
         else:
             for sentence, origin in _sentences(files, bar):
                 tables.add(sentence, str(source.files[origin.file][0]), origin)
-            placed = (f"{file.path.name} ({split})" for split, file in source.files)
+            placed = (f"{file.name} ({split})" for split, file in source.files)
             notes.append(f"Files: {', '.join(placed)}.")
         record = CorpusName(
             name=name,
@@ -90,7 +89,7 @@ def ingest(source: Source, name: str, folder: Path) -> Corpus:
             word_table=tables.words.finish(),
             sentence_table=tables.sentences.finish(),
             labels=tables.finish_labels(),
-            files=[file.path.name for file in files],
+            files=[file.name for file in files],
             source_id=source_id,
             notes=notes,
             warnings=tables.overlap.warnings(name),
@@ -98,7 +97,7 @@ def ingest(source: Source, name: str, folder: Path) -> Corpus:
     return Corpus(folder, record)
 
 
-def _sentences(files: list[CorpusFile], bar: progress.Bar) -> Iterator[tuple[Sentence, _Origin]]:
+def _sentences(files: list[SentenceFile], bar: progress.Bar) -> Iterator[tuple[Sentence, _Origin]]:
     document, document_id = -1, None
     for number, file in enumerate(files):
         for index, sentence in enumerate(file.sentences(bar.advance)):

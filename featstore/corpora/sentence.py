@@ -36,6 +36,17 @@ class Sentence:
     multiwords: dict[int, Multiword] = field(default_factory=dict)
     """By the position of their first word."""
 
+    def written(self) -> tuple[str, list[tuple[int, int]]]:
+        """The natural text, and where in it each word's token starts and stops."""
+        text, spans = "", list[tuple[int, int]]()
+        while (position := len(spans)) < len(self.forms):
+            form, length = self.multiwords.get(position, (self.forms[position], 1))
+            if position and position - 1 not in self.no_space_after:
+                text += " "
+            spans += [(len(text), len(text) + len(form))] * length
+            text += form
+        return text, spans
+
     def read_comment(self, line: str) -> None:
         key, _, value = (part.strip() for part in line.lstrip("#").partition("="))
         if key == "sent_id":

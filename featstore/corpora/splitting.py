@@ -1,5 +1,7 @@
 """Splits for data that comes without them, the same each time and on every machine."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,8 @@ SPLITS = ("train", "dev", "test")
 
 _SHARE_HELD_OUT = 0.1
 _ENOUGH_DOCUMENTS = 10
+
+T = TypeVar("T")
 
 
 def split_sentences(documents: Indices) -> tuple[NDArray[np.int8], str]:
@@ -23,6 +27,15 @@ def split_sentences(documents: Indices) -> tuple[NDArray[np.int8], str]:
         if np.all(np.abs(shares - _SHARE_HELD_OUT) <= _SHARE_HELD_OUT / 2):
             return splits, "document"
     return _deal(np.ones(len(documents), dtype=np.int64)), "sentence"
+
+
+def split_in_order(sentences: list[T]) -> dict[str, list[T]]:
+    """80/10/10 as consecutive runs. Too few for three splits are all train."""
+    if len(sentences) < len(SPLITS):
+        return {"train": sentences}
+    quota = _quota(len(sentences))
+    runs = sentences[: -2 * quota], sentences[-2 * quota : -quota], sentences[-quota:]
+    return dict(zip(SPLITS, runs, strict=True))
 
 
 def hold_out(sentences: Indices) -> Indices:

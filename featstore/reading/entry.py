@@ -38,11 +38,11 @@ class OpenEntry:
             raise NotFoundError(
                 f"Layer {layer} of {self.name} is unfinished {stored}. Run its build again."
             )
-        last = len(self.plan().widths) - 1
+        possible = [number for number, width in enumerate(self.plan().widths) if width]
         advice = (
             f"Add it: featstore build --layers {layer} ..."
-            if layer <= last
-            else f"The model's layers are {format_layers(range(last + 1))}."
+            if layer in possible
+            else f"The model's layers are {format_layers(possible)}."
         )
         raise NotFoundError(f"{self.name} has no layer {layer} {stored}. {advice}")
 

@@ -15,7 +15,7 @@ class Plan:
     description: Record
     """What the model says of itself, such as how it was trained."""
     widths: list[int]
-    """Of all the model's layers, stored or not."""
+    """Of all the model's layers, stored or not; 0 for one that an import left out."""
     part_rows: int
     vocabulary_table: str | None
     audit: dict[str, int]

@@ -13,6 +13,9 @@ from featstore.writing.corpus_writer import changed_labels
 
 log = logging.getLogger(__name__)
 
+_SETTINGS = ("dtype", "pooling", "input", "window", "seed")
+"""The keys of a fingerprint whose values a user chose; the others are hashes."""
+
 
 def refuse_other_entry(layout: Layout, name: EntryName, made_from: Record) -> None:
     for state in name.states:
@@ -71,6 +74,7 @@ def _changes(old: Record, new: Record) -> list[str]:
     changes = []
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
-            values = f" from {old.get(key)} to {new.get(key)}" if key == "dtype" else ""
+            readable = key in _SETTINGS and key in old and key in new
+            values = f" from {old[key]} to {new[key]}" if readable else ""
             changes.append(key + values)
     return changes

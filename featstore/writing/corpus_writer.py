@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.ingest import ingest
-from featstore.corpora.source import Source
+from featstore.corpora.source import SentenceFile, Source
 from featstore.errors import listed
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_corpus_name, write_corpus_name
@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def staged_corpus(layout: Layout, source: Source, name: str, *, reuse: bool) -> Iterator[Corpus]:
+def staged_corpus(
+    layout: Layout, source: Source[SentenceFile], name: str, *, reuse: bool
+) -> Iterator[Corpus]:
     """The source as tables, with the store untouched.
 
     With `reuse`, files that it has seen give the stored corpus, with any columns that it kept.
@@ -27,10 +29,18 @@ def staged_corpus(layout: Layout, source: Source, name: str, *, reuse: bool) -> 
     for record in corpus_names(layout, name) if reuse else []:
         stored = Corpus(layout.corpus(record.words_id), record)
         if record.source_id == source_id and all(table.is_intact() for table in stored.tables):
-            yield stored
+            yield _announced(stored)
             return
     with TemporaryDirectory(prefix="featstore-") as folder:
-        yield ingest(source, name, Path(folder))
+        yield _announced(ingest(source, name, Path(folder)))
+
+
+def _announced(corpus: Corpus) -> Corpus:
+    for note in corpus.record.notes:
+        log.info("%s", note)
+    for warning in corpus.record.warnings:
+        log.warning("%s", warning)
+    return corpus
 
 
 def install_tables(layout: Layout, corpus: Corpus) -> None:

@@ -1,16 +1,14 @@
 """Adds layers to an entry. Nothing can be read until `publish` replaces the entry's name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.fingerprints import fingerprint
-from featstore.meta import MetaValue
 from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layer_writer import LayerWriter, Narrow
@@ -24,50 +22,39 @@ from featstore.storage.names import (
     write_entry_name,
 )
 from featstore.storage.plans import Plan, read_plan, write_plan
-from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
 from featstore.writing.corpus_writer import install_tables, publish_corpus
+from featstore.writing.request import EntryRequest, Facts, NumberWords
 
-ENTRY_VERSION = 1
-"""Raise it when the same model, words and settings would be stored as other values."""
 DEFAULT_FORMAT = "hdf5"
 UNKNOWN_ID = 0
 
-NumberWords = Callable[[Sequence[str]], list[int]]
+
+def known_facts(layout: Layout, request: EntryRequest) -> Facts | None:
+    """What an earlier build found out. Like a conflict, it is known before any model loads."""
+    _claim(layout, request)
+    plan = read_plan(layout, fingerprint(request.fingerprint))
+    return Facts(plan.widths, plan.description, plan.audit) if plan else None
 
 
-@dataclass(frozen=True)
-class EntryRequest:
-    model: str
-    corpus: Corpus
-    model_fingerprint: Mapping[str, object]
-    description: Record
-    widths: Sequence[int]
-    number_words: NumberWords | None
-    """A word-level model's vocabulary ids, with UNKNOWN_ID for the words it lacks."""
-    layers: Sequence[int]
-    format: str | None
-    """None keeps the format that the entry has."""
-    dtype: str
-    meta: Mapping[str, MetaValue]
-    overwrite: bool
-
-    @property
-    def fingerprint(self) -> Record:
-        return {
-            **self.model_fingerprint,
-            "entry_version": ENTRY_VERSION,
-            "words": self.corpus.record.words_id,
-            "dtype": self.dtype,
-        }
+def _claim(layout: Layout, request: EntryRequest) -> EntryName:
+    corpus = request.corpus.record
+    name = read_entry_name(layout, request.storing.model_name, corpus.name)
+    name = name or EntryName(request.storing.model_name, corpus.name)
+    if not request.storing.overwrite:
+        conflicts.refuse_other_entry(layout, name, request.fingerprint)
+        conflicts.refuse_other_words(layout, corpus.name, corpus.words_id)
+        if name.entry is None:
+            conflicts.refuse_other_task(layout, request.corpus)
+    return name
 
 
 @contextmanager
-def write_entry(layout: Layout, request: EntryRequest) -> Iterator["EntryWriter"]:
+def write_entry(layout: Layout, request: EntryRequest, facts: Facts) -> Iterator["EntryWriter"]:
     """If the block fails, finished parts stay for the next try; with none, nothing stays."""
-    model, corpus = request.model, request.corpus.record
+    model, corpus = request.storing.model_name, request.corpus.record
     notice = f"Waiting for another build of {model} on {corpus.name}."
     layout.create()
     try:
@@ -75,7 +62,7 @@ def write_entry(layout: Layout, request: EntryRequest) -> Iterator["EntryWriter"
             layout.build_lock(layout.entry_name(model, corpus.name).stem, notice),
             layout.build_lock(fingerprint(request.fingerprint), notice),
         ):
-            writer = EntryWriter(layout, request)
+            writer = EntryWriter(layout, request, facts)
             try:
                 writer.begin()
                 yield writer
@@ -89,17 +76,12 @@ def write_entry(layout: Layout, request: EntryRequest) -> Iterator["EntryWriter"
 
 
 class EntryWriter:
-    def __init__(self, layout: Layout, request: EntryRequest) -> None:
-        self._layout, self._request = layout, request
+    def __init__(self, layout: Layout, request: EntryRequest, facts: Facts) -> None:
+        self._layout, self._request, self._facts = layout, request, facts
         self._id = fingerprint(request.fingerprint)
         corpus = self._corpus = request.corpus.record
-        name = read_entry_name(layout, request.model, corpus.name)
-        self._name = name = name or EntryName(request.model, corpus.name)
-        if not request.overwrite:
-            conflicts.refuse_other_entry(layout, name, request.fingerprint)
-            conflicts.refuse_other_words(layout, corpus.name, corpus.words_id)
-            if name.entry is None:
-                conflicts.refuse_other_task(layout, request.corpus)
+        self._name = name = _claim(layout, request)
+        wanted = request.layers_among(facts.widths)
         self._published = name.entry.layers if name.entry and name.entry.id == self._id else {}
         resumed = name.pending if name.pending and name.pending.id == self._id else None
         formats = {number: layer.generation.format for number, layer in self._published.items()}
@@ -109,23 +91,27 @@ class EntryWriter:
         self._pending = Pending(
             self._id,
             corpus.words_id,
-            request.format or usual_format,
-            sorted({*request.layers, *(resumed.layers if resumed else [])}),
+            request.storing.format or usual_format,
+            sorted({*wanted, *(resumed.layers if resumed else [])}),
         )
         self._plan = read_plan(layout, self._id)
-        self._part_rows = self._plan.part_rows if self._plan else choose_part_rows(request.widths)
+        self._part_rows = self._plan.part_rows if self._plan else choose_part_rows(facts.widths)
         self._layers = {
             layer: LayerWriter(
                 layout.layer(self._id, layer),
                 rows=corpus.words,
-                width=request.widths[layer],
+                width=facts.widths[layer],
                 part_rows=self._part_rows,
-                format=request.format or formats.get(layer, usual_format),
-                dtype=request.dtype,
+                format=request.storing.format or formats.get(layer, usual_format),
+                dtype=request.storing.dtype,
             )
-            for layer in request.layers
+            for layer in wanted
         }
         self._announced = self._wrote = False
+
+    @property
+    def widths(self) -> list[int]:
+        return self._facts.widths
 
     @property
     def audit(self) -> dict[str, int]:
@@ -177,12 +163,14 @@ class EntryWriter:
             old,
             entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
             pending=replace(self._pending, layers=unfinished) if unfinished else None,
-            meta={**kept_meta, **self._request.meta},
+            meta={**kept_meta, **self._request.storing.meta},
         )
         with self._layout.names_lock():
-            if not self._request.overwrite:  # Another model's build may have taken the name since.
+            if (
+                not self._request.storing.overwrite
+            ):  # Another model's build may have taken the name since.
                 conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
-            keep = not self._request.overwrite or self._corpus_is_shared()
+            keep = not self._request.storing.overwrite or self._corpus_is_shared()
             publish_corpus(self._layout, self._request.corpus, keep_other_labels=keep)
             if new != old or self._announced:
                 self._mark_suspects()
@@ -204,13 +192,12 @@ class EntryWriter:
             mark_suspect(self._layout, state)
 
     def _write_plan(self) -> Plan:
-        request = self._request
-        table, audit = None, {}
+        request, (widths, description, audit) = self._request, self._facts
+        table = None
         if request.number_words:
             table, unknown = self._write_vocabulary_ids(request.number_words)
-            audit = {"unknown_words": unknown}
-        widths = list(request.widths)
-        plan = Plan(request.fingerprint, request.description, widths, self._part_rows, table, audit)
+            audit = audit | {"unknown_words": unknown}
+        plan = Plan(request.fingerprint, description, widths, self._part_rows, table, audit)
         write_plan(self._layout, self._id, plan)
         return plan
 

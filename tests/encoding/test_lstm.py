@@ -12,7 +12,7 @@ from encoders.lstm import padded, prefix_tree
 from encoders.lstm.encoder import LstmEncoder
 from encoders.lstm.folder import read_model
 from encoders.lstm.network import load_network
-from encoders.protocol import Batch
+from encoders.producer import Batch
 from featstore import InputError, NotFoundError
 from featstore.devices import resolve_device
 from support import SENTENCES, plain_layers

@@ -1,0 +1,1 @@
+"""Hugging Face models: their files, their tokenizers and their hidden states."""

@@ -1,0 +1,135 @@
+"""Loads saved models with transformers, running no code of theirs unless that was allowed."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from encoders.arithmetic import exact_inference, seeded
+from encoders.batching import is_out_of_memory
+from encoders.config import ModelConfig
+from encoders.huggingface.files import Folder
+from encoders.huggingface.network import HiddenStates
+from encoders.huggingface.splitter import TokenizerSplitter
+from encoders.pieces.network import run_padded
+from featstore.devices import resolve_device
+from featstore.errors import FeatstoreError, InputError, listed
+
+log = logging.getLogger(__name__)
+
+
+def load_saved(
+    folder: Folder, tokenizer: Folder, config: ModelConfig
+) -> tuple[HiddenStates, TokenizerSplitter]:
+    device = resolve_device(config.device, torch.cuda.device_count())
+    log.info("Loading %s.", folder.label)
+    with _loading(folder), seeded(config.seed):
+        model, missing = _load_model(folder, config)
+    splitter = TokenizerSplitter(load_tokenizer(tokenizer, config))
+    network = HiddenStates(model.eval().requires_grad_(False), splitter, folder.label)
+    network.model.to(device)
+    if missing:
+        _refuse_if_used(network, model, missing, folder)
+    return network, splitter
+
+
+def load_tokenizer(folder: Folder, config: ModelConfig) -> Any:
+    folder.tokenizer_files()
+    with _loading(folder):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder.path, trust_remote_code=config.trust_remote_code, local_files_only=True
+        )
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise InputError(
+            f"The tokenizer of {folder.label} knows no words: its vocabulary file is missing. "
+            "Name the model or folder that has it with --tokenizer."
+        )
+    return tokenizer
+
+
+def _load_model(folder: Folder, config: ModelConfig) -> tuple[Any, list[str]]:
+    trust = {"trust_remote_code": config.trust_remote_code}
+    settings = transformers.AutoConfig.from_pretrained(folder.path, local_files_only=True, **trust)
+    # A config can name an attention kernel to download and run, or another file of weights.
+    settings._attn_implementation = None
+    vars(settings).pop("transformers_weights", None)
+    auto = _auto_class(settings) if config.trust_remote_code else transformers.AutoModel
+    if config.untrained:
+        return auto.from_config(settings, dtype=torch.float32, **trust), []
+    model, report = auto.from_pretrained(
+        folder.path,
+        config=settings,
+        dtype=torch.float32,
+        local_files_only=True,
+        use_safetensors="safetensors" in folder.weight_files()[0].name,
+        weights_only=True,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **trust,
+    )
+    return model, sorted({*report["missing_keys"], *(k for k, *_ in report["mismatched_keys"])})
+
+
+def _auto_class(settings: Any) -> Any:
+    """A model's own code often offers only the class with a head."""
+    offered = [name for name in getattr(settings, "auto_map", {}) if name.startswith("AutoModel")]
+    return getattr(transformers, min(offered, default="AutoModel"))
+
+
+def _refuse_if_used(network: HiddenStates, model: Any, missing: list[str], folder: Folder) -> None:
+    """transformers fills absent weights at random. As NaN, they show whether they matter."""
+    tensors = model.state_dict()
+    for name in missing:
+        if tensors[name].is_floating_point():
+            tensors[name].fill_(torch.nan)
+    with exact_inference():
+        ids = [1] * min(8, network.limit or 8)
+        layers = range(network.prepare(torch.tensor([ids], device=network.device)))
+        states = run_padded(network, [ids], layers)
+    if any(state.isnan().any() for state in states.values()):
+        raise InputError(
+            f"The weights of {folder.label} do not fit its config. These are missing or of another "
+            f"shape, and would be random: {listed(missing, 4)}. Save the model with "
+            "save_pretrained, or pass it to encoders.build from memory."
+        )
+
+
+@contextmanager
+def _loading(folder: Folder) -> Iterator[None]:
+    """Without the library's reports of unused heads, and with errors that say what to do."""
+    settings = transformers.utils.logging
+    level, bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # transformers raises errors of many kinds.
+        if isinstance(error, FeatstoreError) or is_out_of_memory(error):
+            raise
+        raise InputError(_explained(error, folder.label)) from error
+    finally:
+        settings.set_verbosity(level)
+        if bars:
+            settings.enable_progress_bar()
+
+
+def _explained(error: Exception, label: str) -> str:
+    if isinstance(error, pickle.UnpicklingError):
+        return (
+            f"The pickled weights of {label} hold more than tensors, or are damaged. Loading them "
+            "could run code, so it was refused. Use a copy in safetensors format."
+        )
+    if "trust_remote_code" in str(error):
+        return (
+            f"{label} needs Python code of its own, which was not run. "
+            "Read that code, and if you trust it pass --trust-remote-code."
+        )
+    reason = " ".join(str(error).split())[:300]
+    return (
+        f"transformers {transformers.__version__} cannot load {label} ({reason}). "
+        "Check that its files are whole; a new kind of model may need a newer transformers."
+    )

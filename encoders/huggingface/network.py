@@ -1,0 +1,164 @@
+"""The hidden states of a transformers model, computed no deeper than they are wanted."""
+
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from encoders.batching import is_out_of_memory
+from encoders.huggingface.files import not_a_text_model
+from encoders.huggingface.splitter import TokenizerSplitter
+from encoders.pieces.network import StopEarly
+from featstore.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Call = tuple[nn.Module, int]
+"""A block, and which of its calls in one pass: ALBERT runs the same block for every layer."""
+
+
+class HiddenStates:
+    takes_mask = True
+
+    def __init__(self, model: Any, splitter: TokenizerSplitter, label: str) -> None:
+        self.model, self._types, self._label = text_side(model, label), splitter.types, label
+        self.limit = position_limit(self.model)
+        self._vocabulary = _vocabulary_size(self.model)
+        self._takes_cache = "use_cache" in inspect.signature(self.model.forward).parameters
+        self._inputs: list[Call] = []
+        if self._vocabulary and abs(splitter.size / self._vocabulary - 1) > 0.03:
+            log.warning(
+                "The tokenizer has %s pieces and %s has %s. Check that they belong together.",
+                f"{splitter.size:,}",
+                label,
+                f"{self._vocabulary:,}",
+            )
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    def prepare(self, ids: Tensor) -> int:
+        """Finds, by its value, the block that each hidden state goes into.
+
+        A pass can then stop at a block's door. Cutting the list of blocks instead would put the
+        final norm on the last state kept.
+        """
+        lists = (each for each in self.model.modules() if isinstance(each, nn.ModuleList))
+        seen: list[tuple[Call, Tensor]] = []
+        blocks = {block for blocks in lists for block in blocks if block is not None}
+        with _watching(blocks, lambda call, state: seen.append((call, state.clone()))):
+            states = self._first_pass(ids)
+        self._inputs, later = [], iter(seen)
+        for state in states:
+            call = next((call for call, given in later if _same(given, state)), None)
+            if call is None:
+                break
+            self._inputs.append(call)
+        return len(states)
+
+    def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
+        if max(layers) >= len(self._inputs):
+            every = self._forward(ids, mask, output_hidden_states=True).hidden_states
+            return {layer: every[layer] for layer in layers}
+        wanted = {self._inputs[layer]: layer for layer in layers}
+        states = {}
+
+        def keep(call: Call, state: Tensor) -> None:
+            if call in wanted:
+                states[wanted[call]] = state
+                if len(states) == len(wanted):
+                    raise StopEarly
+
+        with _watching({block for block, _ in wanted}, keep), suppress(StopEarly):
+            self._forward(ids, mask, output_hidden_states=False)
+        return states
+
+    def _first_pass(self, ids: Tensor) -> list[Tensor]:
+        try:
+            output = self._forward(ids, torch.ones_like(ids), output_hidden_states=True)
+            return list(output.hidden_states)
+        except Exception as error:
+            if isinstance(error, InputError) or is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"{self._label} gives no hidden states for text alone ({type(error).__name__}: "
+                f"{error}). If it is not a plain text model, pass its text part to encoders.build."
+            ) from error
+
+    def _forward(self, ids: Tensor, mask: Tensor, **options: object) -> Any:
+        if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
+            raise InputError(
+                f"The tokenizer gave piece {largest:,}, but {self._label} has only "
+                f"{self._vocabulary:,}. Give the model's own --tokenizer."
+            )
+        if self._takes_cache:
+            options["use_cache"] = False
+        if self._types:
+            options["token_type_ids"] = _token_types(mask, *self._types)
+        return self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
+
+
+def text_side(model: Any, label: str) -> Any:
+    """The model without its head and, if it has an encoder and a decoder, without the decoder."""
+    model = model.base_model
+    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
+        model = model.get_encoder()
+    if "input_ids" not in inspect.signature(model.forward).parameters:
+        raise not_a_text_model(label, model.config.model_type)
+    return model
+
+
+def position_limit(model: Any) -> int | None:
+    stated = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if not isinstance(stated, int) or stated < 1:
+        return None
+    # RoBERTa and its kin number positions from after the padding id.
+    skipped = (
+        table.padding_idx + 1
+        for name, table in model.named_modules()
+        if name.endswith("position_embeddings")
+        and getattr(table, "padding_idx", None) is not None
+        and len(table.weight) == stated
+    )
+    return stated - next(skipped, 0)
+
+
+def _vocabulary_size(model: Any) -> int | None:
+    with suppress(NotImplementedError):
+        return getattr(model.get_input_embeddings(), "num_embeddings", None)
+    return None
+
+
+def _token_types(mask: Tensor, before: list[int], inside: int, after: list[int]) -> Tensor:
+    types = torch.full_like(mask, inside)
+    types[:, : len(before)] = mask.new_tensor(before)
+    ends = mask.sum(dim=1, keepdim=True) + torch.arange(-len(after), 0, device=mask.device)
+    return types.scatter(1, ends, mask.new_tensor(after).expand_as(ends))
+
+
+def _same(given: Tensor, state: object) -> bool:
+    return isinstance(state, Tensor) and torch.equal(given.to(state.device), state)
+
+
+@contextmanager
+def _watching(
+    blocks: Iterable[nn.Module], on_input: Callable[[Call, Tensor], None]
+) -> Iterator[None]:
+    calls = Counter[nn.Module]()
+
+    def hook(block: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        state = next((each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)), None)
+        calls[block] += 1
+        if state is not None:
+            on_input((block, calls[block]), state)
+
+    with ExitStack() as stack:
+        for block in blocks:
+            stack.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+        yield

@@ -1,0 +1,133 @@
+"""A user's own `Encoder`, with all that it gives checked sentence by sentence."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from encoders.arithmetic import largest_difference
+from encoders.batching import Batcher
+from encoders.live.borrowing import weights_fingerprint
+from encoders.producer import Batch
+from encoders.protocol import Encoder
+from featstore.corpora.corpus import Corpus
+from featstore.corpora.sentence import Sentence
+from featstore.errors import InputError
+from featstore.fingerprints import canonical
+from featstore.rows import Indices, Vectors, spread
+from featstore.writing.request import Facts
+
+log = logging.getLogger(__name__)
+
+ALGORITHM = "custom-1"
+BATCH_WORDS = 1024
+
+
+def modules_of(encoder: Encoder) -> nn.Module:
+    """Itself, or one module that holds those among its attributes and its class's."""
+    if isinstance(encoder, nn.Module):
+        return encoder
+    attributes = {name: getattr(encoder, name, None) for name in dir(encoder) if name[:2] != "__"}
+    held = [
+        each
+        for value in attributes.values()
+        for each in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(each, nn.Module)
+    ]
+    return nn.ModuleList(held)
+
+
+class CustomProducer:
+    number_words = None
+
+    def __init__(self, encoder: Encoder, modules: nn.Module) -> None:
+        self._encoder, self._name = encoder, type(encoder).__name__
+        self._batcher, self._compared = Batcher(BATCH_WORDS), False
+        try:
+            self._widths = [width.__index__() for width in encoder.widths]
+            self._own = json.loads(canonical(dict(encoder.fingerprint)))
+            if min(self._widths) < 1:
+                raise ValueError("a width is below 1")
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self._name} needs widths as a list of whole numbers, and fingerprint as a dict "
+                f"of JSON data ({error})."
+            ) from error
+        self._weights = weights_fingerprint(modules)
+
+    def fingerprint(self, corpus: Corpus) -> dict[str, object]:
+        own = {f"fingerprint[{key!r}]": value for key, value in self._own.items()}
+        known = {"class": self._name, "widths": self._widths, "weights": self._weights}
+        return {"encoder": ALGORITHM, **known, **own}
+
+    def facts(self, corpus: Corpus) -> Facts:
+        return Facts(self._widths, {"encoder": {"class": self._name}}, {})
+
+    def load(self, corpus: Corpus) -> None:
+        """It is in memory already."""
+
+    def encode(self, sentences: Sequence[Sentence], layers: Sequence[int]) -> Iterator[Batch]:
+        lengths = [len(sentence.forms) for sentence in sentences]
+        edges = np.cumsum([0, *lengths])
+
+        def encode(batch: Indices) -> Batch:
+            forms = [sentences[number].forms for number in batch]
+            vectors = self._vectors(forms, layers)
+            if len(batch) > 1 and not self._compared:
+                self._compare_alone(forms[-1], vectors)
+            return Batch(spread(edges[batch], edges[batch + 1]), vectors)
+
+        return self._batcher.map(lengths, encode)
+
+    def _vectors(self, sentences: list[list[str]], layers: Sequence[int]) -> dict[int, Vectors]:
+        arrays: dict[int, list[Vectors]] = {layer: [] for layer in layers}
+        count = 0
+        # Copies, so that an encoder which edits its input cannot move the checks.
+        given = self._encoder.encode([list(forms) for forms in sentences], list(layers))
+        for count, encoded in enumerate(given, 1):
+            for layer in layers if count <= len(sentences) else []:
+                arrays[layer].append(self._checked(encoded, layer, sentences[count - 1]))
+        if count != len(sentences):
+            raise InputError(
+                f"{self._name}.encode gave {count} results for {len(sentences)} sentences. "
+                "Give one for each sentence, in order."
+            )
+        return {layer: np.concatenate(each) for layer, each in arrays.items()}
+
+    def _checked(self, encoded: Any, layer: int, forms: list[str]) -> Vectors:
+        sentence = repr(" ".join(forms)[:120])
+        try:
+            given = encoded[layer]
+        except (LookupError, TypeError):
+            raise InputError(
+                f"{self._name}.encode gave no layer {layer} for {sentence}. For each sentence, "
+                "give a list of all layers, or a dict by layer number."
+            ) from None
+        if isinstance(given, torch.Tensor):
+            given = given.detach().float().cpu().numpy()
+        vectors = np.array(given, np.float32)
+        if vectors.shape != (shape := (len(forms), self._widths[layer])):
+            raise InputError(
+                f"{self._name}.encode gave shape {vectors.shape} instead of {shape} in layer "
+                f"{layer} for {sentence}. Give one row for each word, without padding."
+            )
+        return vectors
+
+    def _compare_alone(self, last: list[str], batch: dict[int, Vectors]) -> None:
+        """The last sentence of a batch is its shortest, and would have the most padding."""
+        self._compared = True
+        difference = max(
+            largest_difference(torch.from_numpy(batch[layer][-len(last) :]), torch.from_numpy(rows))
+            for layer, rows in self._vectors([last], list(batch)).items()
+        )
+        if difference > 1e-3:
+            log.warning(
+                "%s gives a sentence other vectors in a batch than alone, by %.1f%% of their norm. "
+                "Check that it masks padding and draws no random numbers.",
+                self._name,
+                100 * difference,
+            )

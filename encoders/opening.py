@@ -1,0 +1,40 @@
+"""From what a user gives as a model to its name and its producer."""
+
+import json
+import os
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+
+from encoders.config import ModelConfig
+from encoders.folders import CONFIG
+from encoders.huggingface.hub import is_hub_name
+from encoders.huggingface.saved import SavedModel
+from encoders.lstm.encoder import LstmEncoder
+from encoders.pieces.producer import PieceProducer
+from encoders.producer import Producer
+from featstore.corpora.source import last_part
+
+
+def default_name(model: object) -> str:
+    if isinstance(model, str | os.PathLike):
+        return last_part(Path(model).expanduser())
+    from encoders.live.models import live_name
+
+    return live_name(model)
+
+
+def open_model(model: object, config: ModelConfig) -> AbstractContextManager[Producer]:
+    if not isinstance(model, str | os.PathLike):
+        from encoders.live.models import live_producer
+
+        return live_producer(model, config)
+    folder = Path(model).expanduser()
+    if is_hub_name(model) or _holds_transformer(folder):
+        return nullcontext(PieceProducer(SavedModel(model, config), config))
+    return nullcontext(LstmEncoder(folder, config))
+
+
+def _holds_transformer(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return "model_type" in json.loads((folder / CONFIG).read_bytes())
+    return False

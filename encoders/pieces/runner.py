@@ -1,0 +1,91 @@
+"""Runs a network on windows of pieces, and pools the pieces of each word."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch.nn.functional import embedding_bag
+
+from encoders.arithmetic import exact_inference
+from encoders.batching import Batcher
+from encoders.pieces.alignment import Pieces
+from encoders.pieces.network import TRIAL_PIECES, Network, run_padded, try_out
+from encoders.pieces.splitter import Splitter
+from encoders.pieces.windows import Window, cut_windows
+from encoders.producer import Batch
+from featstore.errors import SettingError
+from featstore.rows import Indices, spread
+
+BATCH_PIECES = {"cpu": 1024, "other": 8192}
+"""On a CPU, larger batches fall out of its caches."""
+USUAL_WINDOW = 4096
+"""For a model and a tokenizer that state no limit."""
+
+
+class PieceRunner:
+    def __init__(
+        self,
+        network: Network,
+        splitter: Splitter,
+        sample: Sequence[int],
+        pooling: str,
+        window: int | None,
+    ) -> None:
+        self._network, self._pooling = network, pooling
+        self._before, self._after = splitter.before, splitter.after
+        special = len(self._before) + len(self._after)
+        stated = [limit for limit in (network.limit, splitter.limit) if limit]
+        self.window = window or min(stated, default=USUAL_WINDOW)
+        if self.window <= special:
+            raise SettingError(f"--window must be above {special}: special pieces take that many.")
+        if network.limit and self.window > network.limit:
+            raise SettingError(f"--window must be at most {network.limit}, the model's positions.")
+        self.room = self.window - special
+        trial = np.resize(sample, min(TRIAL_PIECES, (network.limit or USUAL_WINDOW) - special))
+        with exact_inference():
+            self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
+        budget = BATCH_PIECES["cpu" if network.device.type == "cpu" else "other"]
+        self._batcher = Batcher(budget, pads=self.behaviour.pads)
+
+    def run(self, sentences: Sequence[Pieces], layers: Sequence[int]) -> Iterator[Batch]:
+        # Equal windows, as of repeated sentences, are encoded once.
+        uses: dict[tuple[int, ...], list[Window]] = defaultdict(list)
+        first_word = 0
+        for pieces in sentences:
+            for window in cut_windows(pieces, self.room, self.behaviour.causal):
+                sequence = (*self._before, *window.ids, *self._after)
+                uses[sequence].append(window._replace(words=window.words + first_word))
+            first_word += len(pieces.starts)
+        sequences = list(uses)
+
+        def encode(batch: Indices) -> Batch:
+            chosen = [sequences[number] for number in batch]
+            return self._encode(chosen, [uses[sequence] for sequence in chosen], layers)
+
+        return self._batcher.map(list(map(len, sequences)), encode)
+
+    def _encode(
+        self, sequences: list[tuple[int, ...]], uses: list[list[Window]], layers: Sequence[int]
+    ) -> Batch:
+        longest = max(map(len, sequences))
+        placed = [
+            (window, number * longest + len(self._before))
+            for number, windows in enumerate(uses)
+            for window in windows
+        ]
+        starts = np.concatenate([window.starts + offset for window, offset in placed])
+        stops = np.concatenate([window.stops + offset for window, offset in placed])
+        if self._pooling == "first":
+            stops = starts + 1
+        elif self._pooling == "last":
+            starts = stops - 1
+        places, bags = (
+            torch.from_numpy(array).to(self._network.device)
+            for array in (spread(starts, stops), np.cumsum(stops - starts) - (stops - starts))
+        )
+        vectors = {}
+        for layer, state in run_padded(self._network, sequences, layers).items():
+            rows = state.flatten(0, 1).to(places.device, torch.float32)
+            vectors[layer] = embedding_bag(places, rows, bags, mode="mean").cpu().numpy()
+        return Batch(np.concatenate([window.words for window, _ in placed]), vectors)

@@ -1,0 +1,1 @@
+"""Other tools' files: importing activations into a store, and exporting them."""

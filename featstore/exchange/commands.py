@@ -1,0 +1,95 @@
+"""`featstore import` and `export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import featstore
+from featstore.layers import format_layers, parse_layers
+from featstore.meta import parse_meta
+from featstore.terminal import (
+    corpus_options,
+    entry_options,
+    print_json,
+    print_line,
+    size_text,
+    store_options,
+    storing_options,
+)
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True)
+@corpus_options
+@click.option(
+    "--layers",
+    "--layer",
+    help="The numbers of the layers that a file holds.  [default: as in its name, else from 0]",
+)
+@click.option("--model-name", metavar="NAME", help="[default: from the first file's name]")
+@storing_options
+@store_options
+def import_(store: str | None, meta: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Store activations from NeuroX, ELMo or NumPy files.
+
+    Give one file for the whole corpus, or one for each of its files.
+
+    \b
+    Example:
+      featstore import elmo-train.hdf5 elmo-dev.hdf5 elmo-test.hdf5 --corpus ud-ewt/
+    """
+    from featstore.storage.layout import Layout
+
+    # Not opened: the store is made only once the files have passed their checks.
+    target = featstore.Store(Layout.at(store))
+    features = target.import_files(meta=parse_meta(meta), **settings)
+    entry = target.info(features.model, features.corpus) | {"layers": features.layers}
+    if as_json:
+        fields = ("model", "corpus", "layers", "sentences", "words", "audit")
+        print_json({field: entry[field] for field in fields}, one_line=True)
+        return
+    print_line(
+        f"Stored {features.model} on {features.corpus}: layers {format_layers(features.layers)}, "
+        f"{entry['sentences']:,} sentences, {entry['words']:,} words."
+    )
+
+
+@click.command()
+@click.option(
+    "--out", metavar="FILE", required=True, help="Ends in .hdf5 (NeuroX), .npy or .safetensors."
+)
+@entry_options
+@click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all that are stored]")
+@click.option("--split", metavar="NAME", help="Only train, dev or test.  [default: all]")
+@click.option("--words", metavar="FILE", help="Also write each row's word and labels, as CSV.")
+@click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+@store_options
+def export(
+    model: str | None,
+    corpus: str | None,
+    split: str | None,
+    store: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write stored layers as a file for other tools.
+
+    \b
+    Example:
+      featstore export --layers 4 --split dev --out dev-layer4.npy --words dev.csv
+    """
+    chosen = parse_layers(settings["layers"])
+    features = featstore.open(store).features(model, corpus)
+    if split is not None:
+        features = features.select(split=split)
+    path: Path = features.export(**settings)
+    layers, size = chosen or features.layers, path.stat().st_size
+    if as_json:
+        names = {"path": str(path), "model": features.model, "corpus": features.corpus}
+        print_json(names | {"layers": layers, "words": len(features), "bytes": size}, one_line=True)
+        return
+    print_line(
+        f"Wrote {path}: layers {format_layers(layers)} of {features.model} on {features.corpus}, "
+        f"{len(features):,} words, {size_text(size)}."
+    )
