@@ -32,4 +32,6 @@ $(BIN)/pip:
 
 .venv/installed-dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
+	@# The peer of tests and benchmarks. Its own pins are years old, and it runs without them.
+	$(INSTALL) --no-deps neurox==1.0.9
 	@touch $@ .venv/installed

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -27,25 +27,38 @@ class Batcher:
     def __init__(self, budget: int, *, pads: bool = True) -> None:
         self._budget, self._pads = budget, pads
 
-    def map(self, lengths: Sequence[int], work: Callable[[Indices], T]) -> Iterator[T]:
+    def map(
+        self,
+        lengths: Sequence[int],
+        work: Callable[[Indices], T],
+        run_each: Callable[[Callable[[Indices], list[T]], list[Indices]], Iterable[list[T]]] = map,
+    ) -> Iterator[T]:
         """`work` gets each batch's sequence numbers, longest first."""
         sizes = np.asarray(lengths)
-        left = np.argsort(-sizes, kind="stable")
-        while len(left):
-            longest = int(sizes[left[0]])
-            batch = left[: max(1, self._budget // longest)]
-            if not self._pads:
-                batch = batch[sizes[batch] == longest]
-            try:
-                done = work(batch)
-            except Exception as error:
-                if len(batch) == 1 or not is_out_of_memory(error):
-                    raise
-                self._budget = longest * (len(batch) // 2)
+
+        def attempt(batch: Indices) -> list[T]:
+            padded = len(batch) * int(sizes[batch[0]])
+            if len(batch) == 1 or padded <= self._budget:
+                try:
+                    return [work(batch)]
+                except Exception as error:
+                    if len(batch) == 1 or not is_out_of_memory(error):
+                        raise
+                self._budget = min(self._budget, padded // 2)
                 log.warning("Out of memory with a batch of %s. Trying half as many.", len(batch))
-                continue
-            left = left[len(batch) :]
-            yield done
+            return [done for half in np.array_split(batch, 2) for done in attempt(half)]
+
+        for results in run_each(attempt, self._batches(sizes)):
+            yield from results
+
+    def _batches(self, sizes: Indices) -> list[Indices]:
+        batches, left = [], np.argsort(-sizes, kind="stable")
+        while len(left):
+            longest = sizes[left[0]]
+            batch = left[: max(1, self._budget // longest)]
+            batches.append(batch if self._pads else batch[sizes[batch] == longest])
+            left = left[len(batches[-1]) :]
+        return batches
 
 
 def is_out_of_memory(error: BaseException) -> bool:

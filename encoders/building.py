@@ -9,7 +9,7 @@ import featstore
 from encoders.batching import memory_explained
 from encoders.config import ModelConfig
 from encoders.filling import fill_entry
-from encoders.opening import default_name, open_model
+from encoders.opening import default_name, is_saved, open_model
 from featstore import Features, Store
 from featstore.corpora.given import Given, PathLike, given_source
 from featstore.layers import LayerChoice, parse_layers
@@ -17,7 +17,7 @@ from featstore.meta import MetaValue, checked_meta
 from featstore.storage.layout import Layout
 from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import known_facts, write_entry
+from featstore.writing.entry_writer import known_facts, stored_fingerprint, write_entry
 from featstore.writing.request import EntryRequest, Storing
 
 
@@ -87,7 +87,9 @@ def build(
         open_model(model, config) as producer,
         staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
     ):
-        made_from = producer.fingerprint(staged)
+        made_from = dict(producer.fingerprint(staged))
+        if not is_saved(model):
+            made_from |= _apart_from_others(layout, storing)
         request = EntryRequest(storing, staged, made_from, asked, producer.number_words)
         facts = known_facts(layout, request) or producer.facts(staged)
         chosen = request.layers_among(facts.widths)
@@ -106,3 +108,10 @@ def build(
         features=featstore.open(layout.root).features(name, corpus_name),
         audit=dict(entry.audit),
     )
+
+
+def _apart_from_others(layout: Layout, storing: Storing) -> dict[str, object]:
+    """No hash sees every change to code in memory, so a new name or `overwrite` encodes anew."""
+    earlier = stored_fingerprint(layout, storing).get("overwrites", 0)
+    names = [storing.model_name, storing.corpus_name]
+    return {"names": names, "overwrites": earlier + bool(storing.overwrite)}

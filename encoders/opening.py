@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import TypeGuard
 
 from encoders.config import ModelConfig
 from encoders.folders import CONFIG
@@ -12,11 +13,16 @@ from encoders.huggingface.saved import SavedModel
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.producer import PieceProducer
 from encoders.producer import Producer
+from featstore.corpora.given import PathLike
 from featstore.corpora.source import last_part
 
 
+def is_saved(model: object) -> TypeGuard[PathLike]:
+    return isinstance(model, str | os.PathLike)
+
+
 def default_name(model: object) -> str:
-    if isinstance(model, str | os.PathLike):
+    if is_saved(model):
         return last_part(Path(model).expanduser())
     from encoders.live.models import live_name
 
@@ -24,7 +30,7 @@ def default_name(model: object) -> str:
 
 
 def open_model(model: object, config: ModelConfig) -> AbstractContextManager[Producer]:
-    if not isinstance(model, str | os.PathLike):
+    if not is_saved(model):
         from encoders.live.models import live_producer
 
         return live_producer(model, config)

@@ -18,7 +18,7 @@ class Encoder(Protocol):
 
     @property
     def fingerprint(self) -> Mapping[str, object]:
-        """All else that decides a value, as JSON data. While it is the same, no row is redone."""
+        """All else that decides a value, as JSON data. While it stays, stored rows are reused."""
 
     def encode(self, sentences: list[list[str]], layers: list[int]) -> Iterable[Any]:
         """For each sentence of a batch, in order, a list or dict indexed by layer number.

@@ -4,17 +4,21 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+import torch
 from click.testing import CliRunner
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 import cli
 import encoders
 import featstore
 from encoders.lstm.encoder import LstmEncoder
+from encoders.pieces.runner import PieceRunner
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.zarr import ZarrBackend
 from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, write_corpus
+from transformer_support import TINY, save_tiny
 
 settings.register_profile(
     "seeded",
@@ -31,6 +35,7 @@ settings.load_profile("seeded")
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FEATSTORE_STORE", raising=False)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture
@@ -56,6 +61,17 @@ def _trained(tmp_path_factory):
 @pytest.fixture
 def model(_trained, tmp_path):
     return shutil.copytree(_trained, tmp_path / "lm")
+
+
+@pytest.fixture
+def bert(tmp_path):
+    return save_tiny(tmp_path / "bert")
+
+
+@pytest.fixture(params=TINY)
+def tiny(request, tmp_path):
+    """A saved transformer of each kind: encoder, decoder and encoder-decoder."""
+    return save_tiny(tmp_path / request.param, request.param)
 
 
 @pytest.fixture
@@ -124,6 +140,23 @@ def encoder_calls(monkeypatch):
 
     monkeypatch.setattr(LstmEncoder, "load", counted_load)
     monkeypatch.setattr(LstmEncoder, "encode", counted_encode)
+    return calls
+
+
+@pytest.fixture
+def block_calls(monkeypatch):
+    """Gains (weights, sentences) for each transformer block that runs on the corpus."""
+    calls, run = [], PieceRunner.run
+
+    def note(module, inputs, _):
+        if type(module).__name__ in ("BertLayer", "GPT2Block", "T5Block"):
+            calls.append((next(module.parameters()), len(inputs[0])))
+
+    def watched(*given):
+        with torch.nn.modules.module.register_module_forward_hook(note):
+            yield from run(*given)
+
+    monkeypatch.setattr(PieceRunner, "run", watched)
     return calls
 
 

@@ -35,6 +35,7 @@ def test_the_main_job(corpus, format, command):
         "encoded_sentences": len(SENTENCES),
         "seconds": 0,
         "unknown_share": 0,
+        "audit": {"unknown_words": 0},
     }
     (result,) = json.loads(command("probe --layer 4 --json").stdout)
     promised = "id model corpus layer layers task probe seed metric score accuracy dev_accuracy"

@@ -116,13 +116,18 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def require_text_model(folder: Folder) -> None:
+def require_usable(folder: Folder) -> None:
     """As far as the config tells, which spares the download of the weights."""
     config = folder.config()
     if "model_type" not in config:
         raise InputError(
             f"{folder.label} is not a text model of the transformers library: its {CONFIG} has no "
             "model_type. For another PyTorch model, use encoders.TappedModel from Python."
+        )
+    if config.get("quantization_config"):
+        raise InputError(
+            f"{folder.label} is quantised, so it cannot run in float32 and may fetch kernels. "
+            "Name the unquantised model, or load this one yourself and pass it to encoders.build."
         )
     reads_text = any("vocab" in key or key == "text_config" for key in config)
     senses = ("num_channels", "image_size", "patch_size", "num_mel_bins", "conv_kernel")

@@ -1,10 +1,12 @@
 """Loads saved models with transformers, running no code of theirs unless that was allowed."""
 
 import logging
+import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -27,10 +29,12 @@ def load_saved(
 ) -> tuple[HiddenStates, TokenizerSplitter]:
     device = resolve_device(config.device, torch.cuda.device_count())
     log.info("Loading %s.", folder.label)
-    with _loading(folder), seeded(config.seed):
+    # Some architectures would fetch compiled kernels from the Hub.
+    with _loading(folder), seeded(config.seed), patch.dict(os.environ, USE_HUB_KERNELS="NO"):
         model, missing = _load_model(folder, config)
     splitter = TokenizerSplitter(load_tokenizer(tokenizer, config))
-    network = HiddenStates(model.eval().requires_grad_(False), splitter, folder.label)
+    model.eval().requires_grad_(False)
+    network = HiddenStates(model, splitter, folder.label, copyable=not config.trust_remote_code)
     network.model.to(device)
     if missing:
         _refuse_if_used(network, model, missing, folder)
@@ -54,8 +58,8 @@ def load_tokenizer(folder: Folder, config: ModelConfig) -> Any:
 def _load_model(folder: Folder, config: ModelConfig) -> tuple[Any, list[str]]:
     trust = {"trust_remote_code": config.trust_remote_code}
     settings = transformers.AutoConfig.from_pretrained(folder.path, local_files_only=True, **trust)
-    # A config can name an attention kernel to download and run, or another file of weights.
-    settings._attn_implementation = None
+    # A config can name a kernel to download and run, or another file of weights.
+    settings._attn_implementation = settings._experts_implementation = None
     vars(settings).pop("transformers_weights", None)
     auto = _auto_class(settings) if config.trust_remote_code else transformers.AutoModel
     if config.untrained:

@@ -1,5 +1,6 @@
 """The hidden states of a transformers model, computed no deeper than they are wanted."""
 
+import copy
 import inspect
 import logging
 from collections import Counter
@@ -25,7 +26,10 @@ Call = tuple[nn.Module, int]
 class HiddenStates:
     takes_mask = True
 
-    def __init__(self, model: Any, splitter: TokenizerSplitter, label: str) -> None:
+    def __init__(
+        self, model: Any, splitter: TokenizerSplitter, label: str, *, copyable: bool = False
+    ) -> None:
+        self._copyable = copyable
         self.model, self._types, self._label = text_side(model, label), splitter.types, label
         self.limit = position_limit(self.model)
         self._vocabulary = _vocabulary_size(self.model)
@@ -61,6 +65,12 @@ class HiddenStates:
                 break
             self._inputs.append(call)
         return len(states)
+
+    def twin(self) -> "HiddenStates | None":
+        """With modules of its own, for their hooks and caches."""
+        if not self._copyable:
+            return None
+        return copy.deepcopy(self, {id(weights): weights for weights in self.model.parameters()})
 
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         if max(layers) >= len(self._inputs):

@@ -32,7 +32,7 @@ class SavedModel:
         code = CODE if config.trust_remote_code else ()
         self._folder, repository = _locate(name, config.revision)
         self._files.watch(self._folder.path / CONFIG)
-        files.require_text_model(self._folder)
+        files.require_usable(self._folder)
         if repository:
             repository.fetch([*code, *(() if config.tokenizer else TOKENIZER)])
         self._tokenizer = self._folder

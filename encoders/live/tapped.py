@@ -96,6 +96,9 @@ class TappedNetwork:
             self._axes.append(tuple(map(sizes.index, known + widths)))
         return len(layers)
 
+    def twin(self) -> None:
+        """The caller's code may keep state anywhere."""
+
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         outputs = self._outputs(ids, layers, stop_early=True)
         if idle := [self._taps[layer] for layer in layers if len(outputs[layer]) != 1]:

@@ -27,6 +27,9 @@ class Network(Protocol):
     def prepare(self, ids: Tensor) -> int:
         """Find the layers by running one sequence, and return their number."""
 
+    def twin(self) -> "Network | None":
+        """One that another thread can run meanwhile, on the same weights, if that is safe."""
+
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         """Sequences padded on the right give (sequences, pieces, width) for each layer."""
 
@@ -77,11 +80,6 @@ def try_out(
         return [states[layer][-1, :length] for layer in layers]
 
     alone, shorter = rows([long], len(long)), rows([short], len(short))
-    if broken := [layer for layer in layers if not alone[layer].isfinite().all()]:
-        raise InputError(
-            f"The model gives NaN or infinity in layer {broken[0]} for the first words of the "
-            "corpus. Check its weights."
-        )
     coarse = any(state.dtype in (torch.float16, torch.bfloat16) for state in alone)
     if _difference(rows([other, long], len(long)), alone) > (0.1 if coarse else 5e-3):
         raise InputError(

@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag
 from encoders.arithmetic import exact_inference
 from encoders.batching import Batcher
 from encoders.pieces.alignment import Pieces
+from encoders.pieces.lanes import Lanes
 from encoders.pieces.network import TRIAL_PIECES, Network, run_padded, try_out
 from encoders.pieces.splitter import Splitter
 from encoders.pieces.windows import Window, cut_windows
@@ -17,8 +18,8 @@ from encoders.producer import Batch
 from featstore.errors import SettingError
 from featstore.rows import Indices, spread
 
-BATCH_PIECES = {"cpu": 1024, "other": 8192}
-"""On a CPU, larger batches fall out of its caches."""
+BATCH_PIECES = {"cpu": 512, "other": 8192}
+"""On a CPU, larger batches lose more to padding than their products gain."""
 USUAL_WINDOW = 4096
 """For a model and a tokenizer that state no limit."""
 
@@ -32,7 +33,7 @@ class PieceRunner:
         pooling: str,
         window: int | None,
     ) -> None:
-        self._network, self._pooling = network, pooling
+        self._pooling = pooling
         self._before, self._after = splitter.before, splitter.after
         special = len(self._before) + len(self._after)
         stated = [limit for limit in (network.limit, splitter.limit) if limit]
@@ -45,6 +46,7 @@ class PieceRunner:
         trial = np.resize(sample, min(TRIAL_PIECES, (network.limit or USUAL_WINDOW) - special))
         with exact_inference():
             self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
+        self._lanes = Lanes(network)
         budget = BATCH_PIECES["cpu" if network.device.type == "cpu" else "other"]
         self._batcher = Batcher(budget, pads=self.behaviour.pads)
 
@@ -63,12 +65,12 @@ class PieceRunner:
             chosen = [sequences[number] for number in batch]
             return self._encode(chosen, [uses[sequence] for sequence in chosen], layers)
 
-        return self._batcher.map(list(map(len, sequences)), encode)
+        return self._batcher.map(list(map(len, sequences)), encode, self._lanes.map)
 
     def _encode(
         self, sequences: list[tuple[int, ...]], uses: list[list[Window]], layers: Sequence[int]
     ) -> Batch:
-        longest = max(map(len, sequences))
+        network, longest = self._lanes.network, max(map(len, sequences))
         placed = [
             (window, number * longest + len(self._before))
             for number, windows in enumerate(uses)
@@ -81,11 +83,11 @@ class PieceRunner:
         elif self._pooling == "last":
             starts = stops - 1
         places, bags = (
-            torch.from_numpy(array).to(self._network.device)
+            torch.from_numpy(array).to(network.device)
             for array in (spread(starts, stops), np.cumsum(stops - starts) - (stops - starts))
         )
         vectors = {}
-        for layer, state in run_padded(self._network, sequences, layers).items():
+        for layer, state in run_padded(network, sequences, layers).items():
             rows = state.flatten(0, 1).to(places.device, torch.float32)
             vectors[layer] = embedding_bag(places, rows, bags, mode="mean").cpu().numpy()
         return Batch(np.concatenate([window.words for window, _ in placed]), vectors)

@@ -22,11 +22,12 @@ from featstore.storage.names import (
     write_entry_name,
 )
 from featstore.storage.plans import Plan, read_plan, write_plan
+from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
 from featstore.writing.corpus_writer import install_tables, publish_corpus
-from featstore.writing.request import EntryRequest, Facts, NumberWords
+from featstore.writing.request import EntryRequest, Facts, NumberWords, Storing
 
 DEFAULT_FORMAT = "hdf5"
 UNKNOWN_ID = 0
@@ -37,6 +38,13 @@ def known_facts(layout: Layout, request: EntryRequest) -> Facts | None:
     _claim(layout, request)
     plan = read_plan(layout, fingerprint(request.fingerprint))
     return Facts(plan.widths, plan.description, plan.audit) if plan else None
+
+
+def stored_fingerprint(layout: Layout, storing: Storing) -> Record:
+    """Of the latest build under these names, finished or not. Empty if there is none."""
+    name = read_entry_name(layout, storing.model_name, storing.corpus_name)
+    plan = read_plan(layout, name.states[-1].id) if name else None
+    return plan.fingerprint if plan else {}
 
 
 def _claim(layout: Layout, request: EntryRequest) -> EntryName:

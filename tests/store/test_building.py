@@ -203,7 +203,9 @@ def test_a_name_never_becomes_a_path(build, tmp_path, name):
 def test_a_nan_stops_the_build_and_names_the_sentence(build, model, corpus):
     write_corpus(corpus, {"test": [*SPLITS["test"], [("the", "DET"), ("zebra", "NOUN")]]})
     change_embedding(model, lambda weights: weights[0].fill(np.nan))
-    with pytest.raises(InputError, match=r"NaN .* sentence 46 \(id s8\), 'the zebra'"):
+    with pytest.raises(
+        InputError, match=r"NaN .* sentence 46 \(id s8, number 9 in test.conllu\), 'the zebra'"
+    ):
         build()
     with pytest.raises(NotFoundError, match="unfinished"):
         featstore.open().features()

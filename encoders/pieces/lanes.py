@@ -1,0 +1,53 @@
+"""Two batches at a time on a CPU, each on half of the threads.
+
+Threads that share a batch wait for each other after every operation, so they need large batches,
+which need more padding.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+
+from encoders.arithmetic import exact_inference
+from encoders.pieces.network import Network
+
+LANES = 2
+
+T = TypeVar("T")
+
+
+class Lanes:
+    def __init__(self, network: Network) -> None:
+        self._networks, self._own = [network], threading.local()
+        if network.device.type == "cpu" and torch.get_num_threads() % LANES == 0:
+            self._networks += filter(None, [network.twin()])
+
+    @property
+    def network(self) -> Network:
+        """The calling lane's."""
+        return getattr(self._own, "network", self._networks[0])
+
+    def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        if len(self._networks) == 1:
+            yield from map(work, items)
+            return
+        threads, free = torch.get_num_threads(), list(self._networks)
+
+        def start() -> None:
+            self._own.network = free.pop()
+            torch.get_num_threads()  # Or torch would set this thread's count at its first use.
+            torch.set_num_threads(threads // LANES)
+
+        def run(item: Any) -> T:
+            with exact_inference():
+                return work(item)
+
+        pool = ThreadPoolExecutor(LANES, initializer=start)
+        try:
+            yield from pool.map(run, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)  # A lane's call also set the count for new threads.

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import encoders
+from featstore import ConflictError, InputError, SettingError
+from support import FORMS, SENTENCES, SPLITS, TAGS
+
+
+def test_a_list_keeps_its_order_and_is_split_in_runs(model):
+    words = encoders.build("store", model, iter(SENTENCES)).features.words
+    assert list(words["form"]) == list(FORMS)
+    splits = words.groupby("split", sort=False)["sentence"].nunique()
+    assert splits.to_dict() == {"train": 36, "dev": 5, "test": 5}
+
+
+@pytest.mark.parametrize(
+    ("spell", "columns"),
+    [
+        (lambda words: words, "form,upos"),
+        (lambda words: [(tag, 0, form) for form, tag in words], "upos,_,form"),
+        (
+            lambda w: {"id": "x", "tokens": [f for f, _ in w], "upos": np.array([t for _, t in w])},
+            None,
+        ),
+    ],
+)
+def test_labelled_lists_are_the_same_corpus_as_its_files(model, corpus, spell, columns):
+    from_files = encoders.build("store", model, corpus).features.words
+    splits = {split: map(spell, SPLITS[split]) for split in reversed(SPLITS)}
+    built = encoders.build("store", model, **splits, columns=columns)
+    assert (built.corpus, built.encoded_sentences) == ("sentences", 0)
+    assert list(built.features.words["upos"]) == list(TAGS)
+    assert list(built.features.words["split"]) == list(from_files["split"])
+
+
+def test_numbers_become_labels_and_gaps_stay_gaps(model):
+    sentence = {"form": list("abcd"), "tag": [np.int64(0), None, "_", float("nan")]}
+    tags = encoders.build("store", model, {"valid": [sentence]}).features.select(split="dev").words
+    assert (tags["tag"][0], list(tags["tag"].isna())) == ("0", [False, True, True, True])
+
+
+def test_changed_lists_are_noticed(model):
+    encoders.build("store", model, [[("a", "X"), ("b", "Y"), ("c", "Y")]])
+    mended = encoders.build("store", model, [[("a", "Z"), ("b", "Y"), ("c", "Y")]])
+    assert (mended.features.words["label"][0], mended.encoded_sentences) == ("Z", 0)
+    with pytest.raises(ConflictError, match="changed: words"):
+        encoders.build("store", model, [["a", "b"], ["c"]])
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        (["The dog barks"], InputError, "Sentence 0 of the corpus: give a list of words"),
+        ([["a"], []], InputError, "Sentence 1 .* no words"),
+        ([["a", ""]], InputError, "word 1 must be non-empty"),
+        ([["a", 7]], InputError, "word 1 must be .* not 7"),
+        ([["\ud800"]], InputError, "Unicode text"),
+        ([[("a", "X", "Y")]], InputError, "columns='form,pos,ner'"),
+        ([{"form": ["a"], "tag": []}], InputError, "1 words, but 0 values of tag"),
+        ([{"form": ["a"], "split": ["x"]}], InputError, "cannot be named 'split'"),
+        ([{"text": "a"}], InputError, "under one of: form, tokens, words"),
+        ([], InputError, "no sentences"),
+        ({"tokens": [["a"]]}, SettingError, "has the keys train, dev"),
+        ({"train": "file.txt"}, SettingError, "Paths and lists cannot be mixed"),
+    ],
+)
+def test_a_mistake_is_named(model, given, error, message):
+    with pytest.raises(error, match=message):
+        encoders.build("store", model, given)

@@ -1,0 +1,84 @@
+"""Published models, downloaded from the Hugging Face Hub."""
+
+import numpy as np
+import pytest
+from huggingface_hub import constants, hf_hub_download
+
+import encoders
+import featstore
+from encoders.huggingface.splitter import TokenizerSplitter
+from transformer_support import Plain, assert_rows, written_corpus
+
+OFFLINE = constants.HF_HUB_OFFLINE
+WINDOWS = {
+    "google-bert/bert-base-cased": 512,
+    "google-bert/bert-base-multilingual-cased": 512,
+    "FacebookAI/roberta-base": 512,
+    "FacebookAI/xlm-roberta-base": 512,
+    "openai-community/gpt2": 1024,
+    "google-t5/t5-small": 512,
+}
+SENTENCES = [
+    ["The", "unflappable", "botanist", "did", "n't", "mind", "."],
+    ["Yes"],
+    ["\u200b", "soft", "\xad", "\ufffd", "10 000", "\xa0", "naïve", "😀", "我们", "end"],
+]
+
+
+@pytest.fixture
+def download(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", OFFLINE)
+
+    def available(name):
+        try:
+            hf_hub_download(name, "config.json")
+        except OSError:
+            pytest.skip(f"needs {name} from the Hugging Face Hub")
+        return name
+
+    return available
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_published_model(name, download, tmp_path):
+    built = encoders.build("store", download(name), {"train": SENTENCES}, dtype="float32")
+    plain = Plain.load(name, add_prefix_space=True)
+    assert_rows(built.features, plain.rows(SENTENCES))
+    description = featstore.open("store").info()["description"]
+    assert len(description["encoder"]["commit"]) == 40
+    assert description["alignment"]["window"] == WINDOWS[name]
+
+    plain = Plain(plain.whole, type(plain.tokenizer).from_pretrained(name))
+    tokenizer, special = plain.tokenizer, plain.tokenizer.all_special_tokens[:6]
+    for word, split in zip(special, TokenizerSplitter(tokenizer).split_words(special), strict=True):
+        assert len(split.ids) > 1, word
+        assert set(split.ids) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}, word
+
+    # The same model from memory, which spares loading it again.
+    def build(store, corpus, **settings):
+        settings |= {"tokenizer": tokenizer, "layers": [1], "dtype": "float32"}
+        return encoders.build(store, plain.whole, corpus, **settings)
+
+    long = build("long", [["the", "old", "dog"] * 400])
+    assert long.audit["long_sentences"] == 1
+    assert np.linalg.norm(long.features.layer(1), axis=1).min() > 0
+
+    tokens = ["Vino", "del=de el", "mar+", ",", "我们+", "是+", "学生"]
+    text = build("text", written_corpus(tmp_path / "one.conllu", tokens), input="text")
+    encoded = tokenizer("Vino del mar, 我们是学生", return_offsets_mapping=True)
+    state, offsets = plain.states(encoded["input_ids"])[1], np.array(encoded["offset_mapping"])
+    spans = [(0, 4), (5, 8), (5, 8), (9, 12), (12, 13), (14, 16), (16, 17), (17, 19)]
+    rows = [state[(offsets[:, 0] < b) & (offsets[:, 1] > a)].mean(axis=0) for a, b in spans]
+    assert_rows(text.features, {1: rows}, [1])
+
+
+def test_layers_that_overflow_float16_are_stored_as_float32(download):
+    name = download("google/flan-t5-small")
+    sentences = [SENTENCES[0], ["A", "dog", "sat", "on", "the", "mat", ",", "and", "slept", "."]]
+    built = encoders.build("store", name, sentences, pooling="first")
+    expected = Plain.load(name).rows(sentences, "first")
+    assert_rows(built.features, expected, within=1e-3)
+    dtypes = featstore.open("store").catalog()["dtype"]
+    too_large = [np.abs(rows).max() > 65_504 for rows in expected]
+    assert set(dtypes[too_large]) == {"float32"}
+    assert "float16" in set(dtypes)

@@ -1,0 +1,211 @@
+"""Layer k is the plain model's hidden_states[k] on one sentence, pooled."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import encoders
+import featstore
+from encoders.pieces import runner
+from featstore import ConflictError, NotFoundError, SettingError
+from support import SENTENCES, imports_of
+from transformer_support import (
+    SIZES,
+    WIDE,
+    Plain,
+    assert_rows,
+    save_tiny,
+    tiny_model,
+    tiny_tokenizer,
+)
+
+SHORT = [words[:5] for words in SENTENCES[:20]]
+DECODER = WIDE | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+SEQ2SEQ = SIZES | {"encoder_ffn_dim": 8, "decoder_attention_heads": 2, "decoder_layers": 1}
+ARCHITECTURES = {
+    "albert": WIDE | {"embedding_size": 8},
+    "bart": SEQ2SEQ | {"decoder_ffn_dim": 8},
+    "bloom": SIZES,
+    "convbert": WIDE | {"embedding_size": 16},
+    "distilbert": SIZES | {"hidden_dim": 24},
+    "electra": WIDE | {"embedding_size": 8},
+    "fnet": WIDE,
+    "gemma2": DECODER,
+    "gpt_neox": WIDE,
+    "llama": DECODER,
+    "longformer": WIDE | {"attention_window": 4},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 3},
+    "mixtral": DECODER | {"num_local_experts": 3},
+    "modernbert": WIDE | {"pad_token_id": 0},
+    "opt": SIZES | {"ffn_dim": 24, "word_embed_proj_dim": 8},
+    "xlnet": SIZES | {"d_head": 8, "d_inner": 24},
+}
+
+
+@pytest.mark.parametrize("pooling", ["mean", "first", "last"])
+def test_rows_are_the_plain_models(tiny, corpus, small_parts, pooling):
+    built = encoders.build("store", tiny, corpus, pooling=pooling, dtype="float32")
+    assert built.audit["long_sentences"] == 0
+    assert_rows(built.features, Plain.load(tiny).rows(SENTENCES, pooling))
+
+
+@pytest.mark.parametrize(("layers", "budget"), [([0], 1), ([1], 60), ([0, 2], 4000), ([3], 100)])
+def test_neither_the_batch_nor_the_other_layers_change_a_row(tiny, monkeypatch, layers, budget):
+    monkeypatch.setitem(runner.BATCH_PIECES, "cpu", budget)
+    built = encoders.build("store", tiny, SHORT, layers=layers, dtype="float32")
+    assert_rows(built.features, Plain.load(tiny).rows(SHORT), layers)
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_other_architectures(kind, tmp_path):
+    """Among them are shared blocks, other widths, other axes, and padding that leaks."""
+    tokenizer = tiny_tokenizer("wordpiece")
+    plain = Plain(tiny_model(kind, tokenizer, **ARCHITECTURES[kind]), tokenizer)
+    plain.whole.save_pretrained(tmp_path / kind)
+    tokenizer.save_pretrained(tmp_path / kind)
+    expected = plain.rows(SHORT)
+    early = encoders.build("store", tmp_path / kind, SHORT, layers="0-1", dtype="float32")
+    assert_rows(early.features, expected, [0, 1])
+    assert_rows(encoders.build("store", tmp_path / kind, SHORT, dtype="float32").features, expected)
+
+
+@pytest.mark.parametrize("deepest", [0, 2, 3])
+def test_only_the_blocks_asked_for_run(tiny, block_calls, deepest):
+    encoders.build("store", tiny, SHORT, layers=range(deepest + 1))
+    assert len({block for block, _ in block_calls}) == deepest
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_lanes_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, request, threads):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    monkeypatch.setitem(runner.BATCH_PIECES, "cpu", 1)
+    run, lanes = runner.run_padded, set()
+    monkeypatch.setattr(runner, "run_padded", lambda n, *rest: lanes.add(n) or run(n, *rest))
+    built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32")
+    assert_rows(built.features, Plain.load(bert).rows(SENTENCES), [0, 1, 2])
+    assert len(lanes) == (2 if threads == 2 else 1)
+    with ThreadPoolExecutor(1) as new_thread:
+        assert new_thread.submit(torch.get_num_threads).result() == threads
+
+
+def test_nan_stops_only_the_layers_that_have_it_and_names_the_sentence(bert):
+    model = transformers.AutoModel.from_pretrained(bert)
+    model.encoder.layer[2].output.dense.bias.data[0] = torch.nan
+    model.save_pretrained(bert)
+    assert encoders.build("store", bert, SHORT, layers="0-2").layers == [0, 1, 2]
+    with pytest.raises(featstore.InputError, match=r"NaN or infinity in layer 3 for sentence \d"):
+        encoders.build("store", bert, SHORT)
+
+
+def test_a_repeated_sentence_is_encoded_once(bert, block_calls):
+    built = encoders.build("store", bert, [["the", "dog"]] * 9 + [["walk"]], layers=[1])
+    assert [sentences for _, sentences in block_calls] == [2]
+    assert np.array_equal(built.features.sentence(0, 1), built.features.sentence(8, 1))
+
+
+def test_token_types_are_passed_where_a_tokenizer_sets_them(bert):
+    plain = Plain.load(bert)
+    frame = json.loads(plain.tokenizer.backend_tokenizer.to_str())
+    frame["post_processor"]["single"][-1]["SpecialToken"]["type_id"] = 1
+    (bert / "tokenizer.json").write_text(json.dumps(frame))
+    settings = json.loads((bert / "tokenizer_config.json").read_text())
+    settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    (bert / "tokenizer_config.json").write_text(json.dumps(settings))
+    sentences = [["the", "dog", "walk"], ["dog"]]
+    features = encoders.build("store", bert, sentences, dtype="float32").features
+    for number, words in enumerate(sentences):
+        ids, _ = plain.pieces(words)
+        expected = plain.states(ids, token_type_ids=[0] * (len(ids) - 1) + [1])[3][1:-1]
+        np.testing.assert_allclose(features.sentence(number, 3), expected, atol=1e-4)
+
+
+def test_weights_saved_in_half_precision_run_in_float32(bert):
+    transformers.AutoModel.from_pretrained(bert).bfloat16().save_pretrained(bert)
+    built = encoders.build("store", bert, SHORT, dtype="float32")
+    assert_rows(built.features, Plain.load(bert).rows(SHORT))
+
+
+def test_a_repeated_build_imports_neither_torch_nor_transformers(bert, corpus):
+    encoders.build("store", bert, corpus)
+    loaded = imports_of("build", "--model", bert, "--corpus", corpus)
+    assert "encoders.huggingface.saved" in loaded
+    assert not loaded & {"torch", "transformers", "huggingface_hub"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"pooling": "last"}, "pooling from mean to last"),
+        ({"input": "text"}, "input from words to text"),
+        ({"window": 20}, "window"),
+        ({"untrained": True, "model_name": "bert"}, "weights"),
+    ],
+)
+def test_another_setting_is_never_taken_for_the_stored_one(bert, change, message):
+    encoders.build("store", bert, SHORT)
+    with pytest.raises(ConflictError, match=f"changed: .*{message}"):
+        encoders.build("store", bert, SHORT, **change)
+
+
+@pytest.mark.parametrize("part", ["weights", "config", "tokenizer"])
+def test_a_changed_file_is_never_taken_for_the_stored_one(bert, part):
+    encoders.build("store", bert, SHORT)
+    if part == "tokenizer":
+        path = bert / "tokenizer.json"
+        path.write_text(path.read_text().replace('"dog"', '"cat"'))
+    else:
+        save_tiny(bert, **{"seed": 1} if part == "weights" else {"layer_norm_eps": 0.1})
+    with pytest.raises(ConflictError, match=rf"changed: {part}\)"):
+        encoders.build("store", bert, SHORT)
+
+
+def test_a_moved_model_is_the_same_model(bert):
+    encoders.build("store", bert, SHORT)
+    (bert / "README.md").write_text("Notes")
+    moved = bert.rename(bert.with_name("moved"))
+    assert encoders.build("store", moved, SHORT).encoded_sentences == 0
+
+
+@pytest.mark.parametrize("kind", ["bert", "model"])
+def test_untrained_twins_are_seeded_and_named_apart(request, kind):
+    folder, state = request.getfixturevalue(kind), torch.get_rng_state()
+    settings = [{}, {"untrained": True}, {"untrained": True, "seed": 1}]
+    built = [encoders.build("store", folder, SHORT, **each) for each in settings]
+    built.append(encoders.build("other", folder, SHORT, untrained=True))
+    suffixes = [each.model.removeprefix(folder.name) for each in built]
+    assert suffixes == ["", "-untrained", "-untrained-seed1", "-untrained"]
+    trained, first, second, again = (each.features.layer(2).compute() for each in built)
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, trained, atol=1e-3)
+    assert not np.allclose(first, second, atol=1e-3)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_untrained_needs_no_weights(bert):
+    (bert / "model.safetensors").unlink()
+    encoders.build("store", bert, SHORT, untrained=True, seed=3)
+    assert featstore.open("store").info()["description"]["encoder"]["seed"] == 3
+
+
+def test_settings_that_would_do_nothing_are_refused(bert, model):
+    for folder, setting in [
+        (bert, {"seed": 1}),
+        (bert, {"revision": "v1"}),
+        (model, {"window": 9}),
+    ]:
+        with pytest.raises(SettingError, match=f"--{next(iter(setting))}"):
+            encoders.build("store", folder, SHORT, **setting)
+    with pytest.raises(NotFoundError, match=r"no layer 4\. Choose --layers from 0-3"):
+        encoders.build("store", bert, SHORT, layers="3-4")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_gives_the_same_rows(tiny):
+    built = encoders.build("store", tiny, SHORT, dtype="float32", device="cuda")
+    assert_rows(built.features, Plain.load(tiny).rows(SHORT))
