@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_COST_OF_A_BATCH = 1 / 16
+"""Reading the weights once more costs as much as this share of a full batch."""
+
 # torch's CPU allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can(no|')t allocate|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
@@ -52,13 +55,24 @@ class Batcher:
             yield from results
 
     def _batches(self, sizes: Indices) -> list[Indices]:
-        batches, left = [], np.argsort(-sizes, kind="stable")
-        while len(left):
-            longest = sizes[left[0]]
-            batch = left[: max(1, self._budget // longest)]
-            batches.append(batch if self._pads else batch[sizes[batch] == longest])
-            left = left[len(batches[-1]) :]
-        return batches
+        """The cheapest cut of the sorted sequences, largest first so that lanes end together."""
+        order = np.argsort(-sizes, kind="stable")
+        falling = sizes[order]
+        # Of the first n sequences: their least cost, and where their last batch then starts.
+        costs, starts = np.zeros(len(order) + 1), [0]
+        for stop, shortest in enumerate(falling, 1):
+            firsts = np.arange(max(stop - max(self._budget // shortest, 1), 0), stop)
+            padded = falling[firsts] * (stop - firsts)
+            allowed = (padded <= self._budget) & (self._pads | (falling[firsts] == shortest))
+            allowed[-1] = True
+            totals = np.where(allowed, costs[firsts] + padded, np.inf)
+            costs[stop] = totals.min() + _COST_OF_A_BATCH * self._budget
+            starts.append(firsts[totals.argmin()])
+        batches, stop = [], len(order)
+        while stop:
+            batches.append(order[starts[stop] : stop])
+            stop = starts[stop]
+        return sorted(batches, key=lambda batch: -len(batch) * sizes[batch[0]])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -18,7 +18,7 @@ from encoders.producer import Batch
 from featstore.errors import SettingError
 from featstore.rows import Indices, spread
 
-BATCH_PIECES = {"cpu": 512, "other": 8192}
+BATCH_PIECES = {"cpu": 768, "other": 8192}
 """On a CPU, larger batches lose more to padding than their products gain."""
 USUAL_WINDOW = 4096
 """For a model and a tokenizer that state no limit."""
