@@ -22,6 +22,22 @@ def parse_layers(choice: LayerChoice) -> list[int] | None:
     return sorted({layer_number(value) for value in values})
 
 
+def parse_ascending(choice: LayerChoice) -> list[int] | None:
+    """For the layers of a file, where sorting 12,0 would give each the other's number."""
+    given: list[int] = []
+    if isinstance(choice, str):
+        given = [int(number) for number in re.findall(r"[0-9]+", choice)]
+    elif isinstance(choice, Iterable):
+        given = choice = list(choice)
+    layers = parse_layers(choice)
+    if given != sorted(given):
+        raise SettingError(
+            "--layers lists the layers of a file in their order, and must ascend. "
+            "For another order, use a file for each layer, named as in dev-layer4.npy."
+        )
+    return layers
+
+
 def layer_number(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or operator.index(value) < 0:
         raise SettingError(f"A layer is a whole number, 0 or more, not {value!r}.")

@@ -61,7 +61,7 @@ def _load_model(folder: Folder, config: ModelConfig) -> tuple[Any, list[str]]:
     # A config can name a kernel to download and run, or another file of weights.
     settings._attn_implementation = settings._experts_implementation = None
     vars(settings).pop("transformers_weights", None)
-    auto = _auto_class(settings) if config.trust_remote_code else transformers.AutoModel
+    auto = _auto_class(settings, config.trust_remote_code)
     if config.untrained:
         return auto.from_config(settings, dtype=torch.float32, **trust), []
     model, report = auto.from_pretrained(
@@ -78,10 +78,11 @@ def _load_model(folder: Folder, config: ModelConfig) -> tuple[Any, list[str]]:
     return model, sorted({*report["missing_keys"], *(k for k, *_ in report["mismatched_keys"])})
 
 
-def _auto_class(settings: Any) -> Any:
-    """A model's own code often offers only the class with a head."""
-    offered = [name for name in getattr(settings, "auto_map", {}) if name.startswith("AutoModel")]
-    return getattr(transformers, min(offered, default="AutoModel"))
+def _auto_class(settings: Any, trusted: bool) -> Any:
+    """Some models, and most with code of their own, come only with a head."""
+    own = [name for name in getattr(settings, "auto_map", {}) if name.startswith("AutoModel")]
+    usual = "AutoModelForSeq2SeqLM" if settings.model_type == "encoder-decoder" else "AutoModel"
+    return getattr(transformers, min(own) if own and trusted else usual)
 
 
 def _refuse_if_used(network: HiddenStates, model: Any, missing: list[str], folder: Folder) -> None:

@@ -24,14 +24,14 @@ Call = tuple[nn.Module, int]
 
 
 class HiddenStates:
-    takes_mask = True
-
     def __init__(
         self, model: Any, splitter: TokenizerSplitter, label: str, *, copyable: bool = False
     ) -> None:
         self._copyable = copyable
         self.model, self._types, self._label = text_side(model, label), splitter.types, label
-        self.limit = position_limit(self.model)
+        self.limit = position_limit(self.model, model.config)
+        # LongRoPE scales all positions by the longest sequence of the batch.
+        self.takes_mask = "longrope" not in str(getattr(model.config, "rope_parameters", ""))
         self._vocabulary = _vocabulary_size(self.model)
         self._takes_cache = "use_cache" in inspect.signature(self.model.forward).parameters
         self._inputs: list[Call] = []
@@ -45,7 +45,8 @@ class HiddenStates:
 
     @property
     def device(self) -> torch.device:
-        return torch.device(self.model.device)
+        device: torch.device = next(self.model.parameters()).device
+        return device
 
     def prepare(self, ids: Tensor) -> int:
         """Finds, by its value, the block that each hidden state goes into.
@@ -116,22 +117,26 @@ class HiddenStates:
 
 def text_side(model: Any, label: str) -> Any:
     """The model without its head and, if it has an encoder and a decoder, without the decoder."""
-    model = model.base_model
+    model, kind = model.base_model, model.config.model_type
     if "decoder_input_ids" in inspect.signature(model.forward).parameters:
         model = model.get_encoder()
     if "input_ids" not in inspect.signature(model.forward).parameters:
-        raise not_a_text_model(label, model.config.model_type)
+        raise not_a_text_model(label, kind)
     return model
 
 
-def position_limit(model: Any) -> int | None:
-    stated = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+def position_limit(side: Any, whole_config: Any) -> int | None:
+    config = getattr(side, "config", whole_config).get_text_config()
+    stated = getattr(config, "max_position_embeddings", None)
     if not isinstance(stated, int) or stated < 1:
         return None
+    if getattr(config, "attention_type", None) == "block_sparse":
+        # BigBird attends fully up to here, and keeps doing so once it has seen a short input.
+        stated = min(stated, int((5 + 2 * config.num_random_blocks) * config.block_size))
     # RoBERTa and its kin number positions from after the padding id.
     skipped = (
         table.padding_idx + 1
-        for name, table in model.named_modules()
+        for name, table in side.named_modules()
         if name.endswith("position_embeddings")
         and getattr(table, "padding_idx", None) is not None
         and len(table.weight) == stated
@@ -140,7 +145,7 @@ def position_limit(model: Any) -> int | None:
 
 
 def _vocabulary_size(model: Any) -> int | None:
-    with suppress(NotImplementedError):
+    with suppress(NotImplementedError, AttributeError):
         return getattr(model.get_input_embeddings(), "num_embeddings", None)
     return None
 

@@ -2,13 +2,17 @@
 
 import copy
 import json
+import logging
 from functools import cached_property
 from typing import Any
+from unicodedata import category
 
 import tokenizers
 
 from encoders.pieces.splitter import Split
 from featstore.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _NO_LIMIT = 1 << 24
 """Tokenizers that have none state a huge number."""
@@ -43,6 +47,12 @@ class TokenizerSplitter:
         typed = "token_type_ids" in tokenizer.model_input_names and any(types)
         self.types = (types[:start], types[start], types[stop:]) if typed else None
         """The token types before, in and after a sentence, unless all are 0."""
+        if language := getattr(tokenizer, "src_lang", None):
+            log.warning(
+                "This tokenizer takes every sentence to be in the language %s. For another, save "
+                "it with another src_lang, and name that folder with --tokenizer.",
+                language,
+            )
 
     def split_words(self, words: list[str]) -> list[Split]:
         spaced = [word if word.startswith(" ") else self._space + word for word in words]
@@ -54,7 +64,21 @@ class TokenizerSplitter:
                 f"--input text aligns by offsets, which {type(self._tokenizer).__name__} does not "
                 "give. Use --input words."
             )
-        return self._split(texts, with_offsets=True)
+        skips = list(map(self._dropped_at_start, texts))
+        rests = [text[skip:] for text, skip in zip(texts, skips, strict=True)]
+        return [
+            split._replace(offsets=[(start + skip, stop + skip) for start, stop in split.offsets])
+            for split, skip in zip(self._split(rests, with_offsets=True), skips, strict=True)
+        ]
+
+    def _dropped_at_start(self, text: str) -> int:
+        """SentencePiece's normaliser shifts every offset when it drops a text's first character."""
+        normalizer = self._tokenizer.backend_tokenizer.normalizer
+        dropped = (
+            normalizer and category(character) == "Cc" and not normalizer.normalize_str(character)
+            for character in text
+        )
+        return next((place for place, gone in enumerate(dropped) if not gone), len(text))
 
     def _split(self, texts: list[str], *, with_offsets: bool) -> list[Split]:
         plain = self._plain(texts, return_offsets_mapping=with_offsets)

@@ -25,8 +25,15 @@ def borrowed(module: nn.Module, device: str) -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state())
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         stack.enter_context(torch.random.fork_rng(devices=gpus))
+        stack.callback(_restore_modes, {each: each.training for each in module.modules()})
         for each in module.modules():
-            stack.callback(_restore, each, each.training, set(each._forward_hooks), set(vars(each)))
+            stack.callback(
+                _drop_capturing, each, set(each._forward_hooks), _CAPTURING in vars(each)
+            )
+            # Accelerate turns autocast on inside forward.
+            if {"forward", "_original_forward"} <= vars(each).keys():
+                stack.callback(setattr, each, "forward", each.forward)
+                vars(each)["forward"] = each._original_forward
         if device != "auto" and (homes := {tensor.device for tensor in _tensors(module)}):
             if len(homes) > 1:
                 raise SettingError("The model lies on several devices. Leave device at 'auto'.")
@@ -37,13 +44,19 @@ def borrowed(module: nn.Module, device: str) -> Iterator[None]:
         yield
 
 
-def _restore(module: nn.Module, training: bool, hooks: set[int], attributes: set[str]) -> None:
-    module.training = training
-    # transformers leaves hooks behind when asked for hidden states, and they do not pickle.
+def _restore_modes(modes: dict[nn.Module, bool]) -> None:
+    """Parents come first. Through train(), since some modules do more there than set a flag."""
+    for module, training in modes.items():
+        if module.training != training:
+            module.train(training)
+
+
+def _drop_capturing(module: nn.Module, hooks: set[int], was_capturing: bool) -> None:
+    """transformers leaves hooks behind when asked for hidden states, and they do not pickle."""
     for key in module._forward_hooks.keys() - hooks:
         if module._forward_hooks[key].__module__.startswith("transformers."):
             del module._forward_hooks[key]
-    if _CAPTURING not in attributes:
+    if not was_capturing:
         vars(module).pop(_CAPTURING, None)
 
 
@@ -54,6 +67,11 @@ def unwrapped(model: object) -> object:
     if isinstance(model, nn.Module) and "_orig_mod" in model._modules:
         return unwrapped(model._orig_mod)
     if type(model).__module__.startswith("peft.") and hasattr(model, "get_base_model"):
+        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+            raise InputError(
+                "This PEFT model puts a learnt prompt before each sentence, which a build would "
+                "leave out. Write an encoders.Encoder that skips the prompt's positions."
+            )
         return unwrapped(model.get_base_model())
     return model
 

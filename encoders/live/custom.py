@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,20 +26,28 @@ log = logging.getLogger(__name__)
 
 ALGORITHM = "custom-1"
 BATCH_WORDS = 1024
+_SEARCH_DEPTH = 3
 
 
 def modules_of(encoder: Encoder) -> nn.Module:
-    """Itself, or one module that holds those among its attributes and its class's."""
-    if isinstance(encoder, nn.Module):
-        return encoder
-    attributes = {name: getattr(encoder, name, None) for name in dir(encoder) if name[:2] != "__"}
-    held = [
-        each
-        for value in attributes.values()
-        for each in (value if isinstance(value, list | tuple) else [value])
-        if isinstance(each, nn.Module)
-    ]
-    return nn.ModuleList(held)
+    """One module for all that it holds, in attributes, lists, dicts or helper objects."""
+    return nn.ModuleList(dict.fromkeys(_modules_in(encoder, _SEARCH_DEPTH)))
+
+
+def _modules_in(value: object, depth: int) -> Iterator[nn.Module]:
+    if isinstance(value, nn.Module):
+        yield value
+    elif depth and not isinstance(value, type | ModuleType):
+        if isinstance(value, dict | list | tuple):
+            inner = list(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, MethodType):
+            inner = [value.__self__]
+        elif hasattr(value, "__dict__"):
+            inner = [*vars(value).values(), *vars(type(value)).values()]
+        else:
+            inner = [getattr(value, slot, None) for slot in getattr(value, "__slots__", ())]
+        for each in inner:
+            yield from _modules_in(each, depth - 1)
 
 
 class CustomProducer:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -20,7 +19,7 @@ from encoders.pieces.producer import PieceProducer
 from encoders.pieces.splitter import LookupSplitter, Splitter
 from encoders.producer import Producer
 from encoders.protocol import Encoder
-from featstore.errors import SettingError
+from featstore.errors import InputError, SettingError
 from featstore.fingerprints import fingerprint
 from featstore.storage.records import Record
 
@@ -40,9 +39,8 @@ class LiveModel:
 
 
 def live_name(given: object) -> str:
-    model: Any = unwrapped(given.model if isinstance(given, TappedModel) else given)
-    origin = model.name_or_path if _is(model, "PreTrainedModel") else ""
-    return Path(origin).name or type(model).__name__
+    """Never the name that it was loaded under, since its weights may be others by now."""
+    return type(unwrapped(given.model if isinstance(given, TappedModel) else given)).__name__
 
 
 @contextmanager
@@ -87,6 +85,11 @@ def _transformer(model: Any, config: ModelConfig) -> LiveModel:
         tokenizer = load_tokenizer(tokenizer_folder(tokenizer, config), config)
     if not _is(tokenizer, "PreTrainedTokenizerBase"):
         raise SettingError("A transformers model needs its tokenizer: pass tokenizer=.")
+    if getattr(model.base_model, "attention_type", None) == "block_sparse":
+        raise InputError(
+            "A short sentence would switch this BigBird to full attention for good. Call "
+            "set_attention_type('original_full') on it or on a copy, or build its saved folder."
+        )
     splitter = TokenizerSplitter(tokenizer)
     network = HiddenStates(model, splitter, live_name(model))
     settings = {k: v for k, v in model.config.to_dict().items() if k not in _NOT_ABOUT_VALUES}
@@ -105,9 +108,11 @@ def _tapped(tapped: TappedModel) -> LiveModel:
     if _is(model, "PreTrainedModel") and tapped.forward is None:
         from encoders.huggingface.network import position_limit, text_side
 
-        forward = text_side(model, live_name(model))
-        limit = position_limit(forward)
-    network = TappedNetwork(model, tapped.taps, tapped.forward or forward, limit)
+        side = text_side(model, live_name(model))
+        limit = position_limit(side, model.config)
+        # Only an encoder can run without a decoder's input. Elsewhere, a head can be tapped too.
+        forward = model if side is model.base_model else side
+    network = TappedNetwork(tapped.model, tapped.taps, tapped.forward or forward, limit)
     splitter = _splitter(tapped)
     description = {"class": type(model).__name__, "taps": list(tapped.taps)}
     identity = {**description, "weights": weights_fingerprint(model)}

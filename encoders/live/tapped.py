@@ -6,13 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from encoders.live.borrowing import device_of
+from encoders.live.borrowing import device_of, unwrapped
 from encoders.pieces.network import StopEarly
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 
@@ -44,7 +44,7 @@ class TappedModel:
         if isinstance(self.taps, str) or not isinstance(self.taps, Sequence) or not self.taps:
             raise SettingError("taps must be a list of submodules' names, such as ['embedding'].")
         if not isinstance(self.tokenizer, Mapping) and not callable(self.tokenizer):
-            raise SettingError("tokenizer must be a dict, a function or a Hugging Face tokenizer.")
+            raise SettingError("tokenizer must be a dict, a function or a transformers tokenizer.")
 
     def __repr__(self) -> str:
         return f"<TappedModel: {type(self.model).__name__}, taps {listed(self.taps)}>"
@@ -60,7 +60,9 @@ class TappedNetwork:
         forward: Callable[[Tensor], object],
         limit: int | None,
     ) -> None:
-        modules = dict(model.named_modules(remove_duplicate=False))
+        # A wrapper, such as DataParallel, gives each submodule a second name.
+        roots = cast(list[nn.Module], [unwrapped(model), model])
+        modules = {k: v for root in roots for k, v in root.named_modules(remove_duplicate=False)}
         for tap in taps:
             if tap not in modules:
                 near = get_close_matches(str(tap), modules, 8) or list(modules)[1:]
@@ -94,7 +96,21 @@ class TappedNetwork:
                     f"{tuple(inputs[0].shape)}. Tap one that gives a vector for each piece."
                 )
             self._axes.append(tuple(map(sizes.index, known + widths)))
+        self._refuse_reversed(ids)
         return len(layers)
+
+    def _refuse_reversed(self, ids: Tensor) -> None:
+        """Where the first piece moves the last vector alone, the sentence was flipped."""
+        changed, layers = ids.clone(), range(len(self._taps))
+        changed[0, 0] = ids.min() if ids[0, 0] == ids.max() else ids.max()
+        before, after = (self.run(each, torch.ones_like(ids), layers) for each in (ids, changed))
+        for layer, tap in enumerate(self._taps):
+            moved = (before[layer] != after[layer]).any(dim=-1)[0]
+            if moved[-1] and not moved[:-1].any():
+                raise InputError(
+                    f"The submodule {tap!r} gives its vectors in reversed order. Pass them through "
+                    "an nn.Identity once they are flipped back, and tap that."
+                )
 
     def twin(self) -> None:
         """The caller's code may keep state anywhere."""
@@ -120,7 +136,18 @@ class TappedNetwork:
             for layer in layers:
                 hook = partial(keep, layer)
                 stack.enter_context(self._modules[layer].register_forward_hook(hook))
-            self._forward(ids)
+            # The fast path of nn.TransformerEncoder hands its layers nested tensors.
+            fast = torch.backends.mha.get_fastpath_enabled()
+            stack.callback(torch.backends.mha.set_fastpath_enabled, fast)
+            torch.backends.mha.set_fastpath_enabled(False)
+            try:
+                self._forward(ids)
+            except Exception as error:
+                error.add_note(
+                    f"The model was given ids of shape {tuple(ids.shape)}. If it takes other "
+                    "arguments, give TappedModel a forward; if fewer pieces, give build a window."
+                )
+                raise
         return outputs
 
 

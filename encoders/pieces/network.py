@@ -80,13 +80,8 @@ def try_out(
         return [states[layer][-1, :length] for layer in layers]
 
     alone, shorter = rows([long], len(long)), rows([short], len(short))
-    coarse = any(state.dtype in (torch.float16, torch.bfloat16) for state in alone)
-    if _difference(rows([other, long], len(long)), alone) > (0.1 if coarse else 5e-3):
-        raise InputError(
-            "The model gives a sentence other vectors in a batch than alone. It gets ids of shape "
-            "(sentences, pieces): check batch_first, and that it draws no random numbers in eval "
-            "mode."
-        )
+    coarse = _is_coarse(alone)
+    _require_same(rows([other, long], len(long)), alone)
     shared = len(before) + half
     ahead = _difference([s[:shared] for s in shorter], [s[:shared] for s in alone])
     pads = network.takes_mask and not coarse
@@ -96,6 +91,29 @@ def try_out(
         pads=pads and _difference(rows([long, short], len(short)), shorter) < 5e-5,
         signature=[_signature(state) for state in alone],
     )
+
+
+def check_batch(
+    network: Network, sequences: Sequence[Sequence[int]], states: dict[int, Tensor]
+) -> None:
+    """A model that sorts its batch may keep the order of one as small as a trial's."""
+    for number in {0, len(sequences) // 3, len(sequences) - 1}:
+        alone = run_padded(network, [sequences[number]], list(states))
+        batched = [states[layer][number, : len(sequences[number])] for layer in alone]
+        _require_same(batched, [state[0] for state in alone.values()])
+
+
+def _require_same(batched: list[Tensor], alone: list[Tensor]) -> None:
+    if _difference(batched, alone) > (0.1 if _is_coarse(alone) else 5e-3):
+        raise InputError(
+            "The model gives a sentence other vectors in a batch than alone. It gets ids of shape "
+            "(sentences, pieces): check batch_first, that no tap sees the batch sorted, and that "
+            "it draws no random numbers in eval mode."
+        )
+
+
+def _is_coarse(states: list[Tensor]) -> bool:
+    return any(state.dtype in (torch.float16, torch.bfloat16) for state in states)
 
 
 def _difference(found: list[Tensor], expected: list[Tensor]) -> float:

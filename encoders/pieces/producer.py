@@ -100,8 +100,10 @@ class PieceProducer:
 
             first = self._align(corpus.sentences(range(min(corpus.record.sentences, 12))))
             sample = [piece for pieces in first for piece in pieces.ids]
-            pooling, window = self._config.pooling, self._config.window
-            self._runner = PieceRunner(network, self._splitter, sample, pooling, window)
+            own_code = self._model.in_memory or self._config.trust_remote_code
+            self._runner = PieceRunner(
+                network, self._splitter, sample, self._config, distrust=own_code
+            )
         return self._runner
 
     def _align(self, sentences: Sequence[Sentence]) -> list[Pieces]:

@@ -9,9 +9,10 @@ from torch.nn.functional import embedding_bag
 
 from encoders.arithmetic import exact_inference
 from encoders.batching import Batcher
+from encoders.config import ModelConfig
 from encoders.pieces.alignment import Pieces
 from encoders.pieces.lanes import Lanes
-from encoders.pieces.network import TRIAL_PIECES, Network, run_padded, try_out
+from encoders.pieces.network import TRIAL_PIECES, Network, check_batch, run_padded, try_out
 from encoders.pieces.splitter import Splitter
 from encoders.pieces.windows import Window, cut_windows
 from encoders.producer import Batch
@@ -30,20 +31,24 @@ class PieceRunner:
         network: Network,
         splitter: Splitter,
         sample: Sequence[int],
-        pooling: str,
-        window: int | None,
+        config: ModelConfig,
+        *,
+        distrust: bool,
     ) -> None:
-        self._pooling = pooling
+        """With `distrust`, for code other than transformers' own, real batches are checked too."""
+        self._pooling, self._distrust, self._largest_checked = config.pooling, distrust, 1
         self._before, self._after = splitter.before, splitter.after
         special = len(self._before) + len(self._after)
         stated = [limit for limit in (network.limit, splitter.limit) if limit]
-        self.window = window or min(stated, default=USUAL_WINDOW)
+        self.window = config.window or min(stated, default=USUAL_WINDOW)
         if self.window <= special:
             raise SettingError(f"--window must be above {special}: special pieces take that many.")
         if network.limit and self.window > network.limit:
             raise SettingError(f"--window must be at most {network.limit}, the model's positions.")
         self.room = self.window - special
-        trial = np.resize(sample, min(TRIAL_PIECES, (network.limit or USUAL_WINDOW) - special))
+        trial = np.resize(
+            sample, np.clip((network.limit or self.window) - special, 2, TRIAL_PIECES)
+        )
         with exact_inference():
             self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
         self._lanes = Lanes(network)
@@ -87,7 +92,11 @@ class PieceRunner:
             for array in (spread(starts, stops), np.cumsum(stops - starts) - (stops - starts))
         )
         vectors = {}
-        for layer, state in run_padded(network, sequences, layers).items():
+        states = run_padded(network, sequences, layers)
+        if self._distrust and len(sequences) >= 2 * self._largest_checked:
+            check_batch(network, sequences, states)
+            self._largest_checked = len(sequences)
+        for layer, state in states.items():
             rows = state.flatten(0, 1).to(places.device, torch.float32)
             vectors[layer] = embedding_bag(places, rows, bags, mode="mean").cpu().numpy()
         return Batch(np.concatenate([window.words for window, _ in placed]), vectors)

@@ -25,4 +25,6 @@ def given_source(
         return find_source(paths.pop("corpus", None), paths, names)
     if corpus is not None and len(given) > 1:
         raise SettingError("Give either corpus, or the splits one by one: train, dev, test.")
-    return listed_source(given.get("corpus", given), names)  # type: ignore[arg-type]
+    # As with files, train alone is split.
+    whole = train if list(given) == ["train"] else given.get("corpus", given)
+    return listed_source(whole, names)  # type: ignore[arg-type]

@@ -11,7 +11,14 @@ import numpy as np
 from featstore import progress
 from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, InputError, SettingError, listed
-from featstore.exchange.writers import WRITERS, Block, Content, write_neurox, write_safetensors
+from featstore.exchange.writers import (
+    LAYERS_ATTRIBUTE,
+    WRITERS,
+    Block,
+    Content,
+    write_neurox,
+    write_safetensors,
+)
 from featstore.layers import format_layers
 from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, Rows, as_indices, runs
@@ -48,7 +55,7 @@ def export_rows(
     order = np.argsort(np.argsort(corpus.source_order())[sentences], kind="stable")
     blocks = _blocks(chosen[order], sentences[order], 4 * sum(widths.values()))
     name = entry.name
-    metadata = {"model": name.model, "corpus": name.corpus, "layers": format_layers(layers)}
+    metadata = {"model": name.model, "corpus": name.corpus, LAYERS_ATTRIBUTE: format_layers(layers)}
     with ExitStack() as stack:
         aside = stack.enter_context(written_aside(out))
         bar = stack.enter_context(progress.track("Exporting", len(rows), "words"))

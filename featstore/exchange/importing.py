@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from featstore.corpora.source import SPLIT_WORDS, SentenceFile, Source, last_par
 from featstore.errors import InputError, SettingError
 from featstore.exchange.matching import MatchedFiles
 from featstore.fingerprints import ID_LENGTH, file_version
-from featstore.layers import LayerChoice, parse_layers
+from featstore.layers import LayerChoice, parse_ascending
 from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
 from featstore.storage.layout import Layout
@@ -58,7 +58,7 @@ def import_files(
     layers: LayerChoice,
 ) -> None:
     """Reads the files twice: to check and hash them with the store untouched, then to copy."""
-    numbers = _ascending(layers)
+    numbers = parse_ascending(layers)
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     with staged_corpus(layout, source, storing.corpus_name, reuse=not storing.overwrite) as corpus:
         before = _versions(paths)
@@ -78,22 +78,6 @@ def import_files(
                             raise InputError("A file changed during the import. Run it again.")
                         entry.write(part, {n: values[n] for n in wanted}, _to_float16)
                         bar.advance(len(entry.rows_of(part)))
-
-
-def _ascending(layers: LayerChoice) -> list[int] | None:
-    """Sorting a list such as 12,0 would give the file's layers each other's numbers."""
-    given: list[int] = []
-    if isinstance(layers, str):
-        given = [int(number) for number in re.findall(r"[0-9]+", layers)]
-    elif isinstance(layers, Iterable):
-        given = layers = list(layers)
-    numbers = parse_layers(layers)
-    if given != sorted(given):
-        raise SettingError(
-            "--layers numbers the layers of a file in their order, and must ascend. "
-            "Save layers in another order as a file each, named as in layer4.npy."
-        )
-    return numbers
 
 
 def _inspect(files: MatchedFiles, corpus: Corpus, step: int) -> tuple[dict[str, str], int]:

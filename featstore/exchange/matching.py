@@ -83,7 +83,8 @@ class _MatchedFile:
         lengths = np.diff(corpus.boundaries)[sentences]
         self.source.match(lengths, lambda place: corpus.name_sentence(sentences[place]))
         count = self.source.layers
-        numbers = layers or (list(range(count)) if layer_in_name is None else [layer_in_name])
+        usual = list(range(count)) if layer_in_name is None else [layer_in_name]
+        numbers = layers or self.source.numbers or usual
         if len(numbers) != count:
             origin = "--layers" if layers else "its name"
             raise InputError(

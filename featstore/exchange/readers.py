@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore.errors import FeatstoreError, InputError, NotFoundError, listed
+from featstore.exchange.writers import LAYERS_ATTRIBUTE, NEUROX_INDEX
+from featstore.layers import parse_layers
 from featstore.rows import Indices
 
 NameSentence = Callable[[int], str]
 
-_INDEX = "sentence_to_index"
 _NUMBERED = re.compile(r"(?:arr_)?([0-9]+)")
 _SAME_CORPUS = "Give the corpus that it was made from, with the same words in the same order."
 
@@ -49,6 +50,9 @@ class SentenceArrays:
         with self._open() as file:
             self._keys = self._numbered_keys(file)
             self.layers, _, self.width = _checked_shape(path, file[self._keys[0]])
+            recorded = getattr(file, "attrs", {}).get(LAYERS_ATTRIBUTE)
+        self.numbers = None if recorded is None else parse_layers(recorded)
+        """Those of its layers, which a file from `featstore export` records."""
 
     def match(self, lengths: Indices, name: NameSentence) -> None:
         with _reading(self.path), self._open() as file:
@@ -80,7 +84,7 @@ class SentenceArrays:
                 yield np.reshape(file[self._keys[number]][()], (self.layers, -1, self.width))
 
     def _numbered_keys(self, file: Mapping[str, Any]) -> list[str]:
-        matches = {key: _NUMBERED.fullmatch(key) for key in file if key != _INDEX}
+        matches = {key: _NUMBERED.fullmatch(key) for key in file if key != NEUROX_INDEX}
         keys = {int(match[1]): key for key, match in matches.items() if match}
         if not keys or len(keys) < len(matches):
             others = listed((repr(key) for key in matches if key not in keys.values()), 5)
@@ -100,6 +104,7 @@ class WordArray:
     """One array with a row for each word."""
 
     kind = "NumPy array"
+    numbers = None
 
     def __init__(self, path: Path) -> None:
         self.path = path

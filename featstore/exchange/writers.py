@@ -13,6 +13,9 @@ import numpy as np
 
 from featstore.rows import Vectors
 
+NEUROX_INDEX = "sentence_to_index"
+LAYERS_ATTRIBUTE = "featstore_layers"
+
 _FLOAT32 = np.dtype("<f4")
 
 
@@ -44,9 +47,7 @@ def write_neurox(path: Path, content: Content) -> None:
                     seen[text] += 1
                     name = f"{text} (Occurrence {seen[text] + 1})"
                 index[name], start = key, stop
-        file.create_dataset(
-            "sentence_to_index", data=[json.dumps(index)], dtype=h5py.string_dtype()
-        )
+        file.create_dataset(NEUROX_INDEX, data=[json.dumps(index)], dtype=h5py.string_dtype())
         file.attrs.update(content.metadata)
 
 

@@ -6,8 +6,9 @@ from featstore import ConflictError, InputError, SettingError
 from support import FORMS, SENTENCES, SPLITS, TAGS
 
 
-def test_a_list_keeps_its_order_and_is_split_in_runs(model):
-    words = encoders.build("store", model, iter(SENTENCES)).features.words
+@pytest.mark.parametrize("argument", ["corpus", "train"])
+def test_a_list_keeps_its_order_and_is_split_in_runs(model, argument):
+    words = encoders.build("store", model, **{argument: iter(SENTENCES)}).features.words
     assert list(words["form"]) == list(FORMS)
     splits = words.groupby("split", sort=False)["sentence"].nunique()
     assert splits.to_dict() == {"train": 36, "dev": 5, "test": 5}

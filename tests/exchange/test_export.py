@@ -62,6 +62,12 @@ def test_an_export_follows_the_source_file_and_so_imports_again(model, name, cap
     assert np.array_equal(layers_of(again), layers_of(features))
 
 
+def test_layers_keep_their_numbers(store, features, corpus):
+    assert store.import_files(features.export("x.hdf5", layers="0,2"), corpus).layers == [0, 2]
+    with pytest.raises(SettingError, match="must ascend"):
+        features.export("x.npy", layers=[2, 0])
+
+
 def test_an_export_reads_a_block_at_a_time(features, monkeypatch):
     read, sizes = Parts.read, []
     monkeypatch.setattr(Parts, "read", lambda s, rows: sizes.append(len(rows)) or read(s, rows))

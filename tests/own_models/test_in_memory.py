@@ -4,14 +4,16 @@ import copy
 import pickle
 import random
 
+import accelerate
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
 from tokenizers.normalizers import Replace
 
 import encoders
-from featstore import ConflictError, SettingError
+from featstore import ConflictError, InputError, SettingError
 from support import SENTENCES
 from transformer_support import TINY, Plain, assert_rows, tiny_model, tiny_tokenizer
 
@@ -118,6 +120,36 @@ def test_a_half_precision_model_runs_as_it_is(masked, tokenizer):
     built = encoders.build("store", masked.bfloat16(), WORDS, tokenizer=tokenizer)
     assert_rows(built.features, expected, within=0.1)
     assert masked.dtype == torch.bfloat16
+
+
+def test_a_module_that_does_more_in_train_is_told_of_both_changes(masked, tokenizer):
+    layer, modes = masked.train().bert.encoder.layer[0], []
+    layer.train = lambda mode: modes.append(mode) or torch.nn.Module.train(layer, mode)
+    encoders.build("store", masked, WORDS, tokenizer=tokenizer)
+    assert modes == [False, True]
+
+
+def test_lora_is_run_and_a_learnt_prompt_is_refused(masked, tokenizer):
+    prompt = peft.PromptTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=2)
+    with pytest.raises(InputError, match="learnt prompt"):
+        encoders.build(
+            "store",
+            peft.get_peft_model(copy.deepcopy(masked.bert), prompt),
+            WORDS,
+            tokenizer=tokenizer,
+        )
+    model = peft.get_peft_model(masked.bert, peft.LoraConfig(init_lora_weights=False))
+    built = encoders.build("store", model, WORDS, tokenizer=tokenizer, dtype="float32")
+    assert_rows(built.features, Plain(model.merge_and_unload().eval(), tokenizer).rows(WORDS))
+
+
+def test_accelerates_mixed_precision_is_off_during_a_build(masked, tokenizer):
+    expected = Plain(masked.bert, tokenizer).rows(WORDS)
+    model = accelerate.Accelerator(mixed_precision="bf16", cpu=True).prepare(masked.bert)
+    wrapped = model.forward
+    built = encoders.build("store", model, WORDS, tokenizer=tokenizer, dtype="float32")
+    assert_rows(built.features, expected)
+    assert model.forward is wrapped
 
 
 def test_what_is_missing_is_named(masked, tokenizer):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -58,17 +60,21 @@ def test_a_new_name_or_overwrite_encodes_anew_since_code_may_have_changed(tmp_pa
     assert len(list(tmp_path.glob("store/features/*"))) == 2
 
 
-def test_the_modules_that_it_holds_are_hashed_and_run_in_eval_mode():
+@pytest.mark.parametrize(
+    "held", [lambda net: net, lambda net: {"a": [net]}, lambda net: SimpleNamespace(model=net)]
+)
+def test_the_modules_that_it_holds_are_hashed_and_run_in_eval_mode(held):
     class Scaled(Counting):
         def rows(self, words):
-            return [self.net(torch.ones(len(words), 1)), torch.ones(len(words), 2)]
+            return [net(torch.ones(len(words), 1)), torch.ones(len(words), 2)]
 
     encoder = Scaled()
-    encoder.net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Dropout(0.5))
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Dropout(0.5))
+    encoder.part = held(net)
     built = encoders.build("store", encoder, SENTENCES, dtype="float32")
     assert len(np.unique(built.features.layer(0).compute().round(5))) == 1
-    assert encoder.net.training
-    encoder.net[0].bias.data += 1
+    assert net.training
+    net[0].bias.data += 1
     with pytest.raises(ConflictError, match="changed: weights"):
         encoders.build("store", encoder, SENTENCES, dtype="float32")
 

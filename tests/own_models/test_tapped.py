@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from transformers import AutoModelForMaskedLM
 
 import encoders
 from encoders import TappedModel
@@ -127,3 +128,51 @@ def test_a_model_that_reads_across_the_batch_is_refused():
     forgot_batch_first = nn.Sequential(nn.Embedding(99, 4), nn.LSTM(4, 4))
     with pytest.raises(InputError, match="check batch_first"):
         encoders.build("store", TappedModel(forgot_batch_first, ["1"], IDS), SENTENCES)
+
+
+def test_a_tap_that_sees_a_large_batch_sorted_is_refused():
+    embedding = nn.Embedding(99, 4)
+    sorting = lambda ids: embedding(ids.flip(0) if len(ids) > 16 else ids)  # noqa: E731
+    sentences = [[first, second] for first in IDS for second in IDS]
+    with pytest.raises(InputError, match="no tap sees the batch sorted"):
+        encoders.build("store", TappedModel(embedding, [""], IDS, forward=sorting), sentences)
+
+
+def test_a_backward_rnn_is_refused_until_it_is_flipped_back():
+    model = nn.Sequential(nn.Embedding(99, 4), nn.GRU(4, 4, batch_first=True), nn.Identity())
+
+    def backward(ids):
+        return model[2](model[1](model[0](ids).flip(1))[0].flip(1))
+
+    with pytest.raises(InputError, match="'1' gives its vectors in reversed order"):
+        encoders.build("store", TappedModel(model, ["0", "1"], IDS, forward=backward), SENTENCES)
+    built = encoders.build("store", TappedModel(model, ["2"], IDS, forward=backward), SENTENCES[:1])
+    expected = backward(torch.tensor([[IDS[word] for word in SENTENCES[0]]]))
+    assert_rows(built.features, expected.detach(), within=1e-3)
+
+
+def test_torchs_own_transformer_with_few_positions_and_a_wrapper():
+    class Small(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.places = nn.Embedding(99, 4), nn.Embedding(5, 4)
+            self.body = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, batch_first=True), 2)
+
+        def forward(self, ids):
+            embedded = self.words(ids) + self.places(torch.arange(ids.shape[1]))
+            return self.body(embedded, src_key_padding_mask=ids == 0)
+
+    tapped = TappedModel(nn.DataParallel(Small()), ["module.body.layers.0", "body.layers.1"], IDS)
+    with pytest.raises(IndexError, match="give build a window"):
+        encoders.build("store", tapped, SENTENCES)
+    built = encoders.build("store", tapped, SENTENCES, window=5)
+    assert built.audit["long_sentences"] == sum(len(words) > 5 for words in SENTENCES)
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_transformers_head_can_be_tapped():
+    tokenizer = tiny_tokenizer("wordpiece")
+    model = tiny_model("bert", tokenizer, AutoModelForMaskedLM, **TINY["bert"][1])
+    built = encoders.build("store", TappedModel(model, ["cls"], tokenizer), [["the", "dog"]])
+    logits = model(**tokenizer("the dog", return_tensors="pt")).logits
+    assert_rows(built.features, logits.detach()[:, 1:-1], within=1e-3)

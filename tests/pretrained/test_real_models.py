@@ -7,6 +7,8 @@ from huggingface_hub import constants, hf_hub_download
 import encoders
 import featstore
 from encoders.huggingface.splitter import TokenizerSplitter
+from encoders.pieces.alignment import align_text
+from featstore.corpora.sentence import Sentence
 from transformer_support import Plain, assert_rows, written_corpus
 
 OFFLINE = constants.HF_HUB_OFFLINE
@@ -53,6 +55,15 @@ def test_a_published_model(name, download, tmp_path):
     for word, split in zip(special, TokenizerSplitter(tokenizer).split_words(special), strict=True):
         assert len(split.ids) > 1, word
         assert set(split.ids) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}, word
+
+    glued = [
+        Sentence([start + "I", "saw", ",", "it"], no_space_after={1}) for start in ("", "\x7f")
+    ]
+    runs = [
+        [pieces.ids[a:b] for a, b in zip(pieces.starts, pieces.stops, strict=True)][1:]
+        for pieces in align_text(glued, TokenizerSplitter(tokenizer))
+    ]
+    assert runs[0] == runs[1]
 
     # The same model from memory, which spares loading it again.
     def build(store, corpus, **settings):

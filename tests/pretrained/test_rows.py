@@ -27,6 +27,7 @@ from transformer_support import (
 SHORT = [words[:5] for words in SENTENCES[:20]]
 DECODER = WIDE | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
 SEQ2SEQ = SIZES | {"encoder_ffn_dim": 8, "decoder_attention_heads": 2, "decoder_layers": 1}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
 ARCHITECTURES = {
     "albert": WIDE | {"embedding_size": 8},
     "bart": SEQ2SEQ | {"decoder_ffn_dim": 8},
@@ -35,6 +36,7 @@ ARCHITECTURES = {
     "distilbert": SIZES | {"hidden_dim": 24},
     "electra": WIDE | {"embedding_size": 8},
     "fnet": WIDE,
+    "fsmt": SEQ2SEQ | {"src_vocab_size": 300, "tgt_vocab_size": 300, "decoder_ffn_dim": 8},
     "gemma2": DECODER,
     "gpt_neox": WIDE,
     "llama": DECODER,
@@ -43,6 +45,7 @@ ARCHITECTURES = {
     "mixtral": DECODER | {"num_local_experts": 3},
     "modernbert": WIDE | {"pad_token_id": 0},
     "opt": SIZES | {"ffn_dim": 24, "word_embed_proj_dim": 8},
+    "phi3": DECODER | {"original_max_position_embeddings": 12, "rope_parameters": LONG_ROPE},
     "xlnet": SIZES | {"d_head": 8, "d_inner": 24},
 }
 
@@ -72,6 +75,24 @@ def test_other_architectures(kind, tmp_path):
     early = encoders.build("store", tmp_path / kind, SHORT, layers="0-1", dtype="float32")
     assert_rows(early.features, expected, [0, 1])
     assert_rows(encoders.build("store", tmp_path / kind, SHORT, dtype="float32").features, expected)
+
+
+def test_two_models_joined_as_encoder_and_decoder(bert):
+    joined = transformers.EncoderDecoderModel.from_encoder_decoder_pretrained(bert, bert)
+    joined.save_pretrained("joined")
+    built = encoders.build("store", "joined", SHORT, tokenizer=bert, dtype="float32")
+    assert_rows(built.features, Plain.load(bert).rows(SHORT))
+
+
+def test_bigbird_gets_no_more_pieces_than_it_attends_to_fully():
+    tokenizer, sparse = tiny_tokenizer("wordpiece"), {"block_size": 2, "num_random_blocks": 1}
+    model = tiny_model("big_bird", tokenizer, **WIDE, **sparse)
+    with pytest.raises(featstore.InputError, match="for good"):
+        encoders.build("store", model, SHORT, tokenizer=tokenizer)
+    model.save_pretrained("bird"), tokenizer.save_pretrained("bird")
+    assert (
+        encoders.build("store", "bird", [["the"] * 12, ["the"] * 13]).audit["long_sentences"] == 1
+    )
 
 
 @pytest.mark.parametrize("deepest", [0, 2, 3])
