@@ -17,7 +17,7 @@ from featstore.meta import MetaValue, checked_meta
 from featstore.storage.layout import Layout
 from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import known_facts, stored_fingerprint, write_entry
+from featstore.writing.entry_writer import known_facts, stored_fingerprints, write_entry
 from featstore.writing.request import EntryRequest, Storing
 
 
@@ -112,6 +112,6 @@ def build(
 
 def _apart_from_others(layout: Layout, storing: Storing) -> dict[str, object]:
     """No hash sees every change to code in memory, so a new name or `overwrite` encodes anew."""
-    earlier = stored_fingerprint(layout, storing).get("overwrites", 0)
+    earlier = max((f.get("overwrites", 0) for f in stored_fingerprints(layout, storing)), default=0)
     names = [storing.model_name, storing.corpus_name]
     return {"names": names, "overwrites": earlier + bool(storing.overwrite)}

@@ -11,6 +11,7 @@ import probes
 from featstore.storage.layout import Layout
 from featstore.storage.results import load_result
 from support import ROOT, plain_layers
+from transformer_support import Plain, assert_rows
 
 SENTENCES = [
     ["the", "dog", "barks"],
@@ -46,3 +47,16 @@ def test_an_old_result_opens_and_answers(old, format):
     (result,) = probes.run(featstore.open(old / format).features(), layers=[1]).itertuples()
     assert (result.id, result.cached, result.baseline) == (folder.name, True, 2 / 3)
     assert result.accuracy == record["scores"]["accuracy"]
+
+
+def test_an_old_transformer_entry_and_an_old_import_keep_their_fingerprints_and_values(tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "fixtures" / "pieces-1", tmp_path / "old")
+    store, corpus = featstore.open(old / "store"), ROOT / "tests" / "fixtures" / "v1" / "corpus"
+    expected = Plain.load(old / "bert").rows(SENTENCES)
+    for input in ("words", "text"):
+        kept = encoders.build(store, old / "bert", corpus, layers=1, input=input, model_name=input)
+        assert kept.encoded_sentences == 0
+        assert_rows(kept.features, expected, [1], within=1e-3)
+    before = store.info("imported")
+    assert_rows(store.import_files(old / "imported-layer1.npy", corpus), expected, [1], within=1e-3)
+    assert store.info("imported") == before

@@ -40,11 +40,11 @@ def known_facts(layout: Layout, request: EntryRequest) -> Facts | None:
     return Facts(plan.widths, plan.description, plan.audit) if plan else None
 
 
-def stored_fingerprint(layout: Layout, storing: Storing) -> Record:
-    """Of the latest build under these names, finished or not. Empty if there is none."""
+def stored_fingerprints(layout: Layout, storing: Storing) -> list[Record]:
+    """Of what these names hold, finished or not."""
     name = read_entry_name(layout, storing.model_name, storing.corpus_name)
-    plan = read_plan(layout, name.states[-1].id) if name else None
-    return plan.fingerprint if plan else {}
+    plans = (read_plan(layout, state.id) for state in (name.states if name else []))
+    return [plan.fingerprint for plan in plans if plan]
 
 
 def _claim(layout: Layout, request: EntryRequest) -> EntryName:
