@@ -11,9 +11,10 @@ from encoders.config import ModelConfig
 from encoders.filling import fill_entry
 from encoders.opening import default_name, is_saved, open_model
 from featstore import Features, Store
-from featstore.corpora.given import Given, PathLike, given_source
+from featstore.corpora.given import Given, given_source
 from featstore.layers import LayerChoice, parse_layers
 from featstore.meta import MetaValue, checked_meta
+from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.corpus_writer import staged_corpus

@@ -7,6 +7,7 @@ from typing import Any
 
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice, require_integer
+from featstore.meta import plain_scalar
 
 OBJECTIVES = ("lm",)
 POOLINGS = ("mean", "first", "last")
@@ -82,7 +83,5 @@ class ModelConfig:
 
 
 def _unwrap_scalars(config: object) -> None:
-    """NumPy's and torch's, which JSON cannot hold."""
     for name, given in vars(config).items():
-        if hasattr(type(given), "item"):
-            object.__setattr__(config, name, given.item())
+        object.__setattr__(config, name, plain_scalar(given))

@@ -1,13 +1,15 @@
-"""Model folders on disk: finding them by pattern, and naming them."""
+"""Model folders on disk: finding them by pattern, naming them, and reading their JSON."""
 
 import glob
+import json
 import logging
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from featstore.errors import NotFoundError, SettingError, listed
+from featstore.errors import InputError, NotFoundError, SettingError, listed
+from featstore.paths import absolute
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ def expand_models(patterns: Sequence[str]) -> list[str]:
     models: dict[Path, str] = {}
     for pattern in patterns:
         for model in _matches(pattern):
-            models.setdefault(_absolute(model), model)
+            models.setdefault(absolute(Path(model).expanduser()), model)
     return list(models.values())
 
 
@@ -42,7 +44,7 @@ def distinct_names(models: Sequence[str], template: str | None, suffix: str) -> 
             f"{len(models)} models cannot share one --model-name. Leave it out, or put "
             f"{_NAME_SLOT} in it, as in run1-{_NAME_SLOT}."
         )
-    paths = [_absolute(model).parts for model in models]
+    paths = [absolute(Path(model).expanduser()).parts for model in models]
     count = 1
     while len({parts[-count:] for parts in paths}) < len(paths):
         count += 1
@@ -55,9 +57,11 @@ def step_of(model: str, revision: str | None) -> int | None:
     return int(match[1]) if match else None
 
 
-def _absolute(model: str) -> Path:
-    # Not resolve(): a link keeps the name that the user typed.
-    return Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100
+def read_json(path: Path, advice: str) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}). {advice}") from None
 
 
 def _matches(pattern: str) -> list[str]:

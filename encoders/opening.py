@@ -13,8 +13,7 @@ from encoders.huggingface.saved import SavedModel
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.producer import PieceProducer
 from encoders.producer import Producer
-from featstore.corpora.given import PathLike
-from featstore.corpora.source import last_part
+from featstore.paths import PathLike, last_part
 
 
 def is_saved(model: object) -> TypeGuard[PathLike]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from featstore.errors import NotFoundError, require_extra
 from featstore.layers import LayerChoice, format_layers, parse_ascending
+from featstore.paths import PathLike
 from featstore.reading import selecting
 from featstore.reading.dataset import WordDataset
 from featstore.reading.entry import OpenEntry
@@ -135,10 +135,10 @@ class Features:
 
     def export(
         self,
-        out: str | os.PathLike[str],
+        out: PathLike,
         layers: LayerChoice = None,
         *,
-        words: str | os.PathLike[str] | None = None,
+        words: PathLike | None = None,
         overwrite: bool = False,
     ) -> Path:
         """Write .hdf5 (NeuroX), .npy or .safetensors, in the order of the corpus's source files.

@@ -26,12 +26,6 @@ def file_fingerprint(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH]
 
 
-def file_version(path: Path) -> tuple[int, int, int]:
-    """Changes when the file is written or replaced. It shows that a hash still holds."""
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 def random_id() -> str:
     return secrets.token_hex(ID_LENGTH // 2)
 

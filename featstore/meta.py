@@ -30,10 +30,15 @@ def _number_or_text(text: str) -> MetaValue:
     return text
 
 
+def plain_scalar(given: Any) -> Any:
+    """Python's own for a NumPy or torch scalar, which JSON cannot hold."""
+    return given.item() if hasattr(given, "item") else given
+
+
 def checked_meta(meta: Mapping[str, Any]) -> dict[str, MetaValue]:
     checked = {}
     for key, given in meta.items():
-        value = given.item() if hasattr(given, "item") else given  # NumPy and torch scalars
+        value = plain_scalar(given)
         if not isinstance(key, str) or not key:
             raise SettingError(f"A meta key must be non-empty text, not {key!r}.")
         if not isinstance(value, MetaValue) or (

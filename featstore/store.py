@@ -11,6 +11,7 @@ from featstore.errors import SettingError, StoreError, listed
 from featstore.features import Features
 from featstore.layers import LayerChoice, parse_layers
 from featstore.meta import MetaValue, checked_meta
+from featstore.paths import PathLike
 from featstore.reading import catalog
 from featstore.reading.entry import OpenEntry
 from featstore.storage.layout import Layout
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
 
-    from featstore.corpora.given import Given, PathLike
+    from featstore.corpora.given import Given
 
 
 def open(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:

@@ -1,15 +1,13 @@
-"""Which files of a saved model count, and their fingerprints. Needs no torch."""
+"""Which files of a saved model count. Needs no torch."""
 
-import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from encoders.folders import CONFIG
+from encoders.folders import CONFIG, read_json
 from featstore.errors import InputError
-from featstore.fingerprints import file_fingerprint, file_version, fingerprint
 
 ADAPTER = "adapter_config.json"
 CODE = ("*.py",)
@@ -39,7 +37,7 @@ class Folder:
         return [self.path / name for name in matching(self._names(), patterns)]
 
     def config(self) -> dict[str, Any]:
-        config = read_json(self.path / CONFIG)
+        config = _read_object(self.path / CONFIG)
         return {key: value for key, value in config.items() if key not in _NOT_ABOUT_VALUES}
 
     def tokenizer_files(self) -> list[Path]:
@@ -65,32 +63,15 @@ class Folder:
         main = self.path / names[0]
         if main.suffix != ".json":
             return [main]
-        shards = [self.path / name for name in set(read_json(main).get("weight_map", {}).values())]
+        shards = [
+            self.path / name for name in set(_read_object(main).get("weight_map", {}).values())
+        ]
         if absent := [shard for shard in shards if not shard.is_file()]:
             raise InputError(f"{absent[0]} is missing. {_ADVICE}")
         return [main, *sorted(shards)]
 
     def _names(self) -> list[str]:
         return [path.name for path in self.path.iterdir() if path.is_file()]
-
-
-class HashedFiles:
-    """Hashes files, and can tell later whether they are still the same."""
-
-    def __init__(self) -> None:
-        self._versions: dict[Path, object] = {}
-
-    def watch(self, path: Path) -> Path:
-        self._versions[path] = file_version(path)
-        return path
-
-    def fingerprint(self, paths: list[Path]) -> str:
-        return fingerprint({path.name: file_fingerprint(self.watch(path)) for path in paths})
-
-    def check_unchanged(self) -> None:
-        for path, version in self._versions.items():
-            if not path.exists() or file_version(path) != version:
-                raise InputError(f"{path} changed during the build. Run the build again.")
 
 
 def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
@@ -106,11 +87,8 @@ def weight_names(names: Collection[str]) -> list[str]:
     return []
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). {_ADVICE}") from None
+def _read_object(path: Path) -> dict[str, Any]:
+    content = read_json(path, _ADVICE)
     if not isinstance(content, dict):
         raise InputError(f"{path} is damaged: it holds no JSON object. {_ADVICE}")
     return content

@@ -34,7 +34,7 @@ def load_saved(
         model, missing = _load_model(folder, config)
     splitter = TokenizerSplitter(load_tokenizer(tokenizer, config))
     model.eval().requires_grad_(False)
-    network = HiddenStates(model, splitter, folder.label, copyable=not config.trust_remote_code)
+    network = HiddenStates(model, splitter, folder.label)
     network.model.to(device)
     if missing:
         _refuse_if_used(network, model, missing, folder)

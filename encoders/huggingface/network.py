@@ -1,6 +1,5 @@
 """The hidden states of a transformers model, computed no deeper than they are wanted."""
 
-import copy
 import inspect
 import logging
 from collections import Counter
@@ -24,10 +23,7 @@ Call = tuple[nn.Module, int]
 
 
 class HiddenStates:
-    def __init__(
-        self, model: Any, splitter: TokenizerSplitter, label: str, *, copyable: bool = False
-    ) -> None:
-        self._copyable = copyable
+    def __init__(self, model: Any, splitter: TokenizerSplitter, label: str) -> None:
         self.model, self._types, self._label = text_side(model, label), splitter.types, label
         self.limit = position_limit(self.model, model.config)
         # LongRoPE scales all positions by the longest sequence of the batch.
@@ -66,12 +62,6 @@ class HiddenStates:
                 break
             self._inputs.append(call)
         return len(states)
-
-    def twin(self) -> "HiddenStates | None":
-        """With modules of its own, for their hooks and caches."""
-        if not self._copyable:
-            return None
-        return copy.deepcopy(self, {id(weights): weights for weights in self.model.parameters()})
 
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         if max(layers) >= len(self._inputs):

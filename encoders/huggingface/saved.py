@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from encoders.config import ModelConfig
 from encoders.folders import CONFIG, nearby_models
 from encoders.huggingface import files
-from encoders.huggingface.files import CODE, TOKENIZER, Folder, HashedFiles
+from encoders.huggingface.files import CODE, TOKENIZER, Folder
 from encoders.huggingface.hub import Repository, is_hub_name
-from featstore.corpora.given import PathLike
 from featstore.errors import NotFoundError, SettingError, require_extra
-from featstore.fingerprints import fingerprint
+from featstore.fingerprints import file_fingerprint, fingerprint
+from featstore.paths import PathLike, WatchedFiles
 
 if TYPE_CHECKING:
     from encoders.pieces.network import Network
@@ -28,7 +28,7 @@ class SavedModel:
     def __init__(self, name: PathLike, config: ModelConfig) -> None:
         if not isinstance(config.tokenizer, str | os.PathLike | None):
             raise SettingError("Give a saved model's tokenizer as a folder or a name on the Hub.")
-        self._config, self._files = config, HashedFiles()
+        self._config, self._files = config, WatchedFiles("build")
         code = CODE if config.trust_remote_code else ()
         self._folder, repository = _locate(name, config.revision)
         self._files.watch(self._folder.path / CONFIG)
@@ -42,10 +42,10 @@ class SavedModel:
         self.identity: dict[str, object] = {
             # As text, since a config may hold Infinity, which canonical JSON refuses.
             "config": fingerprint(json.dumps(settings, sort_keys=True)),
-            "tokenizer": self._files.fingerprint(self._tokenizer.tokenizer_files()),
+            "tokenizer": self._fingerprint(self._tokenizer.tokenizer_files()),
         }
         if sources := self._folder.files(code) + self._tokenizer.files(code):
-            self.identity["code"] = self._files.fingerprint(sources)
+            self.identity["code"] = self._fingerprint(sources)
         self.description: dict[str, object] = {"type": settings["model_type"]}
         for prefix, folder in (("", self._folder), ("tokenizer_", self._tokenizer)):
             if folder.commit and (not prefix or config.tokenizer):
@@ -60,7 +60,7 @@ class SavedModel:
         else:
             if repository:
                 repository.fetch_weights()
-            self.identity["weights"] = self._files.fingerprint(self._folder.weight_files())
+            self.identity["weights"] = self._fingerprint(self._folder.weight_files())
 
     def open(self) -> tuple[Network, Splitter]:
         require_extra("transformers", "hf", f"Running {self._folder.label}")
@@ -74,6 +74,9 @@ class SavedModel:
     def check_unchanged(self) -> None:
         """Asked after every part too: loaded weights may still be mapped from their file."""
         self._files.check_unchanged()
+
+    def _fingerprint(self, paths: list[Path]) -> str:
+        return fingerprint({path.name: file_fingerprint(self._files.watch(path)) for path in paths})
 
     def _describe_untrained(self) -> None:
         # A seed gives the same weights only under the same versions.

@@ -108,13 +108,12 @@ class CustomProducer:
         return {layer: np.concatenate(each) for layer, each in arrays.items()}
 
     def _checked(self, encoded: Any, layer: int, forms: list[str]) -> Vectors:
-        sentence = repr(" ".join(forms)[:120])
         try:
             given = encoded[layer]
         except (LookupError, TypeError):
             raise InputError(
-                f"{self._name}.encode gave no layer {layer} for {sentence}. For each sentence, "
-                "give a list of all layers, or a dict by layer number."
+                f"{self._name}.encode gave no layer {layer} for {_quoted(forms)}. For each "
+                "sentence, give a list of all layers, or a dict by layer number."
             ) from None
         if isinstance(given, torch.Tensor):
             given = given.detach().float().cpu().numpy()
@@ -122,7 +121,7 @@ class CustomProducer:
         if vectors.shape != (shape := (len(forms), self._widths[layer])):
             raise InputError(
                 f"{self._name}.encode gave shape {vectors.shape} instead of {shape} in layer "
-                f"{layer} for {sentence}. Give one row for each word, without padding."
+                f"{layer} for {_quoted(forms)}. Give one row for each word, without padding."
             )
         return vectors
 
@@ -140,3 +139,7 @@ class CustomProducer:
                 self._name,
                 100 * difference,
             )
+
+
+def _quoted(forms: list[str]) -> str:
+    return repr(" ".join(forms)[:120])

@@ -72,6 +72,7 @@ class TappedNetwork:
                 )
         self._taps, self._modules = taps, [modules[tap] for tap in taps]
         self._forward, self.limit, self.device = forward, limit, device_of(model)
+        self.model = model
         self._axes: list[tuple[int, ...]] = []
 
     def prepare(self, ids: Tensor) -> int:
@@ -111,9 +112,6 @@ class TappedNetwork:
                     f"The submodule {tap!r} gives its vectors in reversed order. Pass them through "
                     "an nn.Identity once they are flipped back, and tap that."
                 )
-
-    def twin(self) -> None:
-        """The caller's code may keep state anywhere."""
 
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         outputs = self._outputs(ids, layers, stop_early=True)

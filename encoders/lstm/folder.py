@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from encoders.folders import CONFIG, nearby_models
+from encoders.folders import CONFIG, nearby_models, read_json
 from encoders.lstm.vocabulary import SPECIAL, Vocabulary
 from featstore.errors import InputError, NotFoundError, require_integer
 from featstore.storage.records import sync
@@ -58,7 +58,7 @@ def read_model(folder: Path) -> SavedModel:
             f"{folder} is not a model: {problem}. Name a folder saved by featstore train or by "
             f"transformers, or a model on the Hugging Face Hub.{nearby_models(folder)}"
         )
-    config = _read_json(folder / CONFIG)
+    config = read_json(folder / CONFIG, _ADVICE)
     if not isinstance(config, dict) or config.get("format") != FORMAT:
         raise InputError(
             f"{folder} was not saved by featstore train or by transformers. For another PyTorch "
@@ -75,7 +75,7 @@ def read_model(folder: Path) -> SavedModel:
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder / CONFIG} is damaged ({error}). {_ADVICE}") from None
-    words = _read_json(folder / VOCABULARY)
+    words = read_json(folder / VOCABULARY, _ADVICE)
     if not (
         isinstance(words, list)
         and len(words) == shape.vocabulary
@@ -109,13 +109,6 @@ def write_model(folder: Path, model: SavedModel, weights: bytes) -> None:
         for name in FILES:
             Path(aside, name).replace(folder / name)
     sync(folder)
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). {_ADVICE}") from None
 
 
 def _check_weights(path: Path, shape: Shape) -> None:

@@ -4,6 +4,7 @@ Threads that share a batch wait for each other after every operation, so they ne
 which need more padding.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,10 +21,12 @@ T = TypeVar("T")
 
 
 class Lanes:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, *, copyable: bool) -> None:
         self._networks, self._own = [network], threading.local()
-        if network.device.type == "cpu" and torch.get_num_threads() % LANES == 0:
-            self._networks += filter(None, [network.twin()])
+        if copyable and network.device.type == "cpu" and torch.get_num_threads() % LANES == 0:
+            # A lane has modules of its own, for their hooks and caches, on the same weights.
+            shared = {id(weights): weights for weights in network.model.parameters()}
+            self._networks.append(copy.deepcopy(network, shared))
 
     @property
     def network(self) -> Network:

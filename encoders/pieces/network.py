@@ -15,6 +15,9 @@ TRIAL_PIECES = 12
 
 class Network(Protocol):
     @property
+    def model(self) -> torch.nn.Module: ...
+
+    @property
     def device(self) -> torch.device: ...
 
     @property
@@ -26,9 +29,6 @@ class Network(Protocol):
 
     def prepare(self, ids: Tensor) -> int:
         """Find the layers by running one sequence, and return their number."""
-
-    def twin(self) -> "Network | None":
-        """One that another thread can run meanwhile, on the same weights, if that is safe."""
 
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
         """Sequences padded on the right give (sequences, pieces, width) for each layer."""

@@ -55,16 +55,18 @@ class PieceProducer:
 
     def fingerprint(self, corpus: Corpus) -> dict[str, object]:
         config = self._config
-        made_from = {"encoder": ALGORITHM, "pooling": config.pooling, "input": config.input}
-        more: dict[str, object] = {"window": config.window} if config.window else {}
+        made_from = dict(self._model.identity)
+        made_from |= {"encoder": ALGORITHM, "pooling": config.pooling, "input": config.input}
+        if config.window:
+            made_from["window"] = config.window
         if config.input == "text":
-            more["spacing"] = _spacing_fingerprint(corpus)
+            made_from["spacing"] = _spacing_fingerprint(corpus)
         if self._model.in_memory:
             runner = self._loaded(corpus)
-            more["window"] = runner.window
-            more["tokenizer"] = self._pieces_fingerprint(corpus)
-            more["outputs"] = fingerprint(runner.behaviour.signature)
-        return {**self._model.identity, **made_from, **more}
+            made_from["window"] = runner.window
+            made_from["tokenizer"] = self._pieces_fingerprint(corpus)
+            made_from["outputs"] = fingerprint(runner.behaviour.signature)
+        return made_from
 
     def facts(self, corpus: Corpus) -> Facts:
         runner, config = self._loaded(corpus), self._config
@@ -96,9 +98,10 @@ class PieceProducer:
     def _loaded(self, corpus: Corpus) -> PieceRunner:
         if self._runner is None:
             network, self._splitter = self._model.open()
+            from encoders.pieces.network import TRIAL_PIECES
             from encoders.pieces.runner import PieceRunner
 
-            first = self._align(corpus.sentences(range(min(corpus.record.sentences, 12))))
+            first = self._align(corpus.sentences(range(min(corpus.record.sentences, TRIAL_PIECES))))
             sample = [piece for pieces in first for piece in pieces.ids]
             own_code = self._model.in_memory or self._config.trust_remote_code
             self._runner = PieceRunner(

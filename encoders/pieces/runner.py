@@ -35,7 +35,7 @@ class PieceRunner:
         *,
         distrust: bool,
     ) -> None:
-        """With `distrust`, for code other than transformers' own, real batches are checked too."""
+        """`distrust` is for code that is not transformers': one lane, and real batches checked."""
         self._pooling, self._distrust, self._largest_checked = config.pooling, distrust, 1
         self._before, self._after = splitter.before, splitter.after
         special = len(self._before) + len(self._after)
@@ -51,7 +51,7 @@ class PieceRunner:
         )
         with exact_inference():
             self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
-        self._lanes = Lanes(network)
+        self._lanes = Lanes(network, copyable=not distrust)
         budget = BATCH_PIECES["cpu" if network.device.type == "cpu" else "other"]
         self._batcher = Batcher(budget, pads=self.behaviour.pads)
 

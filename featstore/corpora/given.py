@@ -9,8 +9,8 @@ from featstore.corpora.columns import parse_columns
 from featstore.corpora.lists import listed_source
 from featstore.corpora.source import SentenceFile, Source, find_source
 from featstore.errors import SettingError
+from featstore.paths import PathLike
 
-PathLike = str | os.PathLike[str]
 Given = PathLike | Iterable[Any] | None
 
 

@@ -11,6 +11,7 @@ from featstore.corpora.source import SPLIT_ORDER, SPLIT_WORDS, Source
 from featstore.corpora.splitting import split_in_order
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import ListFingerprint
+from featstore.meta import plain_scalar
 
 NAME = "sentences"
 _WORD_KEYS = ("form", "tokens", "words")
@@ -126,6 +127,6 @@ def _sentence(columns: dict[str, list[Any]]) -> Sentence:
 
 
 def _label(given: Any) -> Label:
-    value = given.item() if hasattr(given, "item") else given  # NumPy and torch scalars
+    value = plain_scalar(given)
     is_nan = value != value
     return None if value is None or is_nan or value in NO_LABEL else str(value)

@@ -1,7 +1,6 @@
 """The files that make up a corpus, and the split that each belongs to."""
 
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
 from featstore.corpora.sentence import Sentence
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import fingerprint
+from featstore.paths import last_part
 
 log = logging.getLogger(__name__)
 
@@ -89,11 +89,6 @@ def find_source(
         formats = listed(f"{file.path} is {file.describe()}" for _, file in files)
         raise InputError(f"The files differ in format: {formats}. Check them, or give --columns.")
     return Source(name, files)
-
-
-def last_part(path: Path) -> str:
-    # Not resolve(): a link keeps the name that the user typed.
-    return Path(os.path.abspath(path)).name  # noqa: PTH100
 
 
 def _folder_files(folder: Path) -> list[tuple[str | None, Path]]:

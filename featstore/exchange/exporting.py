@@ -24,6 +24,7 @@ from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, Rows, as_indices, runs
 from featstore.storage.geometry import rows_within
 from featstore.storage.records import written_aside
+from featstore.storage.tables import GROUP_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def export_rows(
         bar = stack.enter_context(progress.track("Exporting", len(rows), "words"))
         write(aside, Content(len(rows), widths, metadata, _read(entry, blocks, layers, bar)))
         if words is not None:
-            _write_words(stack.enter_context(written_aside(words)), corpus, blocks)
+            _write_words(stack.enter_context(written_aside(words)), corpus, chosen[order])
     if np.any(np.diff(order) < 0):
         log.warning(
             "%s follows the order of %s, and the store's rows run train, dev, test. "
@@ -107,11 +108,13 @@ def _read(
         bar.advance(len(rows))
 
 
-def _write_words(path: Path, corpus: Corpus, blocks: list[Indices]) -> None:
+def _write_words(path: Path, corpus: Corpus, ordered: Indices) -> None:
     names = ["split", "sentence", "position", "form", *corpus.record.columns]
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(["row", *names])
-        for rows in blocks:
+        # Not in the layers' small blocks: each would decode a whole row group of every column.
+        for start in range(0, len(ordered), GROUP_ROWS):
+            rows = ordered[start : start + GROUP_ROWS]
             columns = (_column(corpus, name, rows) for name in names)
             table.writerows(zip(rows.tolist(), *columns, strict=True))

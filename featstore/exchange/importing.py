@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.given import PathLike
-from featstore.corpora.source import SPLIT_WORDS, SentenceFile, Source, last_part
-from featstore.errors import InputError, SettingError
+from featstore.corpora.source import SPLIT_WORDS, SentenceFile, Source
+from featstore.errors import SettingError
 from featstore.exchange.matching import MatchedFiles
-from featstore.fingerprints import ID_LENGTH, file_version
+from featstore.fingerprints import ID_LENGTH
 from featstore.layers import LayerChoice, parse_ascending
+from featstore.paths import PathLike, WatchedFiles, last_part
 from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
 from featstore.storage.layout import Layout
@@ -61,8 +61,8 @@ def import_files(
     numbers = parse_ascending(layers)
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     with staged_corpus(layout, source, storing.corpus_name, reuse=not storing.overwrite) as corpus:
-        before = _versions(paths)
-        files = MatchedFiles(paths, corpus, numbers)
+        watched = WatchedFiles("import")
+        files = MatchedFiles(list(map(watched.watch, paths)), corpus, numbers)
         widths = [files.widths.get(layer, 0) for layer in range(max(files.widths) + 1)]
         data, zero_words = _inspect(files, corpus, choose_part_rows(widths))
         origin = {"files": [path.name for path in paths], "format": " and ".join(files.kinds)}
@@ -74,8 +74,7 @@ def import_files(
                 with progress.track("Importing", total, "words") as bar:
                     for part, wanted in missing.items():
                         values = files.read(entry.rows_of(part))
-                        if _versions(paths) != before:
-                            raise InputError("A file changed during the import. Run it again.")
+                        watched.check_unchanged()
                         entry.write(part, {n: values[n] for n in wanted}, _to_float16)
                         bar.advance(len(entry.rows_of(part)))
 
@@ -101,10 +100,6 @@ def _inspect(files: MatchedFiles, corpus: Corpus, step: int) -> tuple[dict[str, 
             corpus.name_sentence(corpus.sentence_numbers(zeros[:1])[0]),
         )
     return {str(n): each.hexdigest()[:ID_LENGTH] for n, each in hashes.items()}, len(zeros)
-
-
-def _versions(paths: list[Path]) -> list[object]:
-    return [file_version(path) for path in paths if path.exists()]
 
 
 def _to_float16(values: Vectors) -> NDArray[np.float16]:

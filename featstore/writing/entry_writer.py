@@ -174,9 +174,8 @@ class EntryWriter:
             meta={**kept_meta, **self._request.storing.meta},
         )
         with self._layout.names_lock():
-            if (
-                not self._request.storing.overwrite
-            ):  # Another model's build may have taken the name since.
+            # Another model's build may have taken the name since.
+            if not self._request.storing.overwrite:
                 conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
             keep = not self._request.storing.overwrite or self._corpus_is_shared()
             publish_corpus(self._layout, self._request.corpus, keep_other_labels=keep)
