@@ -13,7 +13,8 @@ from featstore.errors import FeatstoreError, SettingError
 from featstore.terminal import DEBUG, debug_option, printable
 
 COMMANDS = {
-    "train": "encoders.commands:train",
+    "train": "encoders.training.command:train",
+    "evaluate": "encoders.evaluation.command:evaluate",
     "build": "encoders.commands:build",
     "probe": "probes.commands:probe",
     "ls": "featstore.commands:ls",

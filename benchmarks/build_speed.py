@@ -12,7 +12,7 @@ from common import model_folder, parse_arguments, timed, verdict
 
 import encoders
 from encoders.lstm.folder import WEIGHTS, read_model
-from encoders.lstm.network import load_network
+from encoders.lstm.network import load_stacks
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from featstore.corpora.source import find_source
 
@@ -22,12 +22,12 @@ TARGET = 5
 @torch.inference_mode()
 def sentence_loop(model: Path, corpus: Path, out: Path) -> None:
     saved = read_model(model)
-    network = load_network(saved.shape, (model / WEIGHTS).read_bytes())
+    (network,) = load_stacks(saved.shape, (model / WEIGHTS).read_bytes())
     files = find_source(corpus, {}, None).files
     sentences = (s.forms for _, file in files for s in file.sentences(lambda _: None))
     with h5py.File(out, "w") as file:
         for number, forms in enumerate(sentences):
-            ids = torch.tensor([BOUNDARY_ID, *saved.vocabulary.number(forms)])
+            ids = torch.tensor([BOUNDARY_ID, *saved.vocabularies.source.number(forms)])
             layers, _ = network(network.embedding(ids[:, None]))
             file.create_dataset(str(number), data=torch.stack(layers)[:, 1:, 0].numpy())
 

@@ -6,18 +6,30 @@ from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from encoders.building import BuildResult, build
+    from encoders.evaluation.run import EvaluateResult, evaluate
     from encoders.live.tapped import TappedModel
     from encoders.protocol import Encoder
     from encoders.training.run import TrainResult, train
 
-__all__ = ["BuildResult", "Encoder", "TappedModel", "TrainResult", "build", "train"]
+__all__ = [
+    "BuildResult",
+    "Encoder",
+    "EvaluateResult",
+    "TappedModel",
+    "TrainResult",
+    "build",
+    "evaluate",
+    "train",
+]
 
 __getattr__, __dir__ = lazy_exports(
     __name__,
     BuildResult="building",
     Encoder="protocol",
+    EvaluateResult="evaluation.run",
     TappedModel="live.tapped",
     TrainResult="training.run",
     build="building",
+    evaluate="evaluation.run",
     train="training.run",
 )

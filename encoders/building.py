@@ -52,6 +52,7 @@ def build(
     layers: LayerChoice = None,
     pooling: str = ModelConfig.pooling,
     input: str = ModelConfig.input,
+    context: str = ModelConfig.context,
     window: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -75,7 +76,8 @@ def build(
     started = time.perf_counter()
     asked = parse_layers(layers)
     config = ModelConfig(
-        pooling, input, window, tokenizer, revision, untrained, seed, trust_remote_code, device
+        *(pooling, input, window, tokenizer, revision),
+        *(untrained, seed, trust_remote_code, device, context),
     )
     source = given_source(corpus, train, dev, test, columns)
     name = default_name(model) + config.name_suffix if model_name is None else model_name
@@ -91,7 +93,9 @@ def build(
         made_from = dict(producer.fingerprint(staged))
         if not is_saved(model):
             made_from |= _apart_from_others(layout, storing)
-        request = EntryRequest(storing, staged, made_from, asked, producer.number_words)
+        request = EntryRequest(
+            storing, staged, made_from, asked, producer.number_words, producer.scores
+        )
         facts = known_facts(layout, request) or producer.facts(staged)
         chosen = request.layers_among(facts.widths)
         with write_entry(layout, request, facts) as entry:

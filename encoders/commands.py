@@ -1,4 +1,4 @@
-"""`featstore train` and `build`."""
+"""`featstore build`."""
 
 from dataclasses import fields
 from typing import Any
@@ -6,67 +6,18 @@ from typing import Any
 import click
 
 import encoders
-from encoders.config import INPUTS, OBJECTIVES, POOLINGS, ModelConfig, TrainConfig
+from encoders.config import CONTEXTS, INPUTS, POOLINGS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
 from featstore.layers import format_layers
 from featstore.meta import parse_meta
 from featstore.terminal import (
-    columns_option,
     corpus_options,
-    debug_option,
     device_option,
-    json_option,
     print_json,
     print_line,
     store_options,
     storing_options,
 )
-
-
-@click.command(context_settings={"show_default": True})
-@click.option(
-    "--objective",
-    type=click.Choice(OBJECTIVES),
-    default=TrainConfig.objective,
-    help="lm is a forward language model.",
-)
-@click.option(
-    "--source",
-    metavar="PATH",
-    required=True,
-    help="Tokenised text or a corpus file; of a folder, its train split.",
-)
-@columns_option
-@click.option("--out", metavar="PATH", required=True, help="The folder to save the model in.")
-@click.option("--depth", default=TrainConfig.depth, help="LSTM layers.")
-@click.option("--width", default=TrainConfig.width, help="Units in each layer and the embedding.")
-@click.option("--vocab-size", default=TrainConfig.vocab_size, help="The most words to keep.")
-@click.option("--epochs", default=TrainConfig.epochs, help="0 saves the model untrained.")
-@click.option(
-    "--learning-rate", type=float, help="Adam's, at its peak.  [default: 1 / width, at most 0.01]"
-)
-@click.option("--dropout", default=TrainConfig.dropout, help="On the embedding and the top layer.")
-@click.option("--seed", default=TrainConfig.seed, help="For the weights and the order of the text.")
-@click.option("--overwrite", is_flag=True, help="Replace another model in --out.")
-@device_option
-@json_option
-@debug_option
-def train(as_json: bool, **settings: Any) -> None:
-    """Train a word-level LSTM.
-
-    \b
-    Example:
-      featstore train --objective lm --source text.txt --out models/lm
-    """
-    result = encoders.train(**settings)
-    if as_json:
-        print_json({**vars(result), "path": str(result.path)}, one_line=True)
-        return
-    state = "untrained"
-    if result.train_perplexity is not None:
-        state = f"training perplexity {result.train_perplexity:.1f}"
-    done = "Kept the same model in" if result.cached else "Saved"
-    print_line(f"{done} {result.path}: {result.vocabulary:,} words in the vocabulary, {state}.")
 
 
 class _ModelsCommand(click.Command):
@@ -103,6 +54,12 @@ class _ModelsCommand(click.Command):
     type=click.Choice(INPUTS),
     default=ModelConfig.input,
     help="text gives the model each sentence as it was written.",
+)
+@click.option(
+    "--context",
+    type=click.Choice(CONTEXTS),
+    default=ModelConfig.context,
+    help="document carries an LSTM's state from one sentence to the next.",
 )
 @click.option("--window", type=int, help="The most pieces in one pass.  [default: the model's]")
 @click.option("--tokenizer", metavar="MODEL", help="Where the model's folder has none.")

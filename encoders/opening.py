@@ -29,17 +29,19 @@ def default_name(model: object) -> str:
 
 
 def open_model(model: object, config: ModelConfig) -> AbstractContextManager[Producer]:
+    if is_saved(model) and not is_hub_name(model):
+        folder = Path(model).expanduser()
+        if not holds_transformer(folder):
+            return nullcontext(LstmEncoder(folder, config))
+    config.refuse(("context",), "a model that featstore did not train")
     if not is_saved(model):
         from encoders.live.models import live_producer
 
         return live_producer(model, config)
-    folder = Path(model).expanduser()
-    if is_hub_name(model) or _holds_transformer(folder):
-        return nullcontext(PieceProducer(SavedModel(model, config), config))
-    return nullcontext(LstmEncoder(folder, config))
+    return nullcontext(PieceProducer(SavedModel(model, config), config))
 
 
-def _holds_transformer(folder: Path) -> bool:
+def holds_transformer(folder: Path) -> bool:
     with suppress(OSError, ValueError, TypeError):
         return "model_type" in json.loads((folder / CONFIG).read_bytes())
     return False

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.sentence import Sentence
 from featstore.rows import Indices, Vectors
+from featstore.storage.records import Record
 from featstore.writing.request import Facts, NumberWords
 
 
@@ -23,6 +24,10 @@ class Producer(Protocol):
     def number_words(self) -> NumberWords | None:
         """The vocabulary look-up of a word-level model."""
 
+    @property
+    def scores(self) -> Sequence[Record]:
+        """What `featstore evaluate` has saved with the model."""
+
     def fingerprint(self, corpus: Corpus) -> Mapping[str, object]:
         """Everything but the words that decides a value, under names fit for a message."""
 
@@ -32,4 +37,4 @@ class Producer(Protocol):
     def load(self, corpus: Corpus) -> None: ...
 
     def encode(self, sentences: Sequence[Sentence], layers: Sequence[int]) -> Iterator[Batch]:
-        """Every word exactly once, in any order. No word's vector depends on other sentences."""
+        """Every word exactly once, in any order. No word's vector depends on what else is asked."""

@@ -1,7 +1,7 @@
 """`featstore ls`, `info` and `rm`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from featstore.terminal import (
     size_text,
     store_options,
 )
+
+if TYPE_CHECKING:
+    from featstore.storage.names import EntryName
 
 
 @click.command()
@@ -37,7 +40,7 @@ def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) 
     if not names:
         click.echo("The store is empty. Add an entry with featstore build.", err=True)
         return
-    meta_keys = sorted({key for name in names for key in name.meta})
+    meta_keys = sorted({key for name in names for key in name.columns})
     rows = []
     for name in names:
         layers = name.entry.layers if name.entry else {}
@@ -50,10 +53,16 @@ def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) 
         ]
         words = name.entry and f"{name.entry.words:,}"
         size = name.entry and size_text(sum(layer.bytes for layer in layers.values()))
-        meta = [name.meta.get(key) for key in meta_keys]
+        meta = [_shown(name, key) for key in meta_keys]
         rows.append([name.model, name.corpus, " ".join(shown), words, *kinds, size, *meta])
     headers = ["model", "corpus", "layers", "words", "width", "dtype", "format", "size"]
     print_table(headers + meta_keys, rows, text_columns=[*headers[:3], "dtype", "format"])
+
+
+def _shown(name: "EntryName", key: str) -> object:
+    """A score is rounded, but the user's own meta stays as it was given."""
+    value = name.columns.get(key)
+    return f"{value:.1f}" if isinstance(value, float) and key not in name.meta else value
 
 
 @click.command()
@@ -107,6 +116,8 @@ def _print_entry(entry: dict[str, Any]) -> None:
     for title, text in lines.items():
         if text:
             print_line(f"  {title:<15}{text}")
+    for score in entry["scores"]:
+        print_line(f"  {'scores':<15}{pairs(score)}")
     if entry["layers"]:
         click.echo()
         headers = ["layer", "width", "dtype", "size", "path"]

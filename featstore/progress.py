@@ -18,17 +18,17 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
 class Bar:
-    def __init__(self, display: Progress, title: str, total: int, unit: str) -> None:
+    def __init__(self, display: Progress, title: str, total: int, unit: str, done: int) -> None:
         self._display = display
         self._title, self._total, self._unit = title, total, unit
-        self._done = 0
+        self._done = self._done_before = done
         self._started = self._logged = time.monotonic()
-        self.task = display.add_task(title, total=total, status="")
+        self.task = display.add_task(title, total=total, completed=done, status="")
 
     def advance(self, amount: int, note: str = "") -> None:
         self._done += amount
         now = time.monotonic()
-        rate = self._done / max(now - self._started, 1e-9)
+        rate = (self._done - self._done_before) / max(now - self._started, 1e-9)
         facts = [note] if note else []
         if rate:
             left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
@@ -41,7 +41,7 @@ class Bar:
 
 
 @contextmanager
-def track(title: str, total: int, unit: str) -> Iterator[Bar]:
+def track(title: str, total: int, unit: str, done: int = 0) -> Iterator[Bar]:
     """A bar with rate and time left. Bars opened inside it appear beneath it."""
     with ExitStack() as stack:
         display = _display.get()
@@ -50,7 +50,7 @@ def track(title: str, total: int, unit: str) -> Iterator[Bar]:
             if not display.disable:
                 stack.enter_context(display)
             stack.callback(_display.reset, _display.set(display))
-        bar = Bar(display, title, total, unit)
+        bar = Bar(display, title, total, unit, done)
         stack.callback(display.remove_task, bar.task)
         yield bar
 

@@ -1,12 +1,10 @@
-"""What identifies a result, and how one is shown."""
+"""What identifies a result."""
 
 from dataclasses import asdict, dataclass
 
 from featstore.fingerprints import bytes_fingerprint, fingerprint
-from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
 from featstore.rows import Rows, as_indices
-from featstore.storage.names import EntryName
 from featstore.storage.records import Record
 from probes.config import ProbeSettings, probe_settings
 
@@ -53,21 +51,3 @@ def plan_jobs(
                 key = shared | features | labels | {"seed": seed}
                 jobs.append(Job(layer, task, seed, settings, key))
     return jobs
-
-
-def result_row(name: EntryName, record: Record, *, cached: bool) -> Record:
-    """Names and meta come from the entry as it is now: two names can share one result."""
-    key = record["key"]
-    row = {
-        "id": record["id"],
-        "model": name.model,
-        "corpus": name.corpus,
-        "layer": key["layers"][0],
-        **{field: key[field] for field in ("layers", "task", "probe", "seed")},
-        "metric": "accuracy",
-        "score": record["scores"]["accuracy"],
-        **record["scores"],
-        **record["counts"],
-        "cached": cached,
-    }
-    return with_meta(row, name.meta)

@@ -12,6 +12,8 @@ from featstore.errors import SettingError
 from featstore.features import unwrap
 from featstore.layers import LayerChoice, format_layers, parse_layers
 from featstore.reading.entry import OpenEntry
+from featstore.results.scoring import result_row
+from featstore.results.tasks import dev_is_held_out
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
 from probes.config import (
@@ -22,8 +24,7 @@ from probes.config import (
     parse_seeds,
     parse_tasks,
 )
-from probes.results import plan_jobs, result_row
-from probes.tasks import dev_is_held_out
+from probes.results import plan_jobs
 
 if TYPE_CHECKING:
     import pandas as pd

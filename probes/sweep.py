@@ -1,11 +1,8 @@
 """Trains a list of jobs layer by layer, and stores each result as soon as it is there."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable
-from importlib.metadata import version
 
-import numpy as np
 import pyarrow as pa
 import torch
 
@@ -14,16 +11,14 @@ from featstore.devices import resolve_device
 from featstore.features import unwrap
 from featstore.reading.arrays import layer_array
 from featstore.reading.entry import OpenEntry
+from featstore.results.baselines import most_frequent_tag
+from featstore.results.scoring import keep_result, predictions_table, result_record
+from featstore.results.tasks import Labels, Task, load_task
 from featstore.storage.records import Record
-from featstore.storage.results import save_result
-from probes.baselines import most_frequent_tag
 from probes.results import Job
-from probes.tasks import UNSEEN, Labels, Task, load_task
 from probes.training.blocks import BlockCache
 from probes.training.fitting import Fitted, fit
 from probes.training.normalisation import measure
-
-log = logging.getLogger(__name__)
 
 
 def train_jobs(features: Features, jobs: list[Job], memory: int, device: str) -> dict[str, Record]:
@@ -47,8 +42,8 @@ def train_jobs(features: Features, jobs: list[Job], memory: int, device: str) ->
                     chosen = [tasks[job.task] for job in group]
                     fits = fit(cache, chosen, normalisation, first.settings, group[0].seed)
                     for job, task, fitted in zip(group, chosen, fits, strict=True):
-                        results[job.id] = _record(job, task, fitted, baselines[job.task], device)
-                        _save(entry, results[job.id], task, fitted)
+                        baseline = baselines[job.task]
+                        results[job.id] = _kept(entry, job, task, fitted, baseline, device)
                     bar.advance(len(group), f"layer {layer}")
             del cache  # Before the next layer's is filled.
     return results
@@ -76,42 +71,18 @@ def _grouped(jobs: list[Job], key: Callable[[Job], object]) -> list[list[Job]]:
     return list(groups.values())
 
 
-def _record(job: Job, task: Task, fitted: Fitted, baseline: Labels, device: str) -> Record:
-    gold = task.test.labels
-    return {
-        "id": job.id,
-        "key": job.key,
-        "scores": {
-            "accuracy": float(np.mean(fitted.predictions == gold)),
-            "dev_accuracy": fitted.history[fitted.best_epoch - 1].accuracy,
-            "baseline": float(np.mean(baseline == gold)),
-        },
-        "counts": {
-            "words": len(gold),
-            "train_words": len(task.train.rows),
-            "dev_words": len(task.dev.rows),
-            "unlabelled_words": task.test.unlabelled,
-            "unlabelled_train_words": task.train.unlabelled,
-            "unlabelled_dev_words": task.dev.unlabelled,
-            "unseen_label_words": int(np.sum(gold == UNSEEN)),
-            "classes": len(task.classes),
-            "epochs": len(fitted.history),
-            "best_epoch": fitted.best_epoch,
-        },
-        "classes": task.classes,
-        "dev_history": [score._asdict() for score in fitted.history],
-        "run": {"featstore": version("featstore"), "torch": version("torch"), "device": device},
-    }
-
-
-def _save(entry: OpenEntry, record: Record, task: Task, fitted: Fitted) -> None:
-    predictions = {
-        "row": task.test.rows,
-        "label": entry.column(task.name, task.test.rows).cast(pa.string()),
-        "predicted": pa.array(task.classes, pa.string()).take(fitted.predictions),
-    }
-    try:
-        save_result(entry.layout, record, pa.table(predictions), fitted.weights)
-    except OSError as error:
-        # A colleague's read-only store can still be probed.
-        log.warning("This result is not stored, as the store cannot be written: %s", error)
+def _kept(
+    entry: OpenEntry, job: Job, task: Task, fitted: Fitted, baseline: Labels, device: str
+) -> Record:
+    predicted = pa.array(task.classes, pa.string()).take(fitted.predictions)
+    predictions = predictions_table(entry.corpus, task.name, task.test.rows, predicted)
+    record = result_record(
+        *(job.key, task, predictions, baseline),
+        dev_accuracy=fitted.history[fitted.best_epoch - 1].accuracy,
+        epochs=len(fitted.history),
+        best_epoch=fitted.best_epoch,
+        device=device,
+    )
+    record["dev_history"] = [score._asdict() for score in fitted.history]
+    keep_result(entry, record, predictions, fitted.weights)
+    return record

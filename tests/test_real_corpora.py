@@ -7,8 +7,8 @@ import pytest
 import encoders
 import probes
 from featstore.corpora.lines import read_lines
-from probes.baselines import most_frequent_tag
-from probes.tasks import load_task
+from featstore.results.baselines import most_frequent_tag
+from featstore.results.tasks import load_task
 from support import real_corpus
 
 

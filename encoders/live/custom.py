@@ -52,6 +52,7 @@ def _modules_in(value: object, depth: int) -> Iterator[nn.Module]:
 
 class CustomProducer:
     number_words = None
+    scores = ()
 
     def __init__(self, encoder: Encoder, modules: nn.Module) -> None:
         self._encoder, self._name = encoder, type(encoder).__name__

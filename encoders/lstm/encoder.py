@@ -1,72 +1,100 @@
 """A saved LSTM as an encoder."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from encoders.config import ModelConfig
-from encoders.lstm.folder import WEIGHTS, read_model
+from encoders.evaluation.scores import read_scores
+from encoders.lstm.folder import WEIGHTS, read_model, read_weights
 from encoders.producer import Batch
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.sentence import Sentence
-from featstore.errors import InputError
+from featstore.errors import SettingError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint, fingerprint
 from featstore.writing.request import Facts
 
 if TYPE_CHECKING:
-    from encoders.lstm.padded import PaddedRunner
-    from encoders.lstm.prefix_tree import PrefixTreeRunner
+    from encoders.lstm.runners import Run
+
+log = logging.getLogger(__name__)
 
 ALGORITHM = "lstm-1"
 """Change it when the same weights and words would give other values."""
 
 
 class LstmEncoder:
-    """Each sentence stands alone: from a zero state, the model reads a boundary and then it."""
+    """From a zero state, each direction reads a boundary and then a sentence or a document."""
 
-    _runner: "PaddedRunner | PrefixTreeRunner"
+    _run: "Run"
 
     def __init__(self, folder: Path, config: ModelConfig) -> None:
-        model = read_model(folder)
+        self._folder, self._model, self._config = folder, read_model(folder), config
         config.refuse(("input", "window", "tokenizer", "revision"), "a word-level LSTM")
-        self._weights, self._shape, self._config = folder / WEIGHTS, model.shape, config
-        self.number_words = model.vocabulary.number
-        untrained = {"untrained": True, "seed": config.seed}
-        self._training = untrained if config.untrained else model.training
-        self._fingerprint: dict[str, object] = {
-            "encoder": ALGORITHM,
-            "config": asdict(model.shape),
-            "vocabulary": fingerprint(model.vocabulary.words),
-            "weights": "untrained" if config.untrained else file_fingerprint(self._weights),
-            **({"seed": config.seed} if config.untrained else {}),
-        }
+        self._by_document = config.context == "document"
+        if self._by_document:
+            self._check_document_context()
+        self._weights = "untrained" if config.untrained else file_fingerprint(folder / WEIGHTS)
+        self.number_words = self._model.vocabularies.source.number
+        self.scores = [] if config.untrained else read_scores(folder, self._weights)
 
     def fingerprint(self, corpus: Corpus) -> dict[str, object]:
-        return self._fingerprint
+        vocabulary = self._model.vocabularies.source
+        parts: dict[str, object] = {
+            "encoder": ALGORITHM,
+            "config": self._model.shape.record(),
+            "vocabulary": fingerprint(vocabulary.words),
+            "weights": self._weights,
+        }
+        if self._config.untrained:
+            parts["seed"] = self._config.seed
+        if vocabulary.rules.escaped or vocabulary.rules.usual_forms:
+            parts["rules"] = fingerprint(asdict(vocabulary.rules))
+        if self._by_document:
+            order, opens = corpus.documents()
+            parts["context"] = self._config.context
+            parts["documents"] = bytes_fingerprint(order.astype("<i8").tobytes() + opens.tobytes())
+            if opens.sum() <= len(corpus.record.files):
+                log.warning("%s marks no documents, so each file is one.", corpus.record.name)
+        return parts
 
     def facts(self, corpus: Corpus) -> Facts:
-        description = {"shape": asdict(self._shape), "training": self._training}
-        return Facts([self._shape.width] * (self._shape.depth + 1), description, {})
+        shape, untrained = self._model.shape, {"untrained": True, "seed": self._config.seed}
+        training = untrained if self._config.untrained else self._model.training
+        return Facts(shape.layer_widths, {"shape": shape.record(), "training": training}, {})
 
     def load(self, corpus: Corpus) -> None:
         import torch
 
-        from encoders.lstm.network import load_network, untrained_network
-        from encoders.lstm.padded import PaddedRunner
-        from encoders.lstm.prefix_tree import PrefixTreeRunner
+        from encoders.lstm.network import load_stacks, untrained_stacks
+        from encoders.lstm.runners import by_document, by_sentence
         from featstore.devices import resolve_device
 
         device = resolve_device(self._config.device, torch.cuda.device_count())
+        shape, vocabulary = self._model.shape, self._model.vocabularies.source
         if self._config.untrained:
-            network = untrained_network(self._shape, self._config.seed)
+            stacks = untrained_stacks(shape, self._config.seed)
         else:
-            weights = self._weights.read_bytes()
-            if bytes_fingerprint(weights) != self._fingerprint["weights"]:
-                raise InputError(f"{self._weights} changed during the build. Run the build again.")
-            network = load_network(self._shape, weights)
-        network.to(device)
-        self._runner = PrefixTreeRunner(network) if device == "cpu" else PaddedRunner(network)
+            stacks = load_stacks(shape, read_weights(self._folder, self._weights, "build"))
+        stacks = [stack.to(device) for stack in stacks]
+        if self._by_document:
+            self._run = by_document(stacks, vocabulary, corpus)
+        else:
+            self._run = by_sentence(stacks, vocabulary)
 
     def encode(self, sentences: Sequence[Sentence], layers: Sequence[int]) -> Iterator[Batch]:
-        return self._runner.run([self.number_words(each.forms) for each in sentences], layers)
+        return self._run(sentences, layers)
+
+    def _check_document_context(self) -> None:
+        objective = self._model.objective
+        if objective.embeddings_only:
+            self._config.refuse(("context",), "skipgram, which has no state")
+        if self._model.shape.directions == "joint":
+            raise SettingError(
+                "--context document needs a forward model or a bilm: the directions of a "
+                "--bidirectional encoder read each other, a sentence at a time. Leave it out."
+            )
+        if objective.decodes and not self._config.untrained:
+            log.warning("A %s encoder was never trained across sentences.", objective.name)

@@ -1,4 +1,4 @@
-"""Runs the LSTM on padded batches, which is what cuDNN does best."""
+"""Runs the LSTM on padded batches: what cuDNN does best, and what a backward direction needs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,13 +25,13 @@ class PaddedRunner:
         starts = np.cumsum(lengths) - lengths
 
         def encode(batch: Indices) -> Batch:
-            # Padding comes after a sentence, where a forward model cannot see it.
-            ids = pad_sequence([torch.tensor([BOUNDARY_ID, *sentences[n]]) for n in batch])
-            positions = np.arange(len(ids) - 1)[:, None]
+            bounded = [torch.tensor([BOUNDARY_ID, *sentences[n], BOUNDARY_ID]) for n in batch]
+            embedded = self._network.embedding(pad_sequence(bounded).to(device))
+            positions = np.arange(len(embedded) - 2)[:, None]
             real = positions < lengths[batch]
-            mask = torch.from_numpy(real).to(device)
-            outputs, _ = self._network(self._network.embedding(ids.to(device)), None, max(layers))
-            vectors = {layer: outputs[layer][1:][mask].cpu().numpy() for layer in layers}
+            mask, sizes = (torch.from_numpy(a).to(device) for a in (real, lengths[batch] + 2))
+            outputs, _ = self._network(embedded, None, max(layers), sizes)
+            vectors = {layer: outputs[layer][1:-1][mask].cpu().numpy() for layer in layers}
             return Batch((starts[batch] + positions)[real], vectors)
 
         return self._batcher.map(lengths.tolist(), encode)

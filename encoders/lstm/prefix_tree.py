@@ -35,6 +35,7 @@ class _Step(NamedTuple):
 class PrefixTreeRunner:
     def __init__(self, network: StackedLstm) -> None:
         self._embedding = network.embedding.weight
+        self._residual = network.shape.residual
         self._blocks = [_Block(block) for block in network.blocks]
 
     def run(self, sentences: list[list[int]], layers: Sequence[int]) -> Iterator[Batch]:
@@ -52,7 +53,7 @@ class PrefixTreeRunner:
                 else:
                     gates = first_gates.index_select(0, types)
                 output, states[number] = block.scan(gates, group, states[number])
-                outputs.append(output)
+                outputs.append(output.add_(outputs[-1]) if self._residual and number else output)
             offsets = np.cumsum([0] + [len(step.types) for step in group])
             nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
             words = np.concatenate([step.words for step in group])

@@ -1,7 +1,9 @@
-"""The words that a model knows."""
+"""The words that a model knows, and the casing and escaping by which a word finds its id."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from featstore.writing.entry_writer import UNKNOWN_ID
 
@@ -10,21 +12,67 @@ BOUNDARY = "</s>"
 BOUNDARY_ID = 1
 SPECIAL = [UNKNOWN, BOUNDARY]
 
+ESCAPES = {
+    **{"&amp;": "&", "&#124;": "|", "&lt;": "<", "&gt;": ">"},
+    **{"&apos;": "'", "&quot;": '"', "&#91;": "[", "&#93;": "]"},
+}
+"""As the Moses tokeniser writes these characters."""
+
+_ESCAPE = re.compile("|".join(ESCAPES))
+_SENTENCE_ENDS = frozenset(".:?!")
+_OPENERS = frozenset(["(", "[", '"', "'", "&apos;", "&quot;", "&#91;", "&#93;"])
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How the training text was prepared."""
+
+    moses_language: str | None = None
+    """None for text that came tokenised."""
+    escaped: bool = False
+    usual_forms: Sequence[str] | None = None
+    """The truecaser: each word in the case that it mostly has inside a sentence."""
+    capitalized: bool = False
+    """Sentences began with a capital before truecasing, so translations should too."""
+
 
 class Vocabulary:
-    """Case matters. `<unk>` in a text is the unknown word, but `</s>` in a text is just a word."""
+    """`<unk>` in a text is the unknown word, but `</s>` in a text is just a word."""
 
-    def __init__(self, words: list[str]) -> None:
-        self.words = words
+    def __init__(self, words: list[str], rules: Rules) -> None:
+        self.words, self.rules = words, rules
         self._ids = {word: n for n, word in enumerate(words) if n >= len(SPECIAL)}
-
-    @classmethod
-    def of_commonest(cls, counts: Counter[str], size: int) -> "Vocabulary":
-        ranked = sorted(counts.keys() - {UNKNOWN}, key=lambda word: (-counts[word], word))
-        return cls([*SPECIAL, *ranked][:size])
+        usual = list(rules.usual_forms or [])
+        if rules.escaped:
+            self._ids = {unescape(word): n for word, n in self._ids.items()} | self._ids
+            usual = [*map(unescape, usual), *usual]
+        self._usual_ids = {form.lower(): self._ids[form] for form in usual}
 
     def __len__(self) -> int:
         return len(self.words)
 
-    def number(self, words: Sequence[str]) -> list[int]:
-        return [self._ids.get(word, UNKNOWN_ID) for word in words]
+    def number(self, sentence: Sequence[str]) -> list[int]:
+        """An id per word. A truecaser recases words that begin a sentence or are unknown."""
+        ids = [self._ids.get(word, UNKNOWN_ID) for word in sentence]
+        if self._usual_ids:
+            for n, (word, begins) in enumerate(with_beginnings(sentence)):
+                if begins or ids[n] == UNKNOWN_ID:
+                    ids[n] = self._usual_ids.get(word.lower(), ids[n])
+        return ids
+
+
+def commonest_words(counts: Counter[str], size: int) -> list[str]:
+    ranked = sorted(counts.keys() - {UNKNOWN}, key=lambda word: (-counts[word], word))
+    return [*SPECIAL, *ranked][:size]
+
+
+def with_beginnings(words: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    """Each word, and whether Moses would say that it begins a sentence."""
+    begins = True
+    for word in words:
+        yield word, begins
+        begins = word in _SENTENCE_ENDS or (begins and word in _OPENERS)
+
+
+def unescape(word: str) -> str:
+    return _ESCAPE.sub(lambda match: ESCAPES[match[0]], word)

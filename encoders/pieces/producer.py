@@ -48,6 +48,7 @@ class PieceModel(Protocol):
 
 class PieceProducer:
     number_words = None
+    scores = ()
 
     def __init__(self, model: PieceModel, config: ModelConfig) -> None:
         self._model, self._config = model, config

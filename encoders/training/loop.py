@@ -1,98 +1,130 @@
-"""Trains a language model on a stream of word ids."""
+"""The training loop of every objective."""
 
+import logging
 import math
-from collections.abc import Iterator
+import pickle
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import IO, Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import save
-from torch import Tensor
 
-from encoders.config import TrainConfig
-from encoders.lstm.folder import Shape
-from encoders.lstm.network import State, leave_untrained
-from encoders.training.language_model import LanguageModel
+from encoders.lstm.folder import SavedModel
+from encoders.training.course import Course
+from encoders.training.data import Data
+from encoders.training.learners import make_learners
+from encoders.training.log import Tally, TrainingLog, perplexity
+from encoders.training.settings import TrainConfig
+from encoders.training.workspace import DivergedError, Workspace
 from featstore import progress
 from featstore.devices import resolve_device
 from featstore.errors import InputError
+from featstore.storage.records import written_aside
 
-_STEP_WORDS = 32
-"""How far gradients reach back. The state itself is carried on."""
-_MOST_STREAMS = 32
-_LEAST_STEPS = 40
-_RESTART_CHANCE = 0.1
-_WARM_UP = 0.02
-_GRADIENT_NORM = 1.0
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_SAVES = 60.0
+_MOST_TIME_SAVING = 0.02
 
 
-def fit_weights(
-    shape: Shape, text: NDArray[np.int32], counts: list[int], config: TrainConfig, device: str
-) -> tuple[bytes, float | None]:
-    """The safetensors file, and the last epoch's perplexity on the training text."""
-    device = resolve_device(device, torch.cuda.device_count())
-    with torch.random.fork_rng(devices=[] if device == "cpu" else [torch.device(device)]):
-        torch.manual_seed(config.seed)
-        model = LanguageModel(shape, config.dropout)
-        perplexity = None
-        if config.epochs:
-            model.prepare_for_training(torch.tensor(counts))
-            perplexity = _train(model.to(device), text, config, device)
-        else:
-            leave_untrained(model)
-    tensors = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
-    return save(tensors), perplexity
+class Training:
+    def __init__(
+        self, model: SavedModel, data: Data, config: TrainConfig, workspace: Workspace, device: str
+    ) -> None:
+        self._model, self._config, self._workspace = model, config, workspace
+        self._device = resolve_device(device, torch.cuda.device_count())
+        learners = make_learners(model, data, config, self._device)
+        names = ("forward", "backward") if config.kind.twice else ("",)
+        self._courses = {
+            prefix: Course(learner, name, config, data.train.source.sentences)
+            for (prefix, learner), name in zip(learners.items(), names, strict=True)
+        }
+        self._epochs = 0
+        self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
+    def run(self) -> Tally:
+        """Saves the model, and returns what all the steps add up to."""
+        courses = list(self._courses.values())
+        if self._config.epochs:
+            gpus = [] if self._device == "cpu" else [torch.device(self._device)]
+            with self._workspace.log.open("ab") as file, torch.random.fork_rng(devices=gpus):
+                file.truncate(self._resume())
+                self._run_epochs(courses, file)
+        self._workspace.finish(*self._snapshot(final=True))
+        return sum((course.standing.total for course in courses), Tally())
 
-@torch.enable_grad()
-def _train(
-    model: LanguageModel, text: NDArray[np.int32], config: TrainConfig, device: str
-) -> float:
-    # A small text is cut into fewer streams, so that an epoch still has enough steps.
-    streams = min(max(len(text) // (_STEP_WORDS * _LEAST_STEPS), 1), _MOST_STREAMS)
-    length = -(-(len(text) - 1) // streams)
-    total, done = config.epochs * length * streams, 0
-    optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), fused=True)
-    with progress.track("Training", total, "words") as bar:
-        for epoch in range(1, config.epochs + 1):
-            states: list[State] | None = None
-            summed, recent = 0.0, None
-            for words, next_words in _batches(text, streams, length):
-                done += words.numel()
-                share = (done - words.numel() / 2) / total
-                rate = config.peak_learning_rate * min(share / _WARM_UP, 1, 2 * (1 - share))
-                optimizer.param_groups[0]["lr"] = rate
-                loss, states = model(words.to(device), next_words.to(device), _carried(states))
-                if not (nats := loss.item()) < 100:  # Also true of NaN.
-                    raise InputError(
-                        f"The loss became {nats:.0f} in epoch {epoch}, so nothing was saved. "
-                        "Try a lower --learning-rate."
-                    )
-                optimizer.zero_grad()
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(model.parameters(), _GRADIENT_NORM)
-                optimizer.step()
-                summed += nats * words.numel()
-                recent = nats if recent is None else 0.95 * recent + 0.05 * nats
-                note = f"epoch {epoch}/{config.epochs}, perplexity {math.exp(recent):,.0f}"
-                bar.advance(words.numel(), note)
-            perplexity = math.exp(summed / (length * streams))
-    return perplexity
+    def _run_epochs(self, courses: Sequence[Course], file: IO[bytes]) -> None:
+        words = self._config.epochs * sum(course.learner.words for course in courses)
+        done = sum(course.standing.total.words for course in courses)
+        with progress.track("Training", words, "words", done) as bar:
+            training_log = TrainingLog(file, bar, self._config)
+            while self._epochs < self._config.epochs and not all(
+                course.standing.stopped for course in courses
+            ):
+                for course in courses:
+                    for _ in course.run_epoch(self._epochs + 1, training_log):
+                        if time.monotonic() >= self._next_save:
+                            self._save()
+                self._epochs += 1
+                if self._config.keep_checkpoints:
+                    self._workspace.keep_checkpoint(self._epochs, *self._snapshot(final=False))
+                self._save()
 
+    def _snapshot(self, *, final: bool) -> tuple[SavedModel, bytes]:
+        """The model with its facts, and its weights."""
+        tensors: dict[str, torch.Tensor] = {}
+        facts: dict[str, Any] = {"epochs_run": self._epochs}
+        losses, last = [], Tally()
+        for prefix, course in self._courses.items():
+            weights, loss, epoch = course.kept() if final else course.latest()
+            tensors |= {prefix + name: tensor for name, tensor in weights.items()}
+            facts["backward_epoch" if prefix else "epoch"] = epoch
+            losses += [] if loss is None else [loss]
+            last += course.standing.epoch
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise DivergedError(f"The weights became NaN in epoch {self._epochs}")
+        facts["train_perplexity"] = perplexity(self._config, last.mean_loss) if last.words else None
+        facts["dev_perplexity"] = math.exp(fmean(losses)) if losses else None
+        return replace(self._model, training=self._model.training | facts), save(tensors)
 
-def _batches(text: NDArray[np.int32], streams: int, length: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """The text as a ring, read in parallel from evenly spaced places that change each epoch."""
-    ring = len(text) - 1
-    starts = int(torch.randint(ring, ())) + np.arange(streams) * length
-    for offset in range(0, length, _STEP_WORDS):
-        places = (starts + np.arange(offset, min(offset + _STEP_WORDS, length))[:, None]) % ring
-        yield torch.tensor(text[places]).long(), torch.tensor(text[places + 1]).long()
+    def _save(self) -> None:
+        started = time.monotonic()
+        state = {
+            "epochs": self._epochs,
+            "courses": [course.state() for course in self._courses.values()],
+            "log_bytes": self._workspace.log.stat().st_size,
+            "arithmetic": self._arithmetic(),
+        }
+        with written_aside(self._workspace.state) as aside, aside.open("wb") as file:
+            torch.save(state, file)
+        now = time.monotonic()
+        self._next_save = now + max(SECONDS_BETWEEN_SAVES, (now - started) / _MOST_TIME_SAVING)
 
+    def _resume(self) -> int:
+        """Returns how much of the log the saved state has earned."""
+        path = self._workspace.state
+        if not path.exists():
+            return 0
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except (EOFError, OSError, RuntimeError, pickle.UnpicklingError):
+            raise InputError(f"{path} is damaged. Delete it to train from the start.") from None
+        self._epochs = state["epochs"]
+        for course, saved in zip(self._courses.values(), state["courses"], strict=True):
+            course.restore(saved)
+        done = fmean(c.standing.epochs + c.standing.share for c in self._courses.values())
+        log.info("Resuming after %.2f epochs.", done)
+        if state["arithmetic"] != self._arithmetic():
+            log.warning(
+                "This training began with %s and goes on with %s, so its weights may differ from "
+                "an unbroken run's.",
+                *(state["arithmetic"], self._arithmetic()),
+            )
+        return min(int(state["log_bytes"]), self._workspace.log.stat().st_size)
 
-def _carried(states: list[State] | None) -> list[State] | None:
-    """Some streams start afresh, because a build starts every sentence from the zero state."""
-    if states is None:
-        return None
-    example = states[0][0]
-    keep = (torch.rand(example.shape[1], 1) >= _RESTART_CHANCE).to(example)
-    return [(hidden.detach() * keep, cell.detach() * keep) for hidden, cell in states]
+    def _arithmetic(self) -> str:
+        threads = f"{torch.get_num_threads()} threads"
+        return f"torch {torch.__version__} on {threads if self._device == 'cpu' else 'CUDA'}"

@@ -1,22 +1,19 @@
 """Train: from a text to a model folder that `build` accepts."""
 
 import logging
-import os
-import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
-from encoders.config import TrainConfig
-from encoders.folders import CONFIG
-from encoders.lstm.folder import FILES, SavedModel, Shape, read_model, write_model
-from encoders.lstm.vocabulary import Vocabulary
-from encoders.training.text import number_text, summarize, training_files
-from featstore.corpora.columns import parse_columns
+from encoders.lstm.folder import SavedModel, read_model
+from encoders.text.finding import Columns, find_dev_text, find_text
+from encoders.text.reading import Text
+from encoders.training.data import Data, TrainingText
+from encoders.training.settings import TrainConfig
+from encoders.training.workspace import Identity, Workspace
 from featstore.devices import check_device
-from featstore.errors import ConflictError, FeatstoreError, listed
+from featstore.errors import SettingError, require_extra
+from featstore.paths import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -28,95 +25,131 @@ class TrainResult:
     words: int
     vocabulary: int
     train_perplexity: float | None
-    """Over the last epoch, with dropout on. None for an untrained model."""
+    """Over the last epoch, with dropout on. None for an untrained model and for skipgram."""
     cached: bool
     """The folder held a model from the same text and settings, so nothing was trained."""
     seconds: float
+    dev_perplexity: float | None = None
+    """Of the saved weights."""
+    words_per_second: float | None = None
+    """Predicted words, over the training steps alone. None where nothing was trained."""
+    padding: float | None = None
+    """The share of the batches that was padding."""
 
 
 def train(
-    source: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    source: PathLike,
+    out: PathLike,
     *,
     objective: str = TrainConfig.objective,
-    columns: str | Sequence[str] | None = None,
-    depth: int = TrainConfig.depth,
-    width: int = TrainConfig.width,
-    vocab_size: int = TrainConfig.vocab_size,
-    epochs: int = TrainConfig.epochs,
-    learning_rate: float | None = TrainConfig.learning_rate,
-    dropout: float = TrainConfig.dropout,
+    recipe: str = TrainConfig.recipe,
+    target: PathLike | None = None,
+    dev_source: PathLike | None = None,
+    dev_target: PathLike | None = None,
+    columns: Columns = None,
+    task: str | None = None,
+    tokenize: str | None = None,
+    truecase: bool | None = None,
+    source_language: str | None = None,
+    target_language: str | None = None,
+    vocab_size: int | None = None,
+    sentences: int | None = None,
+    first: int | None = None,
+    max_length: int | None = None,
+    depth: int | None = None,
+    width: int | None = None,
+    embedding_width: int | None = None,
+    bidirectional: bool | None = None,
+    residual: bool | None = None,
+    attention: bool | None = None,
+    input_feeding: bool | None = None,
+    softmax: str | None = None,
+    init: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    optimizer: str | None = None,
+    learning_rate: float | None = None,
+    schedule: str | None = None,
+    min_learning_rate: float | None = None,
+    validate_every: int | None = None,
+    keep: str | None = None,
+    dropout: float | None = None,
     seed: int = TrainConfig.seed,
+    keep_checkpoints: bool = False,
     overwrite: bool = False,
     device: str = "auto",
 ) -> TrainResult:
-    """Train a word-level LSTM and save it in `out`. The arguments are `featstore train`'s flags."""
-    started = time.perf_counter()
-    config = TrainConfig(objective, depth, width, vocab_size, epochs, learning_rate, dropout, seed)
-    check_device(device)
-    folder = Path(out).expanduser()
-    files = training_files(
-        Path(source).expanduser(), None if columns is None else parse_columns(columns)
-    )
-    text = summarize(files)
-    words = text.counts.total()
-    log.info(
-        "Read %s as %s: %s sentences, %s words.",
-        *(listed(file.path.name for file in files), files[0].describe()),
-        *(f"{text.sentences:,}", f"{words:,}"),
-    )
-    recipe = {
-        **asdict(config),
-        "learning_rate": config.peak_learning_rate,
-        "text": text.fingerprint,
-    }
-    model = _same_model(folder, recipe, overwrite)
-    cached = model is not None
-    if model is None:
-        vocabulary = Vocabulary.of_commonest(text.counts, config.vocab_size)
-        shape = Shape(len(vocabulary), config.depth, config.width)
-        # Beside the output, so that a place that cannot be written fails now and not in an hour.
-        with tempfile.TemporaryFile(dir=next(p for p in _upwards(folder) if p.exists())) as scratch:
-            from encoders.training.loop import fit_weights
+    """Train a word-level model and save it in `out`, or go on with a training that was stopped.
 
-            ids = number_text(files, vocabulary, scratch)
-            weights, perplexity = fit_weights(
-                shape, ids, text.counts_by_id(vocabulary), config, device
-            )
-        facts = {"sentences": text.sentences, "words": words, "train_perplexity": perplexity}
-        model = SavedModel(shape, vocabulary, recipe | facts)
-        if not _same_model(folder, recipe, overwrite):  # Another run may have saved one since.
-            write_model(folder, model, weights)
+    The arguments are `featstore train`'s flags. None takes the recipe's value.
+    """
+    arguments, started = locals() | {"sample": sentences}, time.perf_counter()
+    settings = {field.name for field in fields(TrainConfig)} - {"objective", "recipe"}
+    config = TrainConfig.resolve(objective, recipe, {name: arguments[name] for name in settings})
+    check_device(device)
+    if config.kind.embeddings_only:
+        require_extra("gensim", "skipgram", "The skipgram objective")
+    files = find_text(config.kind, source, target, "train", columns, config.task)
+    config = replace(config, task=files.task)
+    dev = _dev_text(files, source, dev_source, dev_target, columns)
+    text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
+    folder, identity = Path(out).expanduser(), config.record() | text.fingerprints
+    workspace = Workspace(folder, identity, overwrite)
+    cached, speed = True, {}
+    if workspace.same_model():
+        workspace.tidy()
+    else:
+        with workspace.entered() as saved_meanwhile:
+            if not saved_meanwhile:
+                from encoders.training.loop import Training
+
+                data = text.numbered_in(workspace.text)
+                model = _planned_model(data, config, identity)
+                cached, tally = False, Training(model, data, config, workspace, device).run()
+                if tally.words:
+                    speed["words_per_second"] = round(tally.words_per_second, 1)
+                    speed["padding"] = tally.padding_share
+    model = read_model(folder)
     return TrainResult(
         path=folder,
-        sentences=text.sentences,
-        words=words,
-        vocabulary=len(model.vocabulary),
+        sentences=model.training["sentences"],
+        words=model.training["words"],
+        vocabulary=model.shape.vocabulary,
         train_perplexity=model.training.get("train_perplexity"),
         cached=cached,
         seconds=round(time.perf_counter() - started, 3),
+        dev_perplexity=model.training.get("dev_perplexity"),
+        **speed,
     )
 
 
-def _upwards(folder: Path) -> list[Path]:
-    return [folder, *folder.absolute().parents]
-
-
-def _same_model(folder: Path, recipe: dict[str, Any], overwrite: bool) -> SavedModel | None:
-    """The folder's model if it was trained this way. Raises if saving there would lose anything."""
-    if folder.exists() and not folder.is_dir():
-        raise ConflictError(f"{folder} is a file. Name a folder with --out.")
-    if not any((folder / name).exists() for name in FILES):
+def _dev_text(
+    train: Text,
+    source: PathLike,
+    dev_source: PathLike | None,
+    dev_target: PathLike | None,
+    columns: Columns,
+) -> Text | None:
+    if train.objective.embeddings_only:
+        if dev_source or dev_target:
+            raise SettingError("skipgram has no loss to validate. Leave out --dev-source.")
         return None
-    try:
-        model = read_model(folder)
-    except FeatstoreError:
-        problem = f"a {CONFIG}, vocabulary or weights of some other kind"
-    else:
-        changed = [key for key, value in recipe.items() if model.training.get(key) != value]
-        if not changed:
-            return model
-        problem = f"another model (changed: {listed(changed)})"
-    if not overwrite:
-        raise ConflictError(f"{folder} holds {problem}. Choose a new --out, or pass --overwrite.")
-    return None
+    if dev_source is None and dev_target is None:
+        return find_dev_text(train, source, columns)
+    if dev_source is None or (dev_target is None) != (train.target is None):
+        raise SettingError("Give --dev-source, and --dev-target if and only if you give --target.")
+    return find_text(train.objective, dev_source, dev_target, "dev", columns, train.task)
+
+
+def _planned_model(data: Data, config: TrainConfig, identity: Identity) -> SavedModel:
+    source, vocabularies = data.train.source, data.vocabularies
+    shape = config.shape(len(vocabularies.source))
+    facts = {"sentences": source.sentences, "words": source.words}
+    log.info(
+        "Training %s on %s sentences, %s words. Its layers are %s wide.",
+        *(config.objective, f"{source.sentences:,}", f"{source.words:,}"),
+        ", ".join(map(str, shape.layer_widths)),
+    )
+    if config.residual and shape.depth == 1:
+        log.warning("--residual begins at the second LSTM, so it does nothing at --depth 1.")
+    return SavedModel(shape, config.output, vocabularies, identity | facts)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from featstore.corpora.sentence import Multiword, Sentence
 from featstore.errors import NotFoundError, listed
@@ -63,7 +64,7 @@ class Corpus:
         sentences: list[Sentence] = []
         for position, form, space_after, multiword, length in zip(*columns, strict=True):
             if position == 0:
-                sentences.append(sentence := Sentence())
+                sentences.append(sentence := Sentence(number=int(chosen[len(sentences)])))
             sentence.forms.append(form)
             if not space_after:
                 sentence.no_space_after.add(position)
@@ -73,9 +74,19 @@ class Corpus:
 
     def scan(self) -> Iterator[list[Sentence]]:
         """All the sentences, a bounded number of words at a time."""
+        return map(self.sentences, self._groups())
+
+    def scan_forms(self) -> Iterator[list[list[str]]]:
+        """As `scan`, but only each sentence's words, which is faster."""
+        for sentences in self._groups():
+            rows = self.rows_of(sentences)
+            forms = self.word_table.column("form", rows).to_pylist()
+            edges = self.boundaries[sentences.start : sentences.stop + 1] - rows.start
+            yield [forms[start:stop] for start, stop in pairwise(edges.tolist())]
+
+    def _groups(self) -> list[range]:
         edges = [*np.unique(self.sentence_numbers(self.rows[::GROUP_ROWS])), self.record.sentences]
-        for start, stop in pairwise(edges):
-            yield self.sentences(range(start, stop))
+        return [range(start, stop) for start, stop in pairwise(edges)]
 
     def split_rows(self, split: str) -> range:
         return range(*self.record.splits.get(split, (0, 0)))
@@ -134,3 +145,9 @@ class Corpus:
         every = range(self.record.sentences)
         keys = [self.sentence_table.column(name, every) for name in ("index_in_file", "file")]
         return np.lexsort([key.to_numpy() for key in keys])
+
+    def documents(self) -> tuple[Indices, NDArray[np.bool_]]:
+        """`source_order`, and which of those sentences open a document."""
+        order = self.source_order()
+        numbers = self.sentence_table.column("document", range(len(order))).to_numpy()[order]
+        return order, np.diff(numbers, prepend=-1) != 0

@@ -65,11 +65,16 @@ def without_extensions(name: str) -> str:
     return _EXTENSIONS.sub("", name, count=1) or name
 
 
-def inspect_file(path: Path, columns: tuple[str, ...] | None = None) -> CorpusFile:
+def require_file(path: Path) -> Path:
     if not path.exists():
         raise NotFoundError(f"{path} does not exist. Check the path.")
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Name a file, as it is read several times.")
+    return path
+
+
+def inspect_file(path: Path, columns: tuple[str, ...] | None = None) -> CorpusFile:
+    require_file(path)
     with closing(cast(Generator[Line], read_lines(path))) as lines:
         content = (line for line in lines if line[1] and not is_comment(line[1]))
         sample = list(islice(content, _LINES_TO_INSPECT))

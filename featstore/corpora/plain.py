@@ -10,7 +10,10 @@ def read_plain(lines: Iterable[Line]) -> Iterator[Sentence]:
     after_blank = False
     for _, line in lines:
         if line:
-            # str.split() would also cut words at no-break spaces.
-            forms = [form for form in line.replace("\t", " ").split(" ") if form]
-            yield Sentence(forms, starts_document=after_blank)
+            yield Sentence(split_words(line), starts_document=after_blank)
         after_blank = not line
+
+
+def split_words(line: str) -> list[str]:
+    # str.split() would also cut words at no-break spaces.
+    return [form for form in line.replace("\t", " ").split(" ") if form]

@@ -35,6 +35,8 @@ class Sentence:
     no_space_after: set[int] = field(default_factory=set)
     multiwords: dict[int, Multiword] = field(default_factory=dict)
     """By the position of their first word."""
+    number: int = field(default=-1, compare=False)
+    """Its place in a stored corpus."""
 
     def written(self) -> tuple[str, list[tuple[int, int]]]:
         """The natural text, and where in it each word's token starts and stops."""

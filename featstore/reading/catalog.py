@@ -61,7 +61,7 @@ def layer_records(name: EntryName) -> list[Record]:
                 "bytes": layer.bytes,
                 "finished": True,
             }
-    return [with_meta(blank | {"layer": n} | records[n], name.meta) for n in sorted(records)]
+    return [with_meta(blank | {"layer": n} | records[n], name.columns) for n in sorted(records)]
 
 
 def describe(layout: Layout, name: EntryName) -> Record:
@@ -70,6 +70,7 @@ def describe(layout: Layout, name: EntryName) -> Record:
         "model": name.model,
         "corpus": name.corpus,
         "meta": name.meta,
+        "scores": name.scores,
         "unfinished_layers": name.pending.layers if name.pending else [],
     }
     if name.entry is None:

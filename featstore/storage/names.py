@@ -1,5 +1,6 @@
 """Names: the small files that point from what a user calls something to the ids of its data."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +79,8 @@ class EntryName:
     entry: Entry | None = None
     pending: Pending | None = None
     meta: dict[str, MetaValue] = field(default_factory=dict)
+    scores: list[Record] = field(default_factory=list)
+    """The model's own, from `featstore evaluate`: a record per test text, the latest last."""
 
     def __str__(self) -> str:
         return f"{self.model} on {self.corpus}"
@@ -85,6 +88,20 @@ class EntryName:
     @property
     def states(self) -> list[Entry | Pending]:
         return [state for state in (self.entry, self.pending) if state]
+
+    @property
+    def columns(self) -> dict[str, MetaValue]:
+        """What the catalogue and results show: the latest scores, and the user's meta."""
+        if not self.scores:
+            return self.meta
+        latest = self.scores[-1]
+        shown = {key: latest[key] for key in ("bleu", "perplexity") if key in latest}
+        return shown | {"scored_on": latest["name"]} | self.meta
+
+
+def merged_scores(earlier: Sequence[Record], later: Sequence[Record]) -> list[Record]:
+    names = {score["name"] for score in later}
+    return [*(score for score in earlier if score["name"] not in names), *later]
 
 
 def from_record(kind: type[T], record: Record, **nested: object) -> T:
@@ -109,6 +126,8 @@ def write_entry_name(layout: Layout, name: EntryName) -> None:
         path.unlink(missing_ok=True)
         return
     record = asdict(name)
+    if not name.scores:
+        del record["scores"]
     if name.entry:
         record["entry"]["layers"] = {str(k): v for k, v in record["entry"]["layers"].items()}
     write_record(path, record)

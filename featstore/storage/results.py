@@ -69,10 +69,12 @@ def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
 
 
 def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None:
+    """A result that reads no layer, as word2tag's, goes when its entry has gone."""
     if not layers:
         return
+    gone = not layout.entry(entry_id).exists()
     for folder, record in results_of(layout, entry_id).items():
-        if any(layer in layers for layer in record["key"]["layers"]):
+        if gone or any(layer in layers for layer in record["key"]["layers"]):
             shutil.rmtree(folder)
 
 

@@ -13,7 +13,7 @@ from featstore.writing.corpus_writer import changed_labels
 
 log = logging.getLogger(__name__)
 
-_SETTINGS = ("dtype", "pooling", "input", "window", "seed")
+_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context")
 """The keys of a fingerprint whose values a user chose; the others are hashes."""
 
 
@@ -72,6 +72,7 @@ def warn_of_other_words(layout: Layout, corpus: str, words_id: str) -> None:
 
 def _changes(old: Record, new: Record) -> list[str]:
     changes = []
+    old, new = ({"context": "sentence"} | made_from for made_from in (old, new))
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             readable = key in _SETTINGS and key in old and key in new

@@ -18,6 +18,7 @@ from featstore.storage.names import (
     EntryName,
     Pending,
     all_entry_names,
+    merged_scores,
     read_entry_name,
     write_entry_name,
 )
@@ -172,6 +173,7 @@ class EntryWriter:
             entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
             pending=replace(self._pending, layers=unfinished) if unfinished else None,
             meta={**kept_meta, **self._request.storing.meta},
+            scores=merged_scores(old.scores if self._published else [], self._request.scores),
         )
         with self._layout.names_lock():
             # Another model's build may have taken the name since.
@@ -213,8 +215,8 @@ class EntryWriter:
         folder.mkdir(parents=True, exist_ok=True)
         unknown = 0
         with TableWriter(folder, "vocabulary", pa.schema({"vocabulary_id": pa.int32()})) as table:
-            for forms in self._request.corpus.word_table.pieces("form", range(self._corpus.words)):
-                ids = number_words(forms.to_pylist())
+            for sentences in self._request.corpus.scan_forms():
+                ids = [number for forms in sentences for number in number_words(forms)]
                 unknown += ids.count(UNKNOWN_ID)
                 table.extend(ids)
             return table.finish(), unknown

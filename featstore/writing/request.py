@@ -54,7 +54,8 @@ class EntryRequest:
     model_fingerprint: Mapping[str, object]
     layers: Sequence[int] | None = None
     number_words: NumberWords | None = None
-    """A word-level model's vocabulary ids, with 0 for the words it lacks."""
+    """A word-level model's vocabulary ids for a sentence, with 0 for the words it lacks."""
+    scores: Sequence[Record] = ()
 
     @property
     def fingerprint(self) -> Record:

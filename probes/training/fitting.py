@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from featstore import progress
 from featstore.errors import InputError
+from featstore.results.tasks import UNSEEN, Labels, Task
 from featstore.rows import Indices, Vectors
 from probes.config import ProbeSettings
-from probes.tasks import UNSEEN, Labels, Task
 from probes.training.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
 from probes.training.classifier import logits
 from probes.training.learner import DevScore, Learner

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
+from featstore.results.tasks import Task
 from featstore.rows import Indices
 from probes.config import ProbeSettings
-from probes.tasks import Task
 from probes.training.classifier import Weights, initial_weights, logits, unwhitened
 from probes.training.normalisation import Normalisation
 

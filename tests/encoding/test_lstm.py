@@ -11,7 +11,7 @@ from encoders.filling import _to_float16
 from encoders.lstm import padded, prefix_tree
 from encoders.lstm.encoder import LstmEncoder
 from encoders.lstm.folder import read_model
-from encoders.lstm.network import load_network
+from encoders.lstm.network import load_stacks
 from encoders.producer import Batch
 from featstore import InputError, NotFoundError
 from featstore.devices import resolve_device
@@ -31,8 +31,10 @@ def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, l
     monkeypatch.setattr(prefix_tree, "BATCH_NODES", budget)
     monkeypatch.setattr(padded, "BATCH_WORDS", budget)
     saved = read_model(model)
-    network = load_network(saved.shape, (model / "model.safetensors").read_bytes())
-    batches = list(runner(network).run([saved.vocabulary.number(s) for s in sentences], layers))
+    (network,) = load_stacks(saved.shape, (model / "model.safetensors").read_bytes())
+    batches = list(
+        runner(network).run([saved.vocabularies.source.number(s) for s in sentences], layers)
+    )
     words = np.concatenate([batch.words for batch in batches])
     assert sorted(words) == list(range(sum(map(len, sentences))))
     expected = plain_layers(model, sentences)
@@ -86,8 +88,8 @@ def test_a_model_file_that_is_cut_short_is_named(model, corpus, name):
 
 def test_a_model_of_a_newer_version_is_refused(model, corpus):
     config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"version": 2}))
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+    (model / "config.json").write_text(json.dumps(config | {"version": 3}))
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         encoders.build("store", model, corpus)
 
 

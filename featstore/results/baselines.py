@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
+from featstore.results.tasks import Labels, Task
 from featstore.rows import Indices
-from probes.tasks import Labels, Task
 
 _SLICE = 1 << 18
 

@@ -6,11 +6,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import encoders
-from encoders.training.text import split_paragraph
+from encoders.text.paragraphs import split_paragraph
 from featstore import ConflictError, InputError, SettingError
 from support import contents, vocabulary
-
-SMALL = {"depth": 2, "width": 16, "device": "cpu"}
+from training_support import SMALL, model_files
 
 
 @pytest.fixture
@@ -54,14 +53,19 @@ def test_of_a_folder_only_the_train_split_is_read(corpus):
 def test_no_epochs_saves_it_untrained(text):
     result = encoders.train(text, "lm", epochs=0, **SMALL)
     assert result.train_perplexity is None
-    assert set(contents(result.path)) == {"config.json", "vocabulary.json", "model.safetensors"}
+    assert set(contents(result.path)) == {
+        "config.json",
+        "vocabulary.json",
+        "rules.json",
+        "model.safetensors",
+    }
     for name, tensor in load_file("lm/model.safetensors").items():
         assert np.abs(tensor).max() == 0 if "bias" in name else 0.07 < np.abs(tensor).max() <= 0.1
 
 
 def test_the_seed_decides_the_weights(text):
     def weights(out, seed):
-        return contents(encoders.train(text, out, epochs=2, seed=seed, **SMALL).path)
+        return model_files(encoders.train(text, out, epochs=2, seed=seed, **SMALL).path)
 
     first, same, other = weights("a", 1), weights("b", np.int64(1)), weights("c", 2)
     assert first == same

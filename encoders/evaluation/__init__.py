@@ -1,0 +1,1 @@
+"""Evaluation: a saved model and held-out text in, scores out."""

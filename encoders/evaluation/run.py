@@ -1,0 +1,177 @@
+"""Evaluate: answers from the model's saved scores, and computes what they lack."""
+
+import logging
+import time
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import featstore
+from encoders.config import DEFAULT_BEAM
+from encoders.evaluation.scores import find_score, save_score, translations_path
+from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
+from encoders.opening import holds_transformer
+from encoders.text.finding import Columns, find_text
+from encoders.text.reading import Text
+from encoders.text.survey import survey
+from featstore import Store
+from featstore.corpora.files import without_extensions
+from featstore.devices import check_device
+from featstore.errors import InputError, SettingError, require_integer
+from featstore.fingerprints import file_fingerprint, fingerprint
+from featstore.meta import plain_scalar
+from featstore.paths import PathLike, last_part
+from featstore.storage.layout import Layout
+from featstore.storage.records import Record
+from featstore.writing.model_scores import copy_scores
+
+if TYPE_CHECKING:
+    from encoders.evaluation.loaded import LoadedModel
+
+log = logging.getLogger(__name__)
+
+ALGORITHM = 1
+"""Raise it when the same model and text would give other scores."""
+
+
+@dataclass(frozen=True)
+class EvaluateResult:
+    name: str
+    """The test text's, under which the scores are saved."""
+    sentences: int
+    words: int
+    """On the side that is predicted."""
+    unknown_share: float
+    """Of those words. Each counts as the one unknown word, which flatters the perplexity."""
+    perplexity: float
+    cached: bool
+    seconds: float
+    forward_perplexity: float | None = None
+    backward_perplexity: float | None = None
+    bleu: float | None = None
+    signature: str | None = None
+    beam: int | None = None
+    accuracy: float | None = None
+    translations: list[str] | None = field(default=None, repr=False)
+    """Any decoder's output, line for line."""
+    translations_path: Path | None = None
+    entries: list[str] = field(default_factory=list)
+    """Those of the store that now show the scores."""
+    result: dict[str, Any] | None = None
+    """A word2tag model's, as `featstore probe --json` prints one."""
+
+
+def evaluate(
+    model: PathLike,
+    source: PathLike,
+    target: PathLike | None = None,
+    *,
+    columns: Columns = None,
+    task: str | None = None,
+    beam: int = DEFAULT_BEAM,
+    name: str | None = None,
+    store: Store | PathLike | None = None,
+    model_name: str | None = None,
+    corpus_name: str | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+) -> EvaluateResult:
+    """Score a model from `train` on held-out text. The arguments are `featstore evaluate`'s flags.
+
+    The scores are saved with the model, and copied into its entries in the store.
+    """
+    started, beam, folder = time.perf_counter(), plain_scalar(beam), Path(model).expanduser()
+    require_integer("beam", beam, 1)
+    check_device(device)
+    saved = _read_scorable(folder)
+    if task is not None and not saved.objective.tags:
+        raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
+    text = find_text(
+        saved.objective, source, target, "test", columns, task or saved.training.get("task")
+    )
+    weights = file_fingerprint(folder / WEIGHTS)
+
+    @cache
+    def loaded() -> "LoadedModel":
+        from encoders.evaluation.loaded import LoadedModel
+
+        return LoadedModel(folder, saved, weights, device)
+
+    layout, result = Layout.at(store.path if isinstance(store, Store) else store), None
+    if saved.objective.tags and _is_whole_corpus(Path(source).expanduser(), text):
+        from encoders.evaluation.tagging import tagger_entry, tagger_result
+
+        entry = tagger_entry(
+            layout,
+            folder,
+            saved,
+            weights,
+            corpus=source,
+            model_name=model_name or last_part(folder),
+            corpus_name=corpus_name or without_extensions(last_part(Path(source).expanduser())),
+            columns=columns,
+            overwrite=overwrite,
+            device=device,
+        )
+        result = tagger_result(entry, saved, loaded, str(text.task), beam)
+    elif store is not None:
+        featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
+    name, key = name or _default_name(text, beam), _score_key(saved, text, beam)
+    found = find_score(folder, weights, name, key)
+    if found is None:
+        from encoders.evaluation.texts import score_text
+
+    score, lines = found or score_text(loaded(), saved, text, beam)
+    score = {"name": name, **score, "key": key}
+    kept = save_score(folder, weights, score, lines)
+    shown = {each.name for each in fields(EvaluateResult)} - {"translations"}
+    return EvaluateResult(
+        **{field: value for field, value in score.items() if field in shown},
+        cached=found is not None,
+        translations=lines,
+        translations_path=translations_path(folder, name) if lines and (kept or found) else None,
+        entries=_copy_into_entries(layout, weights, kept or score),
+        result=result,
+        seconds=round(time.perf_counter() - started, 3),
+    )
+
+
+def _read_scorable(folder: Path) -> SavedModel:
+    if holds_transformer(folder):
+        raise InputError(f"{folder} is a transformer. Name a model saved by featstore train.")
+    saved = read_model(folder)
+    if saved.objective.embeddings_only:
+        raise InputError(f"{folder} is a skipgram model, which has no score. Build and probe it.")
+    return saved
+
+
+def _is_whole_corpus(source: Path, text: Text) -> bool:
+    if text.target is None and (text.part or source.is_dir()):
+        return True
+    log.warning("No result is stored. For that, name a whole labelled corpus with --corpus.")
+    return False
+
+
+def _default_name(text: Text, beam: int) -> str:
+    """With the folder, since most test files are called test."""
+    path = text.paths[-1]
+    name = f"{last_part(path.parent)}/{without_extensions(path.name)}"
+    return name if beam == DEFAULT_BEAM or not text.objective.decodes else f"{name}-beam{beam}"
+
+
+def _score_key(saved: SavedModel, text: Text, beam: int) -> str:
+    content = survey(text).fingerprint
+    if content == saved.training.get("text"):
+        log.warning("The model was trained on %s, so these are no held-out scores.", text)
+    # The files too: their blank lines count in BLEU, and their names may give the language.
+    files = [[path.name, file_fingerprint(path)] for path in text.paths]
+    return fingerprint([ALGORITHM, content, files, beam if text.objective.decodes else None])
+
+
+def _copy_into_entries(layout: Layout, weights: str, score: Record) -> list[str]:
+    try:
+        return copy_scores(layout, weights, [score]) if layout.exists() else []
+    except OSError as error:
+        log.warning("The scores are not copied into %s: %s", layout.root, error)
+        return []

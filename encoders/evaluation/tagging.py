@@ -1,0 +1,94 @@
+"""A word2tag model's accuracy on a corpus, stored as a probe's is."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from encoders.building import build
+from encoders.lstm.folder import SavedModel
+from featstore.corpora.corpus import Corpus
+from featstore.features import unwrap
+from featstore.fingerprints import fingerprint
+from featstore.reading.entry import OpenEntry
+from featstore.results.baselines import most_frequent_tag
+from featstore.results.scoring import (
+    accuracy_of,
+    keep_result,
+    predictions_table,
+    result_record,
+    result_row,
+)
+from featstore.results.tasks import dev_is_held_out, load_task
+from featstore.rows import Indices, spread
+from featstore.storage.layout import Layout
+from featstore.storage.names import all_entry_names
+from featstore.storage.plans import read_plan
+from featstore.storage.records import Record
+from featstore.storage.results import load_result
+
+if TYPE_CHECKING:
+    from encoders.evaluation.loaded import LoadedModel
+
+ALGORITHM = 1
+"""Raise it when the same model and corpus would give another result."""
+
+
+def tagger_entry(
+    layout: Layout, folder: Path, saved: SavedModel, weights: str, **settings: Any
+) -> OpenEntry:
+    """A result belongs to an entry. Where the model has none, its top layer is built."""
+    layers = [saved.shape.depth]
+    for name in all_entry_names(layout):
+        if (name.model, name.corpus) == (settings["model_name"], settings["corpus_name"]):
+            plan = name.entry and read_plan(layout, name.entry.id)
+            if name.entry and plan and plan.fingerprint.get("weights") == weights:
+                layers = list(name.entry.layers)
+                settings |= {k: v for k, v in plan.fingerprint.items() if k in ("dtype", "context")}
+    return unwrap(build(layout.root, folder, layers=layers, **settings).features)[0]
+
+
+def tagger_result(
+    entry: OpenEntry, saved: SavedModel, model: Callable[[], "LoadedModel"], task: str, beam: int
+) -> Record:
+    corpus, training = entry.corpus, saved.training
+    key = {
+        "algorithm": ALGORITHM,
+        "entry": entry.id,
+        "splits": corpus.record.splits,
+        "probe": "word2tag",
+        "settings": {"beam": beam},
+        "layers": [],
+        "task": corpus.require_task(task),
+        "labels": corpus.record.labels[task],
+        "seed": training["seed"],
+    }
+    if record := load_result(entry.layout, fingerprint(key)):
+        return result_row(entry.name, record, cached=True)
+    labelled = load_task(corpus, corpus.rows, task)
+
+    def predict(rows: Indices) -> pa.Table:
+        return predictions_table(corpus, task, rows, _tags(corpus, saved, model(), rows, beam))
+
+    test = predict(labelled.test.rows)
+    record = result_record(
+        *(key, labelled, test, most_frequent_tag(corpus, labelled)),
+        # The sentences that stand in for a missing dev split are ones that the model has seen.
+        dev_accuracy=None if dev_is_held_out(corpus) else accuracy_of(predict(labelled.dev.rows)),
+        epochs=training["epochs_run"],
+        best_epoch=training["epoch"],
+        device=model().device,
+    )
+    keep_result(entry, record, test, {})
+    return result_row(entry.name, record, cached=False)
+
+
+def _tags(
+    corpus: Corpus, saved: SavedModel, model: "LoadedModel", rows: Indices, beam: int
+) -> pa.Array:
+    numbers = np.unique(corpus.sentence_numbers(rows))
+    sentences = [saved.vocabularies.source.number(s.forms) for s in corpus.sentences(numbers)]
+    tags = pa.array([tag for said in model.decode(sentences, beam) for tag in said], pa.string())
+    return tags.filter(np.isin(spread(*corpus.boundaries[[numbers, numbers + 1]]), rows))

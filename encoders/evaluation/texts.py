@@ -1,0 +1,73 @@
+"""Scores a model on a text: its perplexity and, if it has a decoder, its output."""
+
+import tempfile
+from itertools import chain, groupby, pairwise
+from pathlib import Path
+
+from sacrebleu import BLEU
+
+from encoders.evaluation.loaded import LoadedModel
+from encoders.lstm.folder import SavedModel
+from encoders.text.moses import detokenizer, language_of, tokenizer
+from encoders.text.reading import NO_TAG, Example, Text
+from encoders.text.splits import Split
+from featstore.errors import InputError
+from featstore.storage.records import Record
+from featstore.writing.entry_writer import UNKNOWN_ID
+
+
+def score_text(
+    model: LoadedModel, saved: SavedModel, text: Text, beam: int
+) -> tuple[Record, list[str] | None]:
+    """The scores, and the output's lines."""
+    source, target = saved.vocabularies.source, saved.vocabularies.predicted
+    # A corpus file's words are not split again, as in a build.
+    plain = text.sources[0].format == "text"
+    languages = [side.rules.moses_language if plain else None for side in (source, target)]
+    with tempfile.TemporaryDirectory() as scratch:
+        split = Split(Path(scratch), "test", saved.objective)
+        split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)
+        split.number(saved.vocabularies)
+        scores: Record = {
+            "sentences": split.source.sentences,
+            "words": split.target.words,
+            "unknown_share": int(split.target.counts[UNKNOWN_ID]) / split.target.words,
+            **model.perplexities(split),
+        }
+    if not saved.objective.decodes:
+        return scores, None
+    examples, tokenize = _to_decode(text), tokenizer(languages[0])
+    said = iter(
+        model.decode([source.number(tokenize(e.source)) for e in examples if e.source], beam)
+    )
+    outputs = [next(said) if example.source else [] for example in examples]
+    scores["beam"] = beam
+    if saved.objective.tags:
+        return scores | _accuracy(text, examples, outputs), [" ".join(tags) for tags in outputs]
+    write, lines, references = detokenizer(target.rules), [], []
+    for _, group in groupby(zip(examples, outputs, strict=True), lambda pair: pair[0].line):
+        sentences, words = zip(*group, strict=True)
+        lines.append(" ".join(map(write, words)))
+        references.append(" ".join(chain.from_iterable(e.target or [] for e in sentences)))
+    # Chinese has a tokeniser of its own. Those for Japanese and Korean need other packages.
+    language = saved.training.get("target_language") or languages[1] or language_of(text.paths[-1])
+    metric = BLEU(tokenize="zh" if language == "zh" else "13a", force=True)
+    bleu = metric.corpus_score(lines, [references]).score
+    return scores | {"bleu": bleu, "signature": str(metric.get_signature())}, lines
+
+
+def _to_decode(text: Text) -> list[Example]:
+    """Each with its reference as the target."""
+    examples = list(text.examples("Reading"))
+    if text.objective.next_sentence:
+        pairs = (pair for pair in pairwise(examples) if pair[1].follows)
+        return [Example(a.source, b.source, True, line) for line, (a, b) in enumerate(pairs)]
+    return examples if text.objective.parallel else [e._replace(target=e.source) for e in examples]
+
+
+def _accuracy(text: Text, examples: list[Example], outputs: list[list[str]]) -> Record:
+    gold = chain.from_iterable(example.target or [] for example in examples)
+    pairs = zip(gold, chain.from_iterable(outputs), strict=True)
+    if not (right := [label == tag for label, tag in pairs if label != NO_TAG]):
+        raise InputError(f"No word of {text} has a tag. Check the file, and --task.")
+    return {"accuracy": sum(right) / len(right)}

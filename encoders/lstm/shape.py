@@ -1,0 +1,77 @@
+"""What a model is made of. It needs no torch, so a cached build can read it."""
+
+from dataclasses import asdict, dataclass
+
+from featstore.errors import require_choice, require_integer
+
+DIRECTIONS = ("forward", "joint", "apart")
+SOFTMAXES = ("adaptive", "full")
+
+BACKWARD = "backward."
+"""Begins the tensor names of a bilm's second model."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The encoder."""
+
+    vocabulary: int
+    depth: int
+    width: int
+    """Of one direction."""
+    embedding_width: int
+    directions: str = "forward"
+    """joint: each block reads both directions of the one below. apart: two separate stacks."""
+    residual: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("vocabulary", "depth", "width", "embedding_width"):
+            require_integer(name, getattr(self, name), 0 if name == "depth" else 1)
+        require_choice("directions", self.directions, DIRECTIONS)
+
+    def record(self) -> dict[str, object]:
+        """Without what a plain forward stack has, whose fingerprint must stay as it is."""
+        plain = {"embedding_width": self.width, "directions": "forward", "residual": False}
+        return {name: value for name, value in asdict(self).items() if value != plain.get(name)}
+
+    @property
+    def prefixes(self) -> list[str]:
+        """Of each stack's tensor names."""
+        return ["", BACKWARD] if self.directions == "apart" else [""]
+
+    @property
+    def stack_widths(self) -> list[int]:
+        block = self.width * (2 if self.directions == "joint" else 1)
+        return [self.embedding_width, *[block] * self.depth]
+
+    @property
+    def layer_widths(self) -> list[int]:
+        return [width * len(self.prefixes) for width in self.stack_widths]
+
+    def tensors(self) -> dict[str, list[int]]:
+        """The shape of each tensor of one stack."""
+        shapes = {"embedding.weight": [self.vocabulary, self.embedding_width]}
+        gates = 4 * self.width
+        for blocks in ("blocks", "backward_blocks")[: 1 + (self.directions == "joint")]:
+            for block, inputs in enumerate(self.stack_widths[:-1]):
+                for side, width in (("ih", inputs), ("hh", self.width)):
+                    shapes[f"{blocks}.{block}.weight_{side}_l0"] = [gates, width]
+                    shapes[f"{blocks}.{block}.bias_{side}_l0"] = [gates]
+        return shapes
+
+
+@dataclass(frozen=True)
+class Output:
+    """What stands on the encoder in training. A build does not use it."""
+
+    softmax: str = "adaptive"
+    attention: bool = False
+    input_feeding: bool = False
+    """The decoder's output at one step is part of its input at the next."""
+    aligned: bool = False
+    """Step t of the decoder reads the encoder's state of word t, and there is a step per word."""
+    scaled_attention: bool = False
+    """Its scores are divided by the root of the width, which learns faster under Adam."""
+
+    def __post_init__(self) -> None:
+        require_choice("softmax", self.softmax, SOFTMAXES)

@@ -1,0 +1,1 @@
+"""Text for training and evaluation: read, tokenised, numbered once and memory-mapped."""

@@ -1,0 +1,93 @@
+"""From `--source` and `--target` to the files that they mean."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from encoders.objectives import Objective
+from encoders.text.reading import Text
+from featstore.corpora.columns import parse_columns
+from featstore.corpora.files import CorpusFile, require_file
+from featstore.corpora.source import SPLIT_WORDS, find_source, split_of
+from featstore.errors import InputError, NotFoundError, SettingError, listed
+from featstore.paths import PathLike
+
+Columns = str | Sequence[str] | None
+
+_SENTENCES_TO_INSPECT = 10_000
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+
+
+def find_text(
+    objective: Objective,
+    source: PathLike,
+    target: PathLike | None,
+    split: str,
+    columns: Columns,
+    task: str | None,
+) -> Text:
+    """Of a folder, the files of `split`."""
+    path = Path(source).expanduser()
+    if target is not None:
+        if not objective.parallel:
+            raise SettingError(
+                f"--target does not apply to {objective.name}. Leave it out, or give "
+                "--objective translation."
+            )
+        paths = [require_file(each) for each in (path, Path(target).expanduser())]
+        return Text(objective, (CorpusFile(paths[0], "text"),), paths[1], task)
+    if objective.parallel and not objective.tags:
+        raise SettingError("translation needs --target: the source's translation, line by line.")
+    files = _files_of(path, (None, split), columns)
+    if not files:
+        raise InputError(f"{path} has no file with {split} in its name. Name the file to use.")
+    if not objective.tags:
+        return Text(objective, files)
+    # Or the tagger would be trained on the sentences that a build of this file tests on.
+    whole = split_of(files[0].path) is None and split in ("train", "test")
+    return Text(objective, files, task=_choose_task(files[0], task), part=split if whole else None)
+
+
+def find_dev_text(train: Text, source: PathLike, columns: Columns) -> Text | None:
+    """A folder's dev split, or valid.en beside train.en."""
+    path = Path(source).expanduser()
+    if train.part:
+        return replace(train, part="dev")
+    if path.is_dir():
+        files = _files_of(path, ("dev",), columns)
+        return Text(train.objective, files, task=train.task) if files else None
+    for word in (word for word, split in SPLIT_WORDS.items() if split == "dev"):
+        twins = [each.with_name(_TRAIN.sub(word, each.name)) for each in train.paths]
+        if all(twin.is_file() and twin not in train.paths for twin in twins):
+            like = train.sources[0]
+            file = CorpusFile(twins[0], like.format, like.columns)
+            return Text(train.objective, (file,), train.target and twins[1], train.task)
+    return None
+
+
+def _files_of(path: Path, splits: Sequence[str | None], columns: Columns) -> tuple[CorpusFile, ...]:
+    found = find_source(path, {}, None if columns is None else parse_columns(columns)).files
+    return tuple(file for split, file in found if split in splits)
+
+
+def _choose_task(file: CorpusFile, task: str | None) -> str:
+    tasks = sorted(
+        {
+            name
+            for sentence in islice(file.sentences(lambda _: None), _SENTENCES_TO_INSPECT)
+            for name, labels in sentence.labels.items()
+            if any(label is not None for label in labels)
+        }
+    )
+    if not tasks:
+        raise InputError(
+            f"{file.path} has no labels. word2tag needs a labelled corpus, or tags in --target."
+        )
+    if task is None and ("upos" in tasks or len(tasks) == 1):
+        return "upos" if "upos" in tasks else tasks[0]
+    if task not in tasks:
+        problem = "has several tasks" if task is None else f"has no task {task!r}"
+        raise NotFoundError(f"{file.path} {problem}. Choose --task from: {listed(tasks, 100)}.")
+    return str(task)

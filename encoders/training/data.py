@@ -1,0 +1,145 @@
+"""The text of one training: which sentences, how they are tokenised, and their vocabularies."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from encoders.lstm.folder import Vocabularies, read_vocabularies
+from encoders.lstm.vocabulary import Rules, Vocabulary
+from encoders.text.counting import all_words, learn_vocabulary
+from encoders.text.moses import DEFAULT_LANGUAGE, language_of
+from encoders.text.reading import Text
+from encoders.text.sampling import sample_runs, within
+from encoders.text.splits import Split
+from encoders.text.survey import Survey, survey
+from encoders.training.settings import TrainConfig
+from featstore.errors import InputError
+from featstore.paths import WatchedFiles
+from featstore.storage.records import sync
+
+log = logging.getLogger(__name__)
+
+_READY = "ready"
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT = 2_000
+
+
+class Data(NamedTuple):
+    vocabularies: Vocabularies
+    train: Split
+    dev: Split | None
+
+
+class TrainingText:
+    """Making one reads the files once, and writes nothing."""
+
+    def __init__(
+        self, train: Text, dev: Text | None, config: TrainConfig, *, dev_was_named: bool
+    ) -> None:
+        self._train, self._dev, self._config = train, dev, config
+        self._files = WatchedFiles("training")
+        for path in (*train.paths, *(dev.paths if dev else [])):
+            self._files.watch(path)
+        self._survey = self._surveyed(train, "")
+        try:
+            self._dev_survey = self._surveyed(dev, " for validation") if dev else None
+        except InputError as error:
+            if dev_was_named or config.needs_dev:
+                raise
+            log.warning("There is no validation, because: %s", error)
+            self._dev = self._dev_survey = None
+        self._held_out = 0
+        if dev is None and config.needs_dev:
+            share = round(_HELD_OUT_SHARE * self._survey.sentences)
+            self._held_out = min(max(share, 2), _MOST_HELD_OUT)
+            if self._held_out >= self._survey.sentences:
+                raise InputError(
+                    f"{train} has too few sentences to hold some out. Give --dev-source."
+                )
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of all the text that decides the weights."""
+        decides = self._dev_survey if self._config.needs_dev else None
+        return {"text": self._survey.fingerprint} | (
+            {"dev_text": decides.fingerprint} if decides else {}
+        )
+
+    def numbered_in(self, folder: Path) -> Data:
+        """A resumed training finds it done."""
+        objective, ready = self._config.kind, folder / _READY
+        train, dev = (Split(folder, name, objective) for name in ("train", "dev"))
+        if not ready.exists():
+            folder.mkdir(exist_ok=True)
+            self._number(train, dev)
+            for path in folder.iterdir():
+                sync(path)
+            ready.touch()
+        return Data(read_vocabularies(folder, objective), train, dev if dev.exists() else None)
+
+    def _number(self, train: Split, dev: Split) -> None:
+        languages = [self._language(side) for side in range(len(train.sides))]
+        usable = self._survey.sentences - self._held_out
+        train.tokenize(within(self._train.examples("Tokenising"), self._runs(usable)), languages)
+        vocabularies = Vocabularies(*map(partial(self._vocabulary, train), train.sides, languages))
+        train.number(vocabularies)
+        if self._config.epochs and (self._dev or self._held_out):
+            if self._held_out:
+                log.warning(
+                    "There is no --dev-source, so the last %s sentences are held out to validate.",
+                    f"{self._held_out:,}",
+                )
+            first, stop = (0, 1 << 62) if self._dev else (usable, self._survey.sentences)
+            examples = (self._dev or self._train).examples("Tokenising")
+            dev.tokenize(within(examples, [range(first, stop)]), languages)
+            dev.number(vocabularies)
+        self._files.check_unchanged()
+        for name, content in vocabularies.files().items():
+            (train.folder / name).write_bytes(content)
+
+    def _runs(self, usable: int) -> Iterable[range]:
+        asked = self._config.sample or self._config.first or usable
+        if asked > usable:
+            log.warning(
+                "%s has only %s sentences to train on, not %s. All are used.",
+                *(self._train, f"{usable:,}", f"{asked:,}"),
+            )
+        if self._config.sample and asked < usable:
+            return sample_runs(usable, asked, self._config.seed)
+        return [range(min(asked, usable))]
+
+    def _language(self, side: int) -> str | None:
+        """For Moses, if that side is to be tokenised."""
+        config, text = self._config, self._train
+        # Words that have tags must not be split again, and corpus files are words already.
+        has_words = config.kind.tags or text.sources[0].format != "text"
+        if has_words and config.tokenize == "moses":
+            raise InputError(f"{text} has its words marked already. Leave out --tokenize moses.")
+        raw = self._survey.raw[side] if config.tokenize == "auto" else config.tokenize == "moses"
+        path = text.paths[-side]
+        if has_words or not raw:
+            if not has_words and config.tokenize == "auto":
+                log.info("%s looks tokenised, so it is split at spaces.", path.name)
+            return None
+        given = (config.source_language, config.target_language)[side]
+        language = given or language_of(path) or DEFAULT_LANGUAGE
+        log.info("%s is tokenised by Moses, with the rules for %s.", path.name, language)
+        return language
+
+    def _vocabulary(self, train: Split, side: str, language: str | None) -> Vocabulary:
+        config, sentences = self._config, partial(train.tokens, side, "Counting words")
+        if side == "target" and config.kind.tags:
+            return Vocabulary(all_words(sentences), Rules())
+        truecase = language is not None if config.truecase is None else config.truecase
+        return learn_vocabulary(sentences, config.vocab_size, language, truecase)
+
+    @staticmethod
+    def _surveyed(text: Text, purpose: str) -> Survey:
+        found = survey(text)
+        kind = "parallel lines" if text.target else text.sources[0].describe()
+        log.info("Read %s as %s%s: %s sentences.", text, kind, purpose, f"{found.sentences:,}")
+        if found.blank:
+            log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)
+        return found

@@ -1,0 +1,1 @@
+"""What probes and taggers share: labelled words, the baseline, and the form of a result."""

@@ -1,0 +1,147 @@
+"""Each objective learns something that only it could, judged on sentences it has not seen."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import encoders
+from encoders.training import learner
+from support import SPLITS, tagged_sentences, vocabulary, write_corpus
+from training_support import (
+    LETTERS,
+    SMALL,
+    log_of,
+    random_sentences,
+    train_tiny,
+    translated,
+    write_lines,
+    write_pair,
+)
+
+LEARNS = {"depth": 1, "width": 48, "dropout": 0, "device": "cpu"}
+TRAIN = random_sentences(1200)
+UNSEEN = [s for s in random_sentences(200, seed=1, lengths=(4, 5)) if s not in TRAIN][:40]
+
+
+def share_right(lines, expected):
+    return np.mean([line.split() == words for line, words in zip(lines, expected, strict=True)])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"attention": False, "epochs": 12},
+        {"bidirectional": True, "residual": True, "depth": 2, "width": 24, "embedding_width": 12},
+        {"input_feeding": True, "softmax": "full"},
+        {"recipe": "belinkov2017", "epochs": 12, "batch_size": 16},
+    ],
+    ids=lambda shape: next(iter(shape), "usual"),
+)
+def test_translation_reorders_and_replaces(shape):
+    source, target = write_pair("text", TRAIN)
+    settings = LEARNS | {"epochs": 6} | shape
+    encoders.train(source, "model", objective="translation", target=target, **settings)
+    result = encoders.evaluate("model", *write_pair("test", UNSEEN))
+    assert share_right(result.translations, map(translated, UNSEEN)) >= 0.8
+
+
+def test_the_autoencoder_copies():
+    encoders.train(write_lines("text", TRAIN), "model", objective="autoencoder", **LEARNS)
+    result = encoders.evaluate("model", write_lines("test", UNSEEN))
+    assert share_right(result.translations, UNSEEN) >= 0.9
+    assert result.bleu > 90
+
+
+def test_skipthought_predicts_the_next_sentence_and_never_across_documents():
+    # Two-sentence documents. Across them, a capital sentence would be followed by a small one.
+    def documents(sentences):
+        return [line for words in sentences for line in (words, translated(words), "")]
+
+    source = write_lines("text", documents(TRAIN))
+    encoders.train(source, "model", objective="skipthought", epochs=8, **LEARNS)
+    result = encoders.evaluate("model", write_lines("test", documents(UNSEEN)))
+    assert share_right(result.translations, map(translated, UNSEEN)) >= 0.8
+    assert log_of("model", "epoch")[-1]["perplexity"] < 1.1
+
+
+def test_a_language_model_carries_its_state_from_the_sentence_before():
+    # Sentences of one word, in a cycle. Alone, each would be one of six: perplexity √6.
+    encoders.train(write_lines("text", list(LETTERS) * 200), "model", **LEARNS)
+    assert encoders.evaluate("model", write_lines("test", list(LETTERS) * 20)).perplexity < 1.2
+
+
+def test_a_bilm_learns_both_ways():
+    # Either way, two of the five ids are a coin's toss, so the best perplexity is 2 ** 0.4.
+    def text(path, count, seed):
+        tosses = np.random.default_rng(seed).choice(["a", "b"], (count, 2))
+        return write_lines(path, ([x, y, y.upper(), x.upper()] for x, y in tosses))
+
+    encoders.train(text("text", 600, 0), "model", objective="bilm", epochs=4, **LEARNS)
+    result = encoders.evaluate("model", text("test", 100, 1))
+    assert 1.30 < result.forward_perplexity < 1.40
+    assert 1.30 < result.backward_perplexity < 1.40
+    assert result.perplexity**2 == pytest.approx(
+        result.forward_perplexity * result.backward_perplexity
+    )
+
+
+def test_the_halves_of_a_bilm_are_trained_apart():
+    both, alone = (load_file(train_tiny(o, o).path / "model.safetensors") for o in ("bilm", "lm"))
+    assert set(both) == {*alone, *(f"backward.{name}" for name in alone)}
+    for name, tensor in alone.items():
+        np.testing.assert_array_equal(both[name], tensor)
+        assert not np.array_equal(both[f"backward.{name}"], tensor)
+
+
+def test_word2tag_uses_context_to_beat_the_most_frequent_tag(tmp_path):
+    corpus = write_corpus(tmp_path / "tags", SPLITS | {"train": tagged_sentences(200, 3)})
+    encoders.train(corpus, "model", objective="word2tag", epochs=3, **LEARNS)
+    result = encoders.evaluate("model", corpus).result
+    assert result["accuracy"] > 0.97 > 0.92 > result["baseline"]
+
+
+def test_skipgram_puts_words_of_one_topic_together():
+    draw, topics = random.Random(0), [[f"{t}{n}" for n in range(30)] for t in "xyz"]
+    source = write_lines("text", (draw.choices(draw.choice(topics), k=10) for _ in range(1500)))
+    result = encoders.train(source, "model", objective="skipgram", width=16)
+    assert result.train_perplexity is None
+    entry = encoders.build("store", "model", train=topics, dtype="float32").features
+    assert entry.layers == [0]
+    vectors = entry.layer(0).compute()
+    rows = [vocabulary(result.path).index(form) for form in entry.words["form"]]
+    np.testing.assert_array_equal(
+        vectors, load_file("model/model.safetensors")["encoder.embedding.weight"][rows]
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    nearest = (vectors @ vectors.T - 2 * np.eye(len(vectors))).argmax(axis=1)
+    topic = np.array([form[0] for form in entry.words["form"]])
+    assert (topic[nearest] == topic).all()
+
+
+def test_words_seen_once_train_the_unknown_word():
+    lines = [["name", f"n{number}", "ends"] for number in range(400)]
+    encoders.train(write_lines("text", lines), "model", epochs=4, **SMALL)
+    result = encoders.evaluate("model", write_lines("test", [["name", "Zed", "ends"]] * 20))
+    assert result.unknown_share == pytest.approx(1 / 3)
+    assert result.perplexity < 1.7  # A quarter of the names stand in: 4 ** (1 / 4) at best.
+
+
+@pytest.mark.parametrize("objective", ["lm", "translation", "word2tag"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_mixed_precision_trains_as_float32_does(objective, device, monkeypatch):
+    """The CPU's autocast stands in for CUDA's, with the same scaler."""
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    settings = {"epochs": 2, "dropout": 0, "learning_rate": 0.003}
+    settings |= {} if objective == "lm" else {"bidirectional": True, "input_feeding": True}
+    plain = train_tiny(objective, "plain", **settings)
+    monkeypatch.setattr(learner, "mixes_precision", lambda _: True)
+    mixed = train_tiny(objective, "mixed", device=device, **settings)
+    assert mixed.train_perplexity != plain.train_perplexity
+    assert mixed.train_perplexity == pytest.approx(plain.train_perplexity, rel=0.1)
+    assert {t.dtype for t in load_file("mixed/model.safetensors").values()} == {np.dtype("float32")}
