@@ -24,8 +24,11 @@ cli.main()
 
 def peak_megabytes(*arguments: object) -> float:
     command = [sys.executable, "-P", "-c", MEASURED, *map(str, arguments), "--device", "cpu"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return int(output.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return peak_in(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
+
+
+def peak_in(status: str) -> float:
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def repeat_corpus(corpus: Path, folder: Path, times: int) -> Path:

@@ -82,14 +82,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def memory_explained(model: str) -> Iterator[None]:
+def memory_explained(job_and_advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        raise OutOfMemoryError(
-            f"There is too little memory for {model}, and smaller batches do not help. Finished "
-            "parts are kept: free some memory or choose another --device, and run the build "
-            "again. Fewer --layers or, for long sentences, a smaller --window need less."
-        ) from error
+        raise OutOfMemoryError(f"There is too little memory for {job_and_advice}") from error

@@ -21,6 +21,12 @@ from featstore.writing.corpus_writer import staged_corpus
 from featstore.writing.entry_writer import known_facts, stored_fingerprints, write_entry
 from featstore.writing.request import EntryRequest, Storing
 
+_MEMORY_ADVICE = (
+    "and smaller batches do not help. Finished parts are kept: free some memory or choose another "
+    "--device, and run the build again. Fewer --layers or, for long sentences, a smaller --window "
+    "need less."
+)
+
 
 @dataclass(frozen=True)
 class BuildResult:
@@ -86,7 +92,7 @@ def build(
     layout = Layout.at(store.path if isinstance(store, Store) else store)
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     with (
-        memory_explained(name),
+        memory_explained(f"{name}, {_MEMORY_ADVICE}"),
         open_model(model, config) as producer,
         staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
     ):

@@ -12,7 +12,7 @@ from encoders.config import DEFAULT_BEAM
 from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
-from encoders.text.finding import Columns, find_text
+from encoders.text.finding import Columns, files_of, find_text
 from encoders.text.reading import Text
 from encoders.text.survey import survey
 from featstore import Store
@@ -99,7 +99,7 @@ def evaluate(
         return LoadedModel(folder, saved, weights, device)
 
     layout, result = Layout.at(store.path if isinstance(store, Store) else store), None
-    if saved.objective.tags and _is_whole_corpus(Path(source).expanduser(), text):
+    if saved.objective.tags and _is_whole_corpus(Path(source).expanduser(), text, columns):
         from encoders.evaluation.tagging import tagger_entry, tagger_result
 
         entry = tagger_entry(
@@ -146,8 +146,9 @@ def _read_scorable(folder: Path) -> SavedModel:
     return saved
 
 
-def _is_whole_corpus(source: Path, text: Text) -> bool:
-    if text.target is None and (text.part or source.is_dir()):
+def _is_whole_corpus(source: Path, text: Text, columns: Columns) -> bool:
+    """Whether `text` is the test split of what a build would store."""
+    if text.part or (source.is_dir() and files_of(source, ("test",), columns)):
         return True
     log.warning("No result is stored. For that, name a whole labelled corpus with --corpus.")
     return False
@@ -161,7 +162,13 @@ def _default_name(text: Text, beam: int) -> str:
 
 
 def _score_key(saved: SavedModel, text: Text, beam: int) -> str:
-    content = survey(text).fingerprint
+    found = survey(text)
+    content, sides = found.fingerprint, (saved.vocabularies.source, saved.vocabularies.predicted)
+    untokenised = zip(found.raw, sides, strict=True)
+    if text.task is None and any(
+        raw and not side.rules.moses_language for raw, side in untokenised
+    ):
+        log.warning("%s looks untokenised, but the model was trained on tokenised text.", text)
     if content == saved.training.get("text"):
         log.warning("The model was trained on %s, so these are no held-out scores.", text)
     # The files too: their blank lines count in BLEU, and their names may give the language.

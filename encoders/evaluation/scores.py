@@ -2,10 +2,12 @@
 
 import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
+from featstore.errors import StoreError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint
 from featstore.storage.names import merged_scores
 from featstore.storage.records import Record, read_record, write_record, written_aside
@@ -14,6 +16,8 @@ log = logging.getLogger(__name__)
 
 SCORES = "scores.json"
 TRANSLATIONS = "translations"
+
+_LOCK = ".scores.lock"
 
 Scored = tuple[Record, list[str] | None]
 """A score, and the lines that a decoder gave."""
@@ -43,7 +47,7 @@ def find_score(folder: Path, weights: str, name: str, key: str) -> Scored | None
 def save_score(folder: Path, weights: str, score: Record, lines: list[str] | None) -> Record | None:
     """It replaces one of the same name. None if the folder cannot be written."""
     try:
-        with FileLock(folder / f".{SCORES}.lock"):
+        with FileLock(folder / _LOCK):
             if lines is not None:
                 text = "".join(f"{line}\n" for line in lines).encode()
                 score = score | {"translations": bytes_fingerprint(text)}
@@ -55,3 +59,14 @@ def save_score(folder: Path, weights: str, score: Record, lines: list[str] | Non
         log.warning("The scores are not saved with the model: %s", error)
         return None
     return score
+
+
+def remove_scores(folder: Path) -> None:
+    """With the translations that they name, and no other file."""
+    with suppress(StoreError):
+        for score in (read_record(folder / SCORES) or {}).get("scores", []):
+            translations_path(folder, score["name"]).unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder / TRANSLATIONS).rmdir()
+    for name in (SCORES, _LOCK):
+        (folder / name).unlink(missing_ok=True)

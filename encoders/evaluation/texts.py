@@ -50,7 +50,8 @@ def score_text(
         lines.append(" ".join(map(write, words)))
         references.append(" ".join(chain.from_iterable(e.target or [] for e in sentences)))
     # Chinese has a tokeniser of its own. Those for Japanese and Korean need other packages.
-    language = saved.training.get("target_language") or languages[1] or language_of(text.paths[-1])
+    side = "target" if saved.objective.parallel else "source"
+    language = saved.training.get(f"{side}_language") or languages[1] or language_of(text.paths[-1])
     metric = BLEU(tokenize="zh" if language == "zh" else "13a", force=True)
     bleu = metric.corpus_score(lines, [references]).score
     return scores | {"bleu": bleu, "signature": str(metric.get_signature())}, lines

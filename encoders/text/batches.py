@@ -8,10 +8,17 @@ import numpy as np
 from encoders.text.numbered import NumberedText, Padded
 from featstore.writing.entry_writer import UNKNOWN_ID
 
-LEAST_STEPS = 40
+_LEAST_STEPS = 40
 """A small text gets smaller batches, so that an epoch still has about this many."""
-
+_USUAL_STEPS = 800
+_USUAL_SIZES = (16, 128)
 _STAND_IN_EVERY = 4
+
+
+def fitting_size(asked: int, sequences: int) -> int:
+    """Of a batch, if an epoch has so many sequences. Unless `asked`, it grows with the text."""
+    size = asked or np.clip(sequences // _USUAL_STEPS, *_USUAL_SIZES)
+    return int(np.clip(sequences // _LEAST_STEPS, 1, size))
 
 
 class TextBatch(NamedTuple):

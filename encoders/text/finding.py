@@ -40,7 +40,7 @@ def find_text(
         return Text(objective, (CorpusFile(paths[0], "text"),), paths[1], task)
     if objective.parallel and not objective.tags:
         raise SettingError("translation needs --target: the source's translation, line by line.")
-    files = _files_of(path, (None, split), columns)
+    files = files_of(path, (None, split), columns)
     if not files:
         raise InputError(f"{path} has no file with {split} in its name. Name the file to use.")
     if not objective.tags:
@@ -56,7 +56,7 @@ def find_dev_text(train: Text, source: PathLike, columns: Columns) -> Text | Non
     if train.part:
         return replace(train, part="dev")
     if path.is_dir():
-        files = _files_of(path, ("dev",), columns)
+        files = files_of(path, ("dev",), columns)
         return Text(train.objective, files, task=train.task) if files else None
     for word in (word for word, split in SPLIT_WORDS.items() if split == "dev"):
         twins = [each.with_name(_TRAIN.sub(word, each.name)) for each in train.paths]
@@ -67,7 +67,7 @@ def find_dev_text(train: Text, source: PathLike, columns: Columns) -> Text | Non
     return None
 
 
-def _files_of(path: Path, splits: Sequence[str | None], columns: Columns) -> tuple[CorpusFile, ...]:
+def files_of(path: Path, splits: Sequence[str | None], columns: Columns) -> tuple[CorpusFile, ...]:
     found = find_source(path, {}, None if columns is None else parse_columns(columns)).files
     return tuple(file for split, file in found if split in splits)
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from encoders.text.batches import LEAST_STEPS, TextBatch, with_stand_ins
+from encoders.text.batches import TextBatch, fitting_size, with_stand_ins
 from encoders.text.splits import Split
 from featstore.errors import InputError
 from featstore.rows import Indices, spread
@@ -38,7 +38,7 @@ class Pairs:
                 f"No sentence of the {split.name} text follows another in the same document, so "
                 "there is nothing to predict. Keep blank lines for the ends of documents."
             )
-        self.size = int(np.clip(self.pairs // LEAST_STEPS, 1, batch_size))
+        self.size = fitting_size(batch_size, self.pairs)
         self.batch_words = self.size * self.words / max(self.pairs, 1)
 
     def shuffled(self, seed: int, epoch: int, skip: int) -> Iterator[TextBatch]:

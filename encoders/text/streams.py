@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from encoders.text.batches import LEAST_STEPS, TextBatch, with_stand_ins
+from encoders.text.batches import TextBatch, fitting_size, with_stand_ins
 from encoders.text.numbered import NumberedText, Padded
 
 STEP_WORDS = 32
@@ -18,7 +18,7 @@ class Streams:
     def __init__(self, text: NumberedText, batch_size: int = 1, *, backward: bool) -> None:
         self._text, self._step = text, -1 if backward else 1
         self._ring = text.words + text.sentences
-        self.size = int(np.clip(self._ring // (STEP_WORDS * LEAST_STEPS), 1, batch_size))
+        self.size = fitting_size(batch_size, self._ring // STEP_WORDS)
         self._length = -(-self._ring // self.size)
         self.words = self._length * self.size
         self.batch_words = float(self.size * min(STEP_WORDS, self._length))

@@ -86,7 +86,12 @@ def _setting(
 @_setting("--softmax", "adaptive is faster.")
 @_setting("--init", "uniform is in ±0.1.")
 @_setting("--epochs", "0 saves the model untrained.", int)
-@_setting("--batch-size", "Sentences, or an lm's streams.", int, "32, with a decoder 128")
+@_setting(
+    "--batch-size",
+    "Sentences, or an lm's streams; 0 goes by the text.",
+    int,
+    "32, with a decoder 0",
+)
 @_setting("--optimizer", "How the weights are moved.")
 @_setting("--learning-rate", "At its peak.", float, "1 / width, at most 0.01; for sgd 1")
 @_setting("--schedule", "halving halves the rate when the dev loss rises.")

@@ -1,6 +1,7 @@
 """The text of one training: which sentences, how they are tokenised, and their vocabularies."""
 
 import logging
+import shutil
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -61,18 +62,16 @@ class TrainingText:
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        """Of all the text that decides the weights."""
-        decides = self._dev_survey if self._config.needs_dev else None
-        return {"text": self._survey.fingerprint} | (
-            {"dev_text": decides.fingerprint} if decides else {}
-        )
+        surveys = {"text": self._survey, "dev_text": self._dev_survey}
+        return {name: found.fingerprint for name, found in surveys.items() if found}
 
     def numbered_in(self, folder: Path) -> Data:
         """A resumed training finds it done."""
         objective, ready = self._config.kind, folder / _READY
         train, dev = (Split(folder, name, objective) for name in ("train", "dev"))
         if not ready.exists():
-            folder.mkdir(exist_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
             self._number(train, dev)
             for path in folder.iterdir():
                 sync(path)
@@ -85,7 +84,7 @@ class TrainingText:
         train.tokenize(within(self._train.examples("Tokenising"), self._runs(usable)), languages)
         vocabularies = Vocabularies(*map(partial(self._vocabulary, train), train.sides, languages))
         train.number(vocabularies)
-        if self._config.epochs and (self._dev or self._held_out):
+        if self._dev or self._held_out:
             if self._held_out:
                 log.warning(
                     "There is no --dev-source, so the last %s sentences are held out to validate.",

@@ -20,7 +20,6 @@ from encoders.training.log import Tally, TrainingLog, perplexity
 from encoders.training.settings import TrainConfig
 from encoders.training.workspace import DivergedError, Workspace
 from featstore import progress
-from featstore.devices import resolve_device
 from featstore.errors import InputError
 from featstore.storage.records import written_aside
 
@@ -35,7 +34,7 @@ class Training:
         self, model: SavedModel, data: Data, config: TrainConfig, workspace: Workspace, device: str
     ) -> None:
         self._model, self._config, self._workspace = model, config, workspace
-        self._device = resolve_device(device, torch.cuda.device_count())
+        self._device = device
         learners = make_learners(model, data, config, self._device)
         names = ("forward", "backward") if config.kind.twice else ("",)
         self._courses = {
@@ -59,6 +58,7 @@ class Training:
     def _run_epochs(self, courses: Sequence[Course], file: IO[bytes]) -> None:
         words = self._config.epochs * sum(course.learner.words for course in courses)
         done = sum(course.standing.total.words for course in courses)
+        log.info("The log is %s.", self._workspace.log)
         with progress.track("Training", words, "words", done) as bar:
             training_log = TrainingLog(file, bar, self._config)
             while self._epochs < self._config.epochs and not all(

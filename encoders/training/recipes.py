@@ -22,7 +22,7 @@ _OF_BOTH_TOOLKITS = {
 
 
 def _default(objective: Objective) -> dict[str, Any]:
-    return {"depth": 2, "width": 256, "batch_size": 128} if objective.decodes else {}
+    return {"depth": 2, "width": 256, "batch_size": 0} if objective.decodes else {}
 
 
 def _belinkov2017(objective: Objective) -> dict[str, Any]:

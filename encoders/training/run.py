@@ -5,13 +5,16 @@ import time
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from encoders.batching import memory_explained
 from encoders.lstm.folder import SavedModel, read_model
 from encoders.text.finding import Columns, find_dev_text, find_text
 from encoders.text.reading import Text
 from encoders.training.data import Data, TrainingText
+from encoders.training.identity import Identity
+from encoders.training.log import Tally
 from encoders.training.settings import TrainConfig
-from encoders.training.workspace import Identity, Workspace
-from featstore.devices import check_device
+from encoders.training.workspace import Workspace
+from featstore.devices import check_device, resolve_device
 from featstore.errors import SettingError, require_extra
 from featstore.paths import PathLike
 
@@ -91,36 +94,46 @@ def train(
         require_extra("gensim", "skipgram", "The skipgram objective")
     files = find_text(config.kind, source, target, "train", columns, config.task)
     config = replace(config, task=files.task)
-    dev = _dev_text(files, source, dev_source, dev_target, columns)
+    dev = None
+    if config.epochs and not config.kind.embeddings_only:
+        dev = _dev_text(files, source, dev_source, dev_target, columns)
     text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
-    folder, identity = Path(out).expanduser(), config.record() | text.fingerprints
-    workspace = Workspace(folder, identity, overwrite)
-    cached, speed = True, {}
-    if workspace.same_model():
-        workspace.tidy()
-    else:
-        with workspace.entered() as saved_meanwhile:
-            if not saved_meanwhile:
-                from encoders.training.loop import Training
-
-                data = text.numbered_in(workspace.text)
-                model = _planned_model(data, config, identity)
-                cached, tally = False, Training(model, data, config, workspace, device).run()
-                if tally.words:
-                    speed["words_per_second"] = round(tally.words_per_second, 1)
-                    speed["padding"] = tally.padding_share
+    folder, identity = Path(out).expanduser(), Identity(config, text.fingerprints)
+    tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)
     model = read_model(folder)
+    same_dev = model.training.get("dev_text") == identity.fingerprints.get("dev_text")
     return TrainResult(
         path=folder,
         sentences=model.training["sentences"],
         words=model.training["words"],
         vocabulary=model.shape.vocabulary,
         train_perplexity=model.training.get("train_perplexity"),
-        cached=cached,
+        cached=tally is None,
         seconds=round(time.perf_counter() - started, 3),
-        dev_perplexity=model.training.get("dev_perplexity"),
-        **speed,
+        dev_perplexity=model.training.get("dev_perplexity") if same_dev else None,
+        words_per_second=round(tally.words_per_second, 1) if tally and tally.words else None,
+        padding=tally.padding_share if tally and tally.words else None,
     )
+
+
+def _train_unless_saved(
+    workspace: Workspace, text: TrainingText, identity: Identity, device: str
+) -> Tally | None:
+    if workspace.same_model():
+        workspace.tidy()
+        return None
+    advice = "this training. Choose a smaller --batch-size, --max-length or model."
+    with workspace.entered() as saved_meanwhile, memory_explained(advice):
+        if saved_meanwhile:
+            return None
+        import torch
+
+        from encoders.training.loop import Training
+
+        device = resolve_device(device, torch.cuda.device_count())
+        data = text.numbered_in(workspace.text)
+        model = _planned_model(data, identity)
+        return Training(model, data, identity.config, workspace, device).run()
 
 
 def _dev_text(
@@ -130,10 +143,6 @@ def _dev_text(
     dev_target: PathLike | None,
     columns: Columns,
 ) -> Text | None:
-    if train.objective.embeddings_only:
-        if dev_source or dev_target:
-            raise SettingError("skipgram has no loss to validate. Leave out --dev-source.")
-        return None
     if dev_source is None and dev_target is None:
         return find_dev_text(train, source, columns)
     if dev_source is None or (dev_target is None) != (train.target is None):
@@ -141,8 +150,8 @@ def _dev_text(
     return find_text(train.objective, dev_source, dev_target, "dev", columns, train.task)
 
 
-def _planned_model(data: Data, config: TrainConfig, identity: Identity) -> SavedModel:
-    source, vocabularies = data.train.source, data.vocabularies
+def _planned_model(data: Data, identity: Identity) -> SavedModel:
+    config, source, vocabularies = identity.config, data.train.source, data.vocabularies
     shape = config.shape(len(vocabularies.source))
     facts = {"sentences": source.sentences, "words": source.words}
     log.info(
@@ -152,4 +161,4 @@ def _planned_model(data: Data, config: TrainConfig, identity: Identity) -> Saved
     )
     if config.residual and shape.depth == 1:
         log.warning("--residual begins at the second LSTM, so it does nothing at --depth 1.")
-    return SavedModel(shape, config.output, vocabularies, identity | facts)
+    return SavedModel(shape, config.output, vocabularies, identity.of_model | facts)

@@ -1,5 +1,6 @@
 """The settings of `train`: a recipe's values, with the user's over them."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -8,8 +9,10 @@ from typing import Any
 from encoders.lstm.shape import SOFTMAXES, Output, Shape
 from encoders.objectives import OBJECTIVES, Objective
 from encoders.training.recipes import DEFAULT_RECIPE, RECIPES
-from featstore.errors import SettingError, require_choice, require_integer
+from featstore.errors import SettingError, listed, require_choice, require_integer
 from featstore.meta import plain_scalar
+
+log = logging.getLogger(__name__)
 
 CHOICES = {
     "softmax": SOFTMAXES,
@@ -22,8 +25,8 @@ CHOICES = {
 
 _LEAST = {
     **dict.fromkeys(["depth", "width", "embedding_width", "sample", "first"], 1),
-    **dict.fromkeys(["max_length", "batch_size", "validate_every"], 1),
-    **{"vocab_size": 3, "epochs": 0, "seed": 0},
+    **dict.fromkeys(["max_length", "validate_every"], 1),
+    **{"vocab_size": 3, "epochs": 0, "batch_size": 0, "seed": 0},
 }
 _OF_DECODERS = ("bidirectional", "attention", "input_feeding", "max_length")
 _OF_LSTMS = (
@@ -61,6 +64,7 @@ class TrainConfig:
     max_length: int = 100
     epochs: int = 5
     batch_size: int = 32
+    """0 goes by the size of the text."""
     optimizer: str = "adam"
     learning_rate: float | None = None
     schedule: str = "linear"
@@ -78,8 +82,7 @@ class TrainConfig:
         require_choice("recipe", recipe, list(RECIPES))
         given = {name: plain_scalar(value) for name, value in flags.items() if value is not None}
         unused = _unused_by(OBJECTIVES[objective])
-        for name in unused:
-            _refuse_if_given(objective, name, given.pop(name, None))
+        _point_out_unused(OBJECTIVES[objective], {n: given.pop(n) for n in unused if n in given})
         if given.get("input_feeding") and not given.get("attention", True):
             raise SettingError("--input-feeding feeds attention back, so it needs attention.")
         values = RECIPES[recipe](OBJECTIVES[objective]) | given
@@ -119,7 +122,8 @@ class TrainConfig:
 
     @property
     def needs_dev(self) -> bool:
-        return self.epochs > 0 and (self.keep == "best" or self.schedule == "halving")
+        validates = self.keep == "best" or self.schedule == "halving" or self.validate_every
+        return bool(self.epochs and validates)
 
     def shape(self, vocabulary: int) -> Shape:
         embedding = self.embedding_width or self.width
@@ -150,10 +154,13 @@ def _unused_by(objective: Objective) -> list[str]:
     ]
 
 
-def _refuse_if_given(objective: str, setting: str, value: object) -> None:
-    """A setting that would do nothing is an error, or its user would believe that it did."""
-    true_anyway = value is (setting == "bidirectional" and OBJECTIVES[objective].twice)
-    if value is not None and not true_anyway:
-        flag = "--" + setting.replace("_", "-")
-        other = ", or train a bilm" if (setting, objective) == ("bidirectional", "lm") else ""
-        raise SettingError(f"{flag} does not apply to {objective}. Leave it out{other}.")
+def _point_out_unused(objective: Objective, given: Mapping[str, Any]) -> None:
+    """Mostly a note and no error, so that one set of flags can serve a sweep over objectives."""
+    if objective.name == "lm" and given.get("bidirectional"):
+        raise SettingError("An lm reads forward only. For both directions, give --objective bilm.")
+    true_anyway = {"bidirectional": objective.twice}
+    flags = [
+        f"--{n.replace('_', '-')}" for n, v in given.items() if v is not true_anyway.get(n, False)
+    ]
+    if flags:
+        log.warning("Left out, as %s has no use for them: %s.", objective.name, listed(flags))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from encoders.lstm.network import UNIFORM_RANGE
 from encoders.lstm.vocabulary import BOUNDARY_ID
-from encoders.text.batches import LEAST_STEPS, TextBatch, with_stand_ins
+from encoders.text.batches import TextBatch, fitting_size, with_stand_ins
 from encoders.text.numbered import NumberedText, Padded
 from encoders.training.settings import TrainConfig
 
@@ -28,7 +28,7 @@ class SkipgramLearner:
     def __init__(self, text: NumberedText, config: TrainConfig) -> None:
         self.words = text.words + text.sentences
         self._text, self._seed = text, config.seed
-        self._size = int(np.clip(text.sentences // LEAST_STEPS, 1, _STEP_SENTENCES))
+        self._size = fitting_size(_STEP_SENTENCES, text.sentences)
         counts = {str(n): max(int(count), 1) for n, count in enumerate(text.counts)}
         counts[str(BOUNDARY_ID)] = 1
         with _quiet_gensim():

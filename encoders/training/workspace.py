@@ -4,18 +4,17 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from encoders.evaluation.scores import SCORES, TRANSLATIONS
+from encoders.evaluation.scores import SCORES, remove_scores
 from encoders.folders import CONFIG, read_json
 from encoders.lstm.folder import FILES, UNFINISHED, SavedModel, read_model, write_model
-from encoders.training.settings import TrainConfig
+from encoders.training.identity import Identity
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.records import written_aside
 
@@ -23,89 +22,78 @@ log = logging.getLogger(__name__)
 
 LOG = "log.jsonl"
 
-ALGORITHM = 1
-"""Raise it when an unfinished training could not go on as it began."""
-
 _CHECKPOINTS = "checkpoint-[0-9]*"
 _SECONDS_BETWEEN_TRIES = 1.0
 
-Identity = dict[str, Any]
-"""The settings and the text's fingerprints: all that decides a model."""
-
 
 class DivergedError(InputError):
-    """The workspace ends the message with what is kept."""
+    """The workspace ends the message with what to do."""
 
 
 class Workspace:
     def __init__(self, out: Path, identity: Identity, overwrite: bool) -> None:
         self._out, self._identity, self._overwrite = out, identity, overwrite
         self._work = out / UNFINISHED
-        self._claim = self._work / "training.json"
+        self._claim, self._lock = self._work / "training.json", self._work / "lock"
         self.text, self.state = self._work / "text", self._work / "state.pt"
         self._replaces = False
 
     @property
     def log(self) -> Path:
-        return self._home / LOG
-
-    @property
-    def _home(self) -> Path:
-        """Where the log and the checkpoints go. Another model's are not in their way yet."""
-        return self._work if self._replaces else self._out
+        return self._home(self._replaces) / LOG
 
     def same_model(self) -> SavedModel | None:
         """The folder's model if it was trained this way. Raises if saving would lose anything."""
         out = self._out
         if out.exists() and not out.is_dir():
             raise ConflictError(f"{out} is a file. Name a folder with --out.")
-        taken = [name for name in (*FILES, LOG, SCORES, TRANSLATIONS) if (out / name).exists()]
-        taken += [path.name for path in out.glob(_CHECKPOINTS)]
         try:
             model = read_model(out)
         except FeatstoreError:
-            # A training that was killed while it saved has left its own files.
-            if not taken or self._claim.exists():
-                self._replaces = self._claim.exists() and self._read_claim()["replaces"]
+            taken = [p.name for name in (*FILES, LOG, SCORES, _CHECKPOINTS) for p in out.glob(name)]
+            claim = self._read_claim()
+            self._replaces = claim["replaces"] if claim else bool(taken)
+            if not (taken and self._replaces):  # Or they are an unfinished training's own.
                 return None
-            problem = f"{listed(taken)} of some other kind of model"
+            problem = f"the {listed(taken)} of some other kind of model"
         else:
-            if not (changed := _changes(model.training, self._identity)):
+            if not (changed := self._identity.changes_from_model(model.training)):
                 return model
-            problem = f"another model (changed: {listed(changed)})"
+            self._replaces, problem = True, f"another model (changed: {listed(changed)})"
         self._refuse_unless_overwrite(problem)
-        self._replaces = True
         return None
 
     def tidy(self) -> None:
         """After a kill that came just after the model was saved."""
-        if self._claim.exists() and not _changes(self._read_claim(), self._identity):
+        claim = self._read_claim()
+        if claim and not self._identity.changes_from_training(claim):
             with self._locked():
-                shutil.rmtree(self._work, ignore_errors=True)
+                self._clear_work()
 
     @contextmanager
     def entered(self) -> Iterator[SavedModel | None]:
         """Gives the model if another run has saved it meanwhile."""
         made = [p for p in (self._out, *self._out.absolute().parents) if not p.exists()]
-        if self._work.exists() and not self._claim.exists() and self._holds_other_files():
+        others = {p for p in self._work.glob("*") if not p.name.startswith(self._claim.name)}
+        if others - {self._lock} and not self._claim.exists():
             raise ConflictError(f"{self._work} is in the way. Choose a new --out.")
         with self._locked():
-            claimed = False
             try:
-                if (model := self.same_model()) is None:
+                if model := self.same_model():
+                    yield model
+                else:
                     self._take_over()
-                    claimed = True
-                yield model
-            except DivergedError as error:
-                advice = "no model was saved. Try a lower --learning-rate"
-                if self.state.exists():
-                    advice += f", with a new --out or with --overwrite. See {self.log}"
-                raise InputError(f"{error}, so {advice}.") from None
+                    with self._discarded_on_bad_input():
+                        yield None
             finally:
-                self._leave(claimed, made)
+                if not self._claim.exists():
+                    self._clear_work()
+                    with suppress(OSError):
+                        for folder in made:
+                            folder.rmdir()
 
     def keep_checkpoint(self, epoch: int, model: SavedModel, weights: bytes) -> None:
-        write_model(self._home / f"checkpoint-{epoch}", model, weights)
+        write_model(self._home(self._replaces) / f"checkpoint-{epoch}", model, weights)
 
     def finish(self, model: SavedModel, weights: bytes) -> None:
         """Safe to repeat after a kill."""
@@ -114,58 +102,67 @@ class Workspace:
             if self.log.exists():
                 shutil.copyfile(self.log, self._out / LOG)
             for path in list(self._work.glob(_CHECKPOINTS)):
-                _remove(self._out / path.name)
+                _remove([self._out / path.name])
                 path.replace(self._out / path.name)
         write_model(self._out, model, weights)
-        self._claim.unlink()
+        self._clear_work()
+
+    def _home(self, replaces: bool) -> Path:
+        """Of the log and the checkpoints, which must not take the place of another model's yet."""
+        return self._work if replaces else self._out
 
     def _take_over(self) -> None:
-        claim = self._identity | {"algorithm": ALGORITHM}
-        if self._claim.exists():
-            earlier = self._read_claim()
-            if not (changed := _changes(earlier, claim, exactly=True)):
+        if earlier := self._read_claim():
+            if not (changed := self._identity.changes_from_training(earlier)):
                 return
             if self.state.exists():
                 problem = f"an unfinished training of another model (changed: {listed(changed)})"
                 self._refuse_unless_overwrite(problem)
-            home = self._work if earlier["replaces"] else self._out
-            for path in [self.state, home / LOG, *home.glob(_CHECKPOINTS)]:
-                _remove(path)
-        for path in (self.state, self.text):
-            _remove(path)
+            self._discard(earlier["replaces"])
         with written_aside(self._claim) as aside:
-            aside.write_text(json.dumps(claim | {"replaces": self._replaces}))
+            aside.write_text(json.dumps(self._identity.of_training | {"replaces": self._replaces}))
 
-    def _leave(self, claimed: bool, made: list[Path]) -> None:
-        """Unless there is something to resume, no trace stays."""
-        if self._claim.exists() and (self.state.exists() or not claimed):
-            return
-        if self._claim.exists():
-            for path in [self.log, *self._home.glob(_CHECKPOINTS)]:
-                _remove(path)
+    @contextmanager
+    def _discarded_on_bad_input(self) -> Iterator[None]:
+        """Unless it has saved a state, a training that cannot go on leaves no trace."""
+        try:
+            yield
+        except InputError as error:
+            advice = "Try a lower --learning-rate."
+            if self.state.exists():
+                advice += f" What came before is kept (see {self.log}), so give a new --out too."
+            else:
+                self._discard(self._replaces)
+            if isinstance(error, DivergedError):
+                raise InputError(f"{error}, so no model was saved. {advice}") from None
+            raise
+
+    def _discard(self, replaces: bool) -> None:
+        home = self._home(replaces)
+        _remove([self.state, self.text, home / LOG, *home.glob(_CHECKPOINTS), self._claim])
+
+    def _clear_work(self) -> None:
+        """The claim goes last, so that what a kill leaves is still known to be ours."""
+        _remove(set(self._work.glob("*")) - {self._claim, self._lock})
         shutil.rmtree(self._work, ignore_errors=True)
-        with suppress(OSError):
-            for folder in made:
-                folder.rmdir()
 
     def _remove_earlier_model(self) -> None:
-        (self._out / CONFIG).unlink(missing_ok=True)
-        for name in (LOG, SCORES, TRANSLATIONS):
-            _remove(self._out / name)
+        _remove([self._out / CONFIG, self._out / LOG])
+        remove_scores(self._out)
         for folder in self._out.glob(_CHECKPOINTS):
             with suppress(FeatstoreError):  # Another tool's checkpoints are not ours to remove.
-                if _changes(read_model(folder).training, self._identity):
+                if self._identity.changes_from_model(read_model(folder).training):
                     shutil.rmtree(folder)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         # Polled, because the run that holds the lock removes its folder at the end.
-        lock, waiting = FileLock(self._work / "lock"), False
+        lock, waiting = FileLock(self._lock), False
         while not lock.is_locked:
             self._work.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(blocking=False)
-            except Timeout:
+            except (Timeout, FileNotFoundError):
                 if not waiting:
                     log.warning("Waiting for another training in %s.", self._out)
                 waiting = True
@@ -175,11 +172,9 @@ class Workspace:
         finally:
             lock.release()
 
-    def _holds_other_files(self) -> bool:
-        ours = ("lock", self._claim.name, self.text.name, self.state.name)
-        return not all(path.name.startswith(ours) for path in self._work.iterdir())
-
-    def _read_claim(self) -> dict[str, Any]:
+    def _read_claim(self) -> dict[str, Any] | None:
+        if not self._claim.exists():
+            return None
         return dict(read_json(self._claim, f"Delete {self._work} to train from the start."))
 
     def _refuse_unless_overwrite(self, problem: str) -> None:
@@ -189,17 +184,9 @@ class Workspace:
             )
 
 
-def _changes(earlier: dict[str, Any], now: Identity, *, exactly: bool = False) -> list[str]:
-    defaults = asdict(TrainConfig()) | dict.fromkeys(["text", "dev_text", "algorithm"])
-    if not exactly:
-        del defaults["algorithm"]
-        if not now["keep_checkpoints"]:  # They do not change the model.
-            del defaults["keep_checkpoints"]
-    return [name for name, d in defaults.items() if earlier.get(name, d) != now.get(name, d)]
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

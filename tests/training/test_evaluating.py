@@ -193,6 +193,19 @@ def test_scoring_the_training_text_is_pointed_out(caplog):
     assert "no held-out scores" in caplog.text
 
 
+def test_raw_text_for_a_model_of_tokenised_text_is_pointed_out(caplog):
+    encoders.evaluate(train_tiny("lm").path, write_lines("test", ["Well, then."]))
+    assert "looks untokenised" in caplog.text
+
+
+def test_word2tag_stores_no_result_for_part_of_a_corpus(tmp_path, caplog):
+    corpus = write_corpus(tmp_path / "one", {"train": SPLITS["train"]})
+    encoders.train(corpus, "tagger", objective="word2tag", epochs=1, **SMALL)
+    assert encoders.evaluate("tagger", corpus).result is None
+    assert "No result is stored" in caplog.text
+    assert not Path("store").exists()
+
+
 def test_what_cannot_be_scored_is_refused(bert):
     path = train_tiny("translation").path
     with pytest.raises(InputError, match="is a transformer"):

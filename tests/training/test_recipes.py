@@ -100,10 +100,7 @@ def test_validation_comes_every_so_many_sentences():
 @pytest.mark.parametrize(
     ("objective", "flags", "message"),
     [
-        ("lm", {"bidirectional": True}, "does not apply to lm.*train a bilm"),
-        ("skipgram", {"depth": 2}, "--depth does not apply to skipgram"),
-        ("lm", {"attention": True}, "--attention does not apply"),
-        ("autoencoder", {"task": "upos"}, "--task does not apply"),
+        ("lm", {"bidirectional": True}, "forward only.*bilm"),
         ("translation", {"attention": False, "input_feeding": True}, "needs attention"),
         ("lm", {"sample": 5, "first": 5}, "not both"),
         ("lm", {"sample": 0}, "sentences must be"),
@@ -114,3 +111,12 @@ def test_validation_comes_every_so_many_sentences():
 def test_a_setting_that_cannot_work_is_refused(objective, flags, message):
     with pytest.raises(SettingError, match=message):
         resolved(objective, "default", **flags)
+
+
+def test_a_setting_that_an_objective_has_no_use_for_is_pointed_out(caplog):
+    assert resolved("bilm", "default", bidirectional=True, attention=False) == resolved(
+        "bilm", "default"
+    )
+    assert not caplog.text
+    assert resolved("skipgram", "default", depth=2, dropout=0) == resolved("skipgram", "default")
+    assert "skipgram has no use for them: --depth, --dropout" in caplog.text

@@ -67,7 +67,7 @@ def test_a_training_stopped_again_and_again_ends_as_an_unbroken_one(
     settings |= {"epochs": 3, "keep_checkpoints": True}
     train_tiny(objective, "whole", **settings)
     total, steps.taken = steps.taken, 0
-    for after in (2, total // 3 - 2, 1, total // 2):
+    for after in (0, 2, total // 3 - 2, 1, total // 2):
         stopped(steps, after, objective, **settings)
         monkeypatch.setattr(Split, "tokenize", None)  # The text is numbered once.
     with pytest.raises(NotFoundError, match="unfinished"):
@@ -150,13 +150,13 @@ def test_an_unfinished_training_is_not_lost_to_other_settings(steps):
 def test_overwrite_keeps_the_old_model_whole_until_the_new_one_is(steps):
     train_tiny("translation", epochs=3, keep_checkpoints=True, first=5)
     encoders.evaluate("model", "tiny.src", "tiny.trg")
-    Path("model/notes.txt").write_text("mine")
+    Path("model/translations/notes.txt").write_text("mine")
     before, settings = contents(Path("model")), {"epochs": 2, "keep_checkpoints": True}
     stopped(steps, 6, overwrite=True, **settings)
     assert before.items() <= contents(Path("model")).items()
     train_tiny("lm", overwrite=True, **settings)
     train_tiny("lm", "fresh", **settings)
-    assert model_files("model") == model_files("fresh") | {"notes.txt": b"mine"}
+    assert model_files("model") == model_files("fresh") | {"translations/notes.txt": b"mine"}
     assert len(log_of("model")) == 2
 
 
@@ -228,3 +228,19 @@ def test_a_model_of_the_first_format_is_still_the_same_model():
     assert encoders.train("old/corpus", "old/lm", depth=1, width=4, epochs=0).cached
     assert contents(Path(old)) == before
     assert 7 < encoders.evaluate("old/lm", "old/corpus").perplexity < 10
+
+
+def test_a_kept_model_shows_no_dev_perplexity_of_another_text():
+    first, other = (write_lines(name, [name]) for name in "ab")
+    assert train_tiny("lm", dev_source=first).dev_perplexity
+    assert train_tiny("lm", dev_source=first).dev_perplexity
+    kept = train_tiny("lm", dev_source=other)
+    assert (kept.cached, kept.dev_perplexity) == (True, None)
+
+
+def test_too_little_memory_is_explained_and_other_settings_may_follow(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(learner.LstmLearner, "learn", lambda *_: torch.empty(1 << 60))
+        with pytest.raises(MemoryError, match="smaller --batch-size"):
+            train_tiny("lm")
+    assert not train_tiny("lm", batch_size=1).cached
