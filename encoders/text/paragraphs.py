@@ -8,6 +8,9 @@ _CLOSERS = frozenset([")", "]", "''", "\u201d", "\u2019", "»"])
 
 def split_paragraph(words: list[str]) -> Iterator[list[str]]:
     """Cut after . ! or ? and what closes with it, unless the sentence plainly goes on."""
+    if _SENTENCE_ENDS.isdisjoint(words[:-1]):  # Most lines, and much faster.
+        yield words
+        return
     cased = any(word[0].isupper() for word in words)
     start, ended, quoted = 0, False, False
     for position, word in enumerate(words):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from encoders.text.reading import Example
 from featstore import progress
 
 SIDES = ("source", "target")
+
+_SENTENCES_PER_WRITE = 256
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,13 @@ class Split:
         with ExitStack() as stack:
             follows = stack.enter_context(self._path("follows").open("wb"))
             files = [stack.enter_context(self._tokens(side).open("wb")) for side in self.sides]
-            for example in examples:
-                follows.write(bytes([example.follows]))
-                sides = (example.source, example.target or [])
-                for file, tokenize, words in zip(files, tokenizers, sides, strict=False):
+            rest = iter(examples)
+            while group := list(islice(rest, _SENTENCES_PER_WRITE)):
+                follows.write(bytes(example.follows for example in group))
+                sides = (e.source for e in group), (e.target or [] for e in group)
+                for file, tokenize, side in zip(files, tokenizers, sides, strict=False):
                     # A word may hold a space, but no tab.
-                    file.write(("\t".join(tokenize(words)) + "\n").encode())
+                    file.write("".join(["\t".join(tokenize(w)) + "\n" for w in side]).encode())
 
     def tokens(self, side: str, title: str) -> Iterator[list[str]]:
         path = self._tokens(side)

@@ -16,4 +16,4 @@ def read_plain(lines: Iterable[Line]) -> Iterator[Sentence]:
 
 def split_words(line: str) -> list[str]:
     # str.split() would also cut words at no-break spaces.
-    return [form for form in line.replace("\t", " ").split(" ") if form]
+    return list(filter(None, line.replace("\t", " ").split(" ")))
