@@ -45,6 +45,9 @@ def evaluate(as_json: bool, output: str | None, **settings: Any) -> None:
       featstore evaluate --model models/de --source test.en --target test.de
       featstore evaluate --model models/word2tag --corpus ud-ewt/
     """
+    inputs = {Path(settings[n]).expanduser().resolve() for n in ("source", "target") if settings[n]}
+    if output is not None and Path(output).expanduser().resolve() in inputs:
+        raise click.UsageError(f"{output} is an input. Choose another --output.")
     result = encoders.evaluate(**settings)
     if as_json:
         path = result.translations_path and str(result.translations_path)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
 from encoders.text.finding import Columns, files_of, find_text
+from encoders.text.looks import looks_of
 from encoders.text.reading import Text
 from encoders.text.survey import survey
 from featstore import Store
@@ -85,11 +86,7 @@ def evaluate(
     require_integer("beam", beam, 1)
     check_device(device)
     saved = _read_scorable(folder)
-    if task is not None and not saved.objective.tags:
-        raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
-    text = find_text(
-        saved.objective, source, target, "test", columns, task or saved.training.get("task")
-    )
+    text = _test_text(saved, source, target, columns, task)
     weights = file_fingerprint(folder / WEIGHTS)
 
     @cache
@@ -98,8 +95,21 @@ def evaluate(
 
         return LoadedModel(folder, saved, weights, device)
 
-    layout, result = Layout.at(store.path if isinstance(store, Store) else store), None
-    if saved.objective.tags and _is_whole_corpus(Path(source).expanduser(), text, columns):
+    layout = Layout.at(store.path if isinstance(store, Store) else store)
+    stores_result = saved.objective.tags and _is_whole_corpus(
+        Path(source).expanduser(), text, columns
+    )
+    if store is not None and not stores_result:
+        featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
+    name, key = name or _default_name(saved, text, beam), _score_key(saved, text, beam)
+    found = find_score(folder, weights, name, key)
+    if found is None:
+        from encoders.evaluation.texts import score_text
+
+    score, lines = found or score_text(loaded(), saved, text, beam)
+    score, result = {"name": name, **score, "key": key}, None
+    kept = save_score(folder, weights, score, lines)
+    if stores_result:
         from encoders.evaluation.tagging import tagger_entry, tagger_result
 
         entry = tagger_entry(
@@ -115,23 +125,13 @@ def evaluate(
             device=device,
         )
         result = tagger_result(entry, saved, loaded, str(text.task), beam)
-    elif store is not None:
-        featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
-    name, key = name or _default_name(text, beam), _score_key(saved, text, beam)
-    found = find_score(folder, weights, name, key)
-    if found is None:
-        from encoders.evaluation.texts import score_text
-
-    score, lines = found or score_text(loaded(), saved, text, beam)
-    score = {"name": name, **score, "key": key}
-    kept = save_score(folder, weights, score, lines)
     shown = {each.name for each in fields(EvaluateResult)} - {"translations"}
     return EvaluateResult(
         **{field: value for field, value in score.items() if field in shown},
         cached=found is not None,
         translations=lines,
         translations_path=translations_path(folder, name) if lines and (kept or found) else None,
-        entries=_copy_into_entries(layout, weights, kept or score),
+        entries=_copy_into_entries(layout, saved, weights, kept or score),
         result=result,
         seconds=round(time.perf_counter() - started, 3),
     )
@@ -146,6 +146,24 @@ def _read_scorable(folder: Path) -> SavedModel:
     return saved
 
 
+def _test_text(
+    saved: SavedModel, source: PathLike, target: PathLike | None, columns: Columns, task: str | None
+) -> Text:
+    if task is not None and not saved.objective.tags:
+        raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
+    task = task or saved.training.get("task")
+    text = find_text(saved.objective, source, target, "test", columns, task)
+    if text.part:
+        log.warning("Only %s is scored. For all of a file, put test in its name.", text)
+    vocabularies = saved.vocabularies
+    moses = [bool(v.rules.moses_language) for v in (vocabularies.source, vocabularies.predicted)]
+    for path, look, tokenises in zip(text.paths, looks_of(text), moses, strict=False):
+        if look.tokenised if tokenises else look.raw:
+            forms = ("tokenised", "raw") if tokenises else ("raw", "tokenised")
+            log.warning("%s looks %s, but the model expects %s text.", path.name, *forms)
+    return replace(text, cuts_lines=saved.training.get("cut_lines", True) and not moses[0])
+
+
 def _is_whole_corpus(source: Path, text: Text, columns: Columns) -> bool:
     """Whether `text` is the test split of what a build would store."""
     if text.part or (source.is_dir() and files_of(source, ("test",), columns)):
@@ -154,21 +172,20 @@ def _is_whole_corpus(source: Path, text: Text, columns: Columns) -> bool:
     return False
 
 
-def _default_name(text: Text, beam: int) -> str:
+def _default_name(saved: SavedModel, text: Text, beam: int) -> str:
     """With the folder, since most test files are called test."""
     path = text.paths[-1]
-    name = f"{last_part(path.parent)}/{without_extensions(path.name)}"
-    return name if beam == DEFAULT_BEAM or not text.objective.decodes else f"{name}-beam{beam}"
+    parts = [
+        f"{last_part(path.parent)}/{without_extensions(path.name)}",
+        text.part and f"{text.part}-split",
+        text.task != saved.training.get("task") and text.task,
+        text.objective.decodes and beam != DEFAULT_BEAM and f"beam{beam}",
+    ]
+    return "-".join(part for part in parts if part)
 
 
 def _score_key(saved: SavedModel, text: Text, beam: int) -> str:
-    found = survey(text)
-    content, sides = found.fingerprint, (saved.vocabularies.source, saved.vocabularies.predicted)
-    untokenised = zip(found.raw, sides, strict=True)
-    if text.task is None and any(
-        raw and not side.rules.moses_language for raw, side in untokenised
-    ):
-        log.warning("%s looks untokenised, but the model was trained on tokenised text.", text)
+    content = survey(text).fingerprint
     if content == saved.training.get("text"):
         log.warning("The model was trained on %s, so these are no held-out scores.", text)
     # The files too: their blank lines count in BLEU, and their names may give the language.
@@ -176,9 +193,11 @@ def _score_key(saved: SavedModel, text: Text, beam: int) -> str:
     return fingerprint([ALGORITHM, content, files, beam if text.objective.decodes else None])
 
 
-def _copy_into_entries(layout: Layout, weights: str, score: Record) -> list[str]:
+def _copy_into_entries(layout: Layout, saved: SavedModel, weights: str, score: Record) -> list[str]:
+    # Untrained models of one shape and seed have the same weights.
+    model = {"weights": weights, "vocabulary": fingerprint(saved.vocabularies.source.words)}
     try:
-        return copy_scores(layout, weights, [score]) if layout.exists() else []
+        return copy_scores(layout, model, [score]) if layout.exists() else []
     except OSError as error:
         log.warning("The scores are not copied into %s: %s", layout.root, error)
         return []

@@ -53,7 +53,12 @@ def save_score(folder: Path, weights: str, score: Record, lines: list[str] | Non
                 score = score | {"translations": bytes_fingerprint(text)}
                 with written_aside(translations_path(folder, score["name"])) as aside:
                     aside.write_bytes(text)
-            scores = merged_scores(read_scores(folder, weights), [score])
+            earlier = read_scores(folder, weights)
+            if any(s["name"] == score["name"] and s["key"] != score["key"] for s in earlier):
+                log.warning(
+                    "This replaces other scores named %s. --name keeps both.", score["name"]
+                )
+            scores = merged_scores(earlier, [score])
             write_record(folder / SCORES, {"weights": weights, "scores": scores})
     except OSError as error:
         log.warning("The scores are not saved with the model: %s", error)

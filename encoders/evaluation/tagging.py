@@ -81,6 +81,8 @@ def tagger_result(
         best_epoch=training["epoch"],
         device=model().device,
     )
+    counts = record["counts"]
+    counts["train_words"] = min(counts["train_words"], training["words"])  # With --sentences.
     keep_result(entry, record, test, {})
     return result_row(entry.name, record, cached=False)
 

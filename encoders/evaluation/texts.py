@@ -8,12 +8,17 @@ from sacrebleu import BLEU
 
 from encoders.evaluation.loaded import LoadedModel
 from encoders.lstm.folder import SavedModel
+from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.text.moses import detokenizer, language_of, tokenizer
 from encoders.text.reading import NO_TAG, Example, Text
 from encoders.text.splits import Split
 from featstore.errors import InputError
+from featstore.rows import Indices
 from featstore.storage.records import Record
 from featstore.writing.entry_writer import UNKNOWN_ID
+
+_MOST_NEW_TAGS = 0.5
+_MOST_NEW_TAGS_OF_OTHER_TASK = 0.01
 
 
 def score_text(
@@ -28,10 +33,13 @@ def score_text(
         split = Split(Path(scratch), "test", saved.objective)
         split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)
         split.number(saved.vocabularies)
+        unknown_share = int(split.target.counts[UNKNOWN_ID]) / split.target.words
+        if saved.objective.tags:
+            _refuse_other_tags(saved, text, split.target.counts)
         scores: Record = {
             "sentences": split.source.sentences,
             "words": split.target.words,
-            "unknown_share": int(split.target.counts[UNKNOWN_ID]) / split.target.words,
+            "unknown_share": unknown_share,
             **model.perplexities(split),
         }
     if not saved.objective.decodes:
@@ -55,6 +63,18 @@ def score_text(
     metric = BLEU(tokenize="zh" if language == "zh" else "13a", force=True)
     bleu = metric.corpus_score(lines, [references]).score
     return scores | {"bleu": bleu, "signature": str(metric.get_signature())}, lines
+
+
+def _refuse_other_tags(saved: SavedModel, text: Text, counts: Indices) -> None:
+    """A tagger scored on another tag set would pass for a low upper bound."""
+    task, known = saved.training.get("task"), saved.vocabularies.predicted
+    unlabelled = [counts[n] for n in known.number([NO_TAG]) if n != UNKNOWN_ID]
+    share = counts[UNKNOWN_ID] / max(counts.sum() - counts[BOUNDARY_ID] - sum(unlabelled), 1)
+    if share > (_MOST_NEW_TAGS if task in (None, text.task) else _MOST_NEW_TAGS_OF_OTHER_TASK):
+        raise InputError(
+            f"{share:.0%} of the tags in {text} are not among those that the model learnt"
+            f"{f' for {task}' if task else ''}. Check --task, or train a model for these tags."
+        )
 
 
 def _to_decode(text: Text) -> list[Example]:

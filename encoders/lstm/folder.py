@@ -28,7 +28,7 @@ FILES = (VOCABULARY, TARGET_VOCABULARY, RULES, WEIGHTS, CONFIG)
 UNFINISHED = "unfinished"
 """The subfolder that a training works in."""
 
-_ASIDE = ".saving"
+ASIDE = ".saving"
 _ADVICE = "Copy the model again, or train it again."
 
 
@@ -126,7 +126,7 @@ def write_model(folder: Path, model: SavedModel, weights: bytes) -> None:
     }
     contents = model.vocabularies.files()
     contents |= {WEIGHTS: weights, CONFIG: json.dumps(config, indent=2).encode()}
-    aside = folder / _ASIDE
+    aside = folder / ASIDE
     aside.mkdir(parents=True, exist_ok=True)
     try:
         for name, content in contents.items():

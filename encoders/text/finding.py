@@ -37,6 +37,11 @@ def find_text(
                 "--objective translation."
             )
         paths = [require_file(each) for each in (path, Path(target).expanduser())]
+        if any(".conll" in each.name.lower() for each in paths):
+            raise InputError(
+                f"With --target, {listed(paths)} must be plain text, a sentence a line. For "
+                "word2tag on a treebank, give --task instead."
+            )
         return Text(objective, (CorpusFile(paths[0], "text"),), paths[1], task)
     if objective.parallel and not objective.tags:
         raise SettingError("translation needs --target: the source's translation, line by line.")

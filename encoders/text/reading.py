@@ -43,6 +43,8 @@ class Text:
     """The label column that holds the targets, where no file does."""
     part: str | None = None
     """Of a single file that a build would split, only this split."""
+    cuts_lines: bool = False
+    """A line of plain text may be a paragraph."""
 
     def __str__(self) -> str:
         names = listed(path.name for path in self.paths)
@@ -78,7 +80,7 @@ class Text:
                     tags = [NO_TAG if label is None else str(label) for label in labels]
                     yield Example(sentence.forms, tags, follows, line)
                     continue
-                paragraph = file.format == "text"
+                paragraph = self.cuts_lines and file.format == "text"
                 for words in split_paragraph(sentence.forms) if paragraph else [sentence.forms]:
                     yield Example(words, None, follows, line)
                     follows = True
@@ -94,8 +96,9 @@ class Text:
                     for side, rest in zip((words, targets), sides, strict=True)
                 )
                 raise InputError(
-                    f"{source} has {ours:,} lines, but {target} has {theirs:,}. Line n of one "
-                    "must belong to line n of the other: check that they are a pair."
+                    f"{source} has {ours:,} lines, but {target} has {theirs:,}, less any blank "
+                    "ones at the end. Line n of one must belong to line n of the other: check "
+                    "that they are a pair."
                 )
             if self.objective.tags and len(words) != len(targets):
                 raise InputError(
@@ -107,7 +110,7 @@ class Text:
 
 def _without_final_blanks(path: Path, on_bytes: Callable[[int], None]) -> Iterator[list[str]]:
     last = 0
-    for number, line in read_lines(path, on_bytes):
+    for number, line in read_lines(path, on_bytes, lone_cr_is_space=True):
         if line:
             yield from ([] for _ in range(number - last - 1))
             yield split_words(line)

@@ -72,6 +72,7 @@ def _setting(
 @_setting("--truecase/--no-truecase", "Learn each word's usual case.", default="with Moses")
 @_setting("--source-language", "For Moses.", default="de for train.de, else en")
 @_setting("--target-language", "For Moses and BLEU.", default="likewise")
+@_setting("--cut-lines/--no-cut-lines", "Cut tokenised paragraphs into sentences.", default="cut")
 @_setting("--vocab-size", "The most words to keep on each side.", int)
 @_setting("--sentences", "Train on a seeded sample of this many.", int)
 @_setting("--first", "Train on this many from the start.", int)

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from encoders.lstm.folder import Vocabularies, read_vocabularies
 from encoders.lstm.vocabulary import Rules, Vocabulary
 from encoders.text.counting import all_words, learn_vocabulary
+from encoders.text.looks import looks_of
 from encoders.text.moses import DEFAULT_LANGUAGE, language_of
 from encoders.text.reading import Text
 from encoders.text.sampling import sample_runs, within
@@ -39,11 +41,21 @@ class TrainingText:
     def __init__(
         self, train: Text, dev: Text | None, config: TrainConfig, *, dev_was_named: bool
     ) -> None:
-        self._train, self._dev, self._config = train, dev, config
+        self._config = config
         self._files = WatchedFiles("training")
         for path in (*train.paths, *(dev.paths if dev else [])):
             self._files.watch(path)
+        self.languages = _moses_languages(train, config)
+        cuts = config.cut_lines and not self.languages[0]
+        self._train = train = replace(train, cuts_lines=cuts)
+        self._dev = dev = dev and replace(dev, cuts_lines=cuts)
         self._survey = self._surveyed(train, "")
+        if (config.sample or config.first) and self._survey.lines < self._survey.sentences:
+            log.warning(
+                "%s lines were cut into sentences, which are what is sampled. To train on the "
+                "same lines as a translation model, give --no-cut-lines.",
+                f"{self._survey.lines:,}",
+            )
         try:
             self._dev_survey = self._surveyed(dev, " for validation") if dev else None
         except InputError as error:
@@ -79,7 +91,7 @@ class TrainingText:
         return Data(read_vocabularies(folder, objective), train, dev if dev.exists() else None)
 
     def _number(self, train: Split, dev: Split) -> None:
-        languages = [self._language(side) for side in range(len(train.sides))]
+        languages = self.languages
         usable = self._survey.sentences - self._held_out
         train.tokenize(within(self._train.examples("Tokenising"), self._runs(usable)), languages)
         vocabularies = Vocabularies(*map(partial(self._vocabulary, train), train.sides, languages))
@@ -109,24 +121,6 @@ class TrainingText:
             return sample_runs(usable, asked, self._config.seed)
         return [range(min(asked, usable))]
 
-    def _language(self, side: int) -> str | None:
-        """For Moses, if that side is to be tokenised."""
-        config, text = self._config, self._train
-        # Words that have tags must not be split again, and corpus files are words already.
-        has_words = config.kind.tags or text.sources[0].format != "text"
-        if has_words and config.tokenize == "moses":
-            raise InputError(f"{text} has its words marked already. Leave out --tokenize moses.")
-        raw = self._survey.raw[side] if config.tokenize == "auto" else config.tokenize == "moses"
-        path = text.paths[-side]
-        if has_words or not raw:
-            if not has_words and config.tokenize == "auto":
-                log.info("%s looks tokenised, so it is split at spaces.", path.name)
-            return None
-        given = (config.source_language, config.target_language)[side]
-        language = given or language_of(path) or DEFAULT_LANGUAGE
-        log.info("%s is tokenised by Moses, with the rules for %s.", path.name, language)
-        return language
-
     def _vocabulary(self, train: Split, side: str, language: str | None) -> Vocabulary:
         config, sentences = self._config, partial(train.tokens, side, "Counting words")
         if side == "target" and config.kind.tags:
@@ -142,3 +136,19 @@ class TrainingText:
         if found.blank:
             log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)
         return found
+
+
+def _moses_languages(text: Text, config: TrainConfig) -> list[str | None]:
+    """For the source and the target; None where a side is not to be tokenised."""
+    looks = looks_of(text)
+    if not looks and config.tokenize == "moses":
+        raise InputError(f"{text} has its words marked already. Leave out --tokenize moses.")
+    languages: list[str | None] = [None, None]
+    for side, look in enumerate(looks):
+        path, given = text.paths[-side], (config.source_language, config.target_language)[side]
+        if config.tokenize == "moses" or (config.tokenize == "auto" and look.raw):
+            languages[side] = given or language_of(path) or DEFAULT_LANGUAGE
+            log.info("%s is tokenised by Moses, with the rules for %s.", path.name, languages[side])
+        elif config.tokenize == "auto":
+            log.info("%s looks tokenised, so it is split at spaces.", path.name)
+    return languages

@@ -33,6 +33,9 @@ class Identity:
         """Only what alters the weights counts, and checkpoints that are wanted but not there."""
         matters = {
             "algorithm": False,
+            # A model of format version 1 names neither, and was trained without both.
+            "tokenize": "tokenize" in earlier or self.config.tokenize == "moses",
+            "truecase": "tokenize" in earlier or bool(self.config.truecase),
             "dev_text": self.config.needs_dev,
             "keep_checkpoints": self.config.keep_checkpoints,
         }

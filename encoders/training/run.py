@@ -55,6 +55,7 @@ def train(
     truecase: bool | None = None,
     source_language: str | None = None,
     target_language: str | None = None,
+    cut_lines: bool | None = None,
     vocab_size: int | None = None,
     sentences: int | None = None,
     first: int | None = None,
@@ -101,6 +102,8 @@ def train(
     folder, identity = Path(out).expanduser(), Identity(config, text.fingerprints)
     tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)
     model = read_model(folder)
+    if text.languages[0] and not model.vocabularies.source.rules.moses_language:
+        log.warning("The model in %s was split at spaces. A new --out would use Moses.", folder)
     same_dev = model.training.get("dev_text") == identity.fingerprints.get("dev_text")
     return TrainResult(
         path=folder,

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -58,6 +59,7 @@ class TrainConfig:
     source_language: str | None = None
     target_language: str | None = None
     task: str | None = None
+    cut_lines: bool = True
     sample: int | None = None
     """The flag --sentences. A saved model's `sentences` counts those that it was trained on."""
     first: int | None = None
@@ -103,6 +105,9 @@ class TrainConfig:
             )
         if not 0 <= self.dropout < 1:
             raise SettingError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        for language in filter(None, [self.source_language, self.target_language]):
+            if not re.fullmatch(r"[a-z]{2,3}", language):
+                raise SettingError(f"A language is a code such as de, not {language!r}.")
         if self.sample and self.first:
             raise SettingError("Give --sentences for a sample or --first, but not both.")
 
@@ -150,6 +155,7 @@ def _unused_by(objective: Objective) -> list[str]:
         *(() if objective.decodes else _OF_DECODERS),
         *(_OF_LSTMS if objective.embeddings_only else ()),
         *(() if objective.tags else ("task",)),
+        *(("cut_lines",) if objective.parallel else ()),
         *(() if objective.parallel and not objective.tags else ("target_language",)),
     ]
 

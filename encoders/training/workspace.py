@@ -13,7 +13,13 @@ from filelock import FileLock, Timeout
 
 from encoders.evaluation.scores import SCORES, remove_scores
 from encoders.folders import CONFIG, read_json
-from encoders.lstm.folder import FILES, UNFINISHED, SavedModel, read_model, write_model
+from encoders.lstm.folder import FILES, UNFINISHED, WEIGHTS, SavedModel, read_model, write_model
+from encoders.training.checkpoints import (
+    checkpoint_path,
+    checkpoints,
+    foreign_checkpoints,
+    remove_checkpoint,
+)
 from encoders.training.identity import Identity
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.records import written_aside
@@ -22,7 +28,6 @@ log = logging.getLogger(__name__)
 
 LOG = "log.jsonl"
 
-_CHECKPOINTS = "checkpoint-[0-9]*"
 _SECONDS_BETWEEN_TRIES = 1.0
 
 
@@ -50,17 +55,20 @@ class Workspace:
         try:
             model = read_model(out)
         except FeatstoreError:
-            taken = [p.name for name in (*FILES, LOG, SCORES, _CHECKPOINTS) for p in out.glob(name)]
             claim = self._read_claim()
-            self._replaces = claim["replaces"] if claim else bool(taken)
-            if not (taken and self._replaces):  # Or they are an unfinished training's own.
+            taken = self._in_the_way(claim)
+            self._replaces = bool(taken or (claim and claim["replaces"]))
+            if not taken:
                 return None
-            problem = f"the {listed(taken)} of some other kind of model"
+            problem = f"the {listed(path.name for path in taken)} of some other kind of model"
         else:
             if not (changed := self._identity.changes_from_model(model.training)):
                 return model
             self._replaces, problem = True, f"another model (changed: {listed(changed)})"
         self._refuse_unless_overwrite(problem)
+        config = self._identity.config
+        if config.keep_checkpoints and (others := foreign_checkpoints(out)):
+            raise ConflictError(f"{others[0]} is another tool's checkpoint. Choose a new --out.")
         return None
 
     def tidy(self) -> None:
@@ -93,7 +101,7 @@ class Workspace:
                             folder.rmdir()
 
     def keep_checkpoint(self, epoch: int, model: SavedModel, weights: bytes) -> None:
-        write_model(self._home(self._replaces) / f"checkpoint-{epoch}", model, weights)
+        write_model(checkpoint_path(self._home(self._replaces), epoch), model, weights)
 
     def finish(self, model: SavedModel, weights: bytes) -> None:
         """Safe to repeat after a kill."""
@@ -101,11 +109,21 @@ class Workspace:
             self._remove_earlier_model()
             if self.log.exists():
                 shutil.copyfile(self.log, self._out / LOG)
-            for path in list(self._work.glob(_CHECKPOINTS)):
-                _remove([self._out / path.name])
-                path.replace(self._out / path.name)
+            for folder, checkpoint in checkpoints(self._work).items():
+                write_model(self._out / folder.name, checkpoint, (folder / WEIGHTS).read_bytes())
+                remove_checkpoint(folder)
         write_model(self._out, model, weights)
         self._clear_work()
+
+    def _in_the_way(self, claim: dict[str, Any] | None) -> list[Path]:
+        """In a folder without a readable model, what is not an unfinished training's own."""
+        names, kept = {*FILES, LOG, SCORES}, list(checkpoints(self._out))
+        if claim and not claim["replaces"]:
+            # Only with a saved state can it have begun to write its model, the config last.
+            names -= {LOG, *(set(FILES) - {CONFIG} if self.state.exists() else [])}
+            kept = []
+        files = [self._out / name for name in sorted(names) if (self._out / name).exists()]
+        return [*files, *kept, *foreign_checkpoints(self._out)]
 
     def _home(self, replaces: bool) -> Path:
         """Of the log and the checkpoints, which must not take the place of another model's yet."""
@@ -118,9 +136,12 @@ class Workspace:
             if self.state.exists():
                 problem = f"an unfinished training of another model (changed: {listed(changed)})"
                 self._refuse_unless_overwrite(problem)
-            self._discard(earlier["replaces"])
+            self._discard(earlier)
         with written_aside(self._claim) as aside:
-            aside.write_text(json.dumps(self._identity.of_training | {"replaces": self._replaces}))
+            aside.write_text(json.dumps(self._new_claim()))
+
+    def _new_claim(self) -> dict[str, Any]:
+        return self._identity.of_training | {"replaces": self._replaces}
 
     @contextmanager
     def _discarded_on_bad_input(self) -> Iterator[None]:
@@ -132,14 +153,17 @@ class Workspace:
             if self.state.exists():
                 advice += f" What came before is kept (see {self.log}), so give a new --out too."
             else:
-                self._discard(self._replaces)
+                self._discard(self._new_claim())
             if isinstance(error, DivergedError):
                 raise InputError(f"{error}, so no model was saved. {advice}") from None
             raise
 
-    def _discard(self, replaces: bool) -> None:
-        home = self._home(replaces)
-        _remove([self.state, self.text, home / LOG, *home.glob(_CHECKPOINTS), self._claim])
+    def _discard(self, claim: dict[str, Any]) -> None:
+        home = self._home(claim["replaces"])
+        for folder, checkpoint in checkpoints(home).items():
+            if all(checkpoint.training.get(name) == claim[name] for name in ("text", "seed")):
+                remove_checkpoint(folder)
+        _remove([self.state, self.text, home / LOG, self._claim])
 
     def _clear_work(self) -> None:
         """The claim goes last, so that what a kill leaves is still known to be ours."""
@@ -149,10 +173,9 @@ class Workspace:
     def _remove_earlier_model(self) -> None:
         _remove([self._out / CONFIG, self._out / LOG])
         remove_scores(self._out)
-        for folder in self._out.glob(_CHECKPOINTS):
-            with suppress(FeatstoreError):  # Another tool's checkpoints are not ours to remove.
-                if self._identity.changes_from_model(read_model(folder).training):
-                    shutil.rmtree(folder)
+        for folder, checkpoint in checkpoints(self._out).items():
+            if self._identity.changes_from_model(checkpoint.training):
+                remove_checkpoint(folder)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

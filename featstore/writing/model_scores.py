@@ -9,13 +9,13 @@ from featstore.storage.plans import read_plan
 from featstore.storage.records import Record
 
 
-def copy_scores(layout: Layout, weights: str, scores: Sequence[Record]) -> list[str]:
-    """Entries are matched by the fingerprint of the weights, whatever their names."""
+def copy_scores(layout: Layout, model: Record, scores: Sequence[Record]) -> list[str]:
+    """Entries are matched by `model`, a part of their fingerprint, whatever their names."""
     found = []
     with layout.names_lock():
         for name in all_entry_names(layout):
             plan = name.entry and read_plan(layout, name.entry.id)
-            if plan and plan.fingerprint.get("weights") == weights:
+            if plan and model.items() <= plan.fingerprint.items():
                 found.append(str(name))
                 if (merged := merged_scores(name.scores, scores)) != name.scores:
                     write_entry_name(layout, replace(name, scores=merged))

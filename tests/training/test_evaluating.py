@@ -93,6 +93,7 @@ def test_bleu_is_sacrebleus_on_ordinary_text(command):
     Path("out.de").write_text("mine")
     assert "holds other text" in command(line, code=1).stderr
     assert Path("out.de").read_text() == "mine"
+    assert "is an input" in command(f"{line} --output data/test.de --overwrite", code=2).stderr
 
 
 def test_an_autoencoder_answers_a_paragraph_with_one_line():
@@ -193,9 +194,29 @@ def test_scoring_the_training_text_is_pointed_out(caplog):
     assert "no held-out scores" in caplog.text
 
 
-def test_raw_text_for_a_model_of_tokenised_text_is_pointed_out(caplog):
-    encoders.evaluate(train_tiny("lm").path, write_lines("test", ["Well, then."]))
-    assert "looks untokenised" in caplog.text
+def test_text_in_another_form_than_the_models_is_pointed_out(caplog):
+    raw, tokenised = write_lines("raw", ["Well, then."]), write_lines("split", ["Well , then ."])
+    encoders.evaluate(train_tiny("lm").path, raw)
+    assert "raw looks raw, but the model expects tokenised" in caplog.text
+    encoders.evaluate(train_tiny("lm", "moses", source=raw).path, tokenised)
+    assert "split looks tokenised, but the model expects raw" in caplog.text
+
+
+def test_word2tag_is_not_scored_on_another_task(corpus):
+    encoders.train(corpus, "tagger", objective="word2tag", epochs=1, first=20, **SMALL)
+    with pytest.raises(InputError, match=r"100% of the tags.*learnt for upos"):
+        encoders.evaluate("tagger", corpus, task="xpos")
+    assert not Path("store").exists()
+    words = sum(map(len, SPLITS["train"][:20]))
+    assert encoders.evaluate("tagger", corpus).result["train_words"] == words
+
+
+def test_an_untrained_twin_with_other_words_gets_no_scores(corpus):
+    for name in "ab":
+        train_tiny("lm", name, source=write_lines(f"{name}.txt", [name]), epochs=0)
+        encoders.build("store", name, corpus)
+    assert Path("a/model.safetensors").read_bytes() == Path("b/model.safetensors").read_bytes()
+    assert encoders.evaluate("a", "b.txt").entries == ["a on tiny"]
 
 
 def test_word2tag_stores_no_result_for_part_of_a_corpus(tmp_path, caplog):

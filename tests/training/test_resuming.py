@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -189,6 +190,29 @@ def test_another_tools_files_are_left_alone(name):
     assert contents(Path("model")) == {name: b"{}"}
 
 
+def test_a_stopped_training_does_not_vouch_for_files_that_came_later(steps):
+    stopped(steps, 0)
+    for name in ("config.json", "model.safetensors", "checkpoint-500/weights.bin"):
+        write_lines(f"model/{name}", ["{}"])
+    before = contents(Path("model"))
+    with pytest.raises(ConflictError, match=r"config\.json, model\.safetensors, checkpoint-500"):
+        train_tiny("lm", seed=1)
+    assert contents(Path("model")) == before
+
+
+def test_overwrite_removes_only_what_featstore_wrote():
+    train_tiny("lm", epochs=2, keep_checkpoints=True)
+    shutil.copytree("model/checkpoint-1", "model/checkpoint-1-for-paper")
+    for name in ("checkpoint-1/notes", "checkpoint-2/notes", "checkpoint-9/weights.bin"):
+        write_lines(f"model/{name}", ["mine"])
+    with pytest.raises(ConflictError, match="checkpoint-9 is another tool's"):
+        train_tiny("lm", keep_checkpoints=True, overwrite=True)
+    before = contents(Path("model"))
+    train_tiny("lm", overwrite=True)
+    kept = {name for name in contents(Path("model")) if name.startswith("checkpoint")}
+    assert kept == {name for name in before if re.search("paper|notes|bin", name)}
+
+
 def test_a_loss_that_turns_nan_destroys_nothing(monkeypatch):
     train_tiny("lm")
     before, batches = contents(Path("model")), learner.LstmLearner.batches
@@ -226,6 +250,9 @@ def test_a_model_of_the_first_format_is_still_the_same_model():
     old = shutil.copytree(ROOT / "tests" / "fixtures" / "v1", "old")
     before = contents(Path(old))
     assert encoders.train("old/corpus", "old/lm", depth=1, width=4, epochs=0).cached
+    assert encoders.train(
+        "old/corpus", "old/lm", depth=1, width=4, epochs=0, tokenize="none"
+    ).cached
     assert contents(Path(old)) == before
     assert 7 < encoders.evaluate("old/lm", "old/corpus").perplexity < 10
 

@@ -151,6 +151,35 @@ def test_all_objectives_sample_the_same_sentences_and_know_the_gaps(read):
     assert len(vocabulary(Path("d"))) == 53
 
 
+def test_lines_are_cut_only_if_tokenised_and_if_wanted(read, caplog):
+    tokenised = write_lines("split", [f"S{n} . T{n} ." for n in range(9)])
+    encoders.train(tokenised, "cut", first=2, **UNTRAINED)
+    assert read["train", "source"] == ["S0 .", "T0 ."]
+    assert "give --no-cut-lines" in caplog.text
+    encoders.train(tokenised, "whole", first=2, cut_lines=False, **UNTRAINED)
+    assert read["train", "source"] == ["S0 . T0 .", "S1 . T1 ."]
+    assert encoders.evaluate("whole", tokenised).sentences == 9
+    assert (
+        encoders.train(write_lines("raw", ["Quoi ? Non, merci."]), "raw.out", **UNTRAINED).sentences
+        == 1
+    )
+
+
+def test_text_without_spaces_is_pointed_out(caplog):
+    encoders.train(write_lines("text.zh", ["他们往东边迁移的时候遇见平原。"]), "model", **UNTRAINED)
+    assert "no spaces between its words" in caplog.text
+
+
+def test_a_carriage_return_inside_a_line_shifts_no_pair(read):
+    Path("s").write_bytes(b"a\nb\rc\nd\n")
+    Path("t").write_bytes(b"A\r\nB\r\nD\rE\r\n")
+    encoders.train("s", "model", objective="translation", target="t", **UNTRAINED)
+    assert (read["train", "source"], read["train", "target"]) == (
+        ["a", "b c", "d"],
+        ["A", "B", "D E"],
+    )
+
+
 def test_asking_for_more_sentences_than_there_are_says_so(caplog):
     result = encoders.train(write_lines("text", ["a", "b"]), "model", sentences=9, **UNTRAINED)
     assert result.sentences == 2
@@ -187,6 +216,7 @@ def test_dev_text_is_found_beside_the_training_text_or_else_held_out(read, caplo
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", " \t\n").rstrip().encode("utf-16"),
+        lambda text: text.replace("\n", "\r").encode(),
         lambda text: gzip.compress((text + "\n \n").encode()),
     ],
 )
