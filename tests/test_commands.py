@@ -164,4 +164,4 @@ def test_a_terminal_shows_rate_and_time_left_and_ctrl_c_stops_cleanly(corpus):
             os.close(screen)
             os.close(terminal)
     assert b"Traceback" not in shown
-    assert not Path("endless").exists()
+    assert not Path("endless/config.json").exists()

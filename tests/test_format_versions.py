@@ -60,3 +60,32 @@ def test_an_old_transformer_entry_and_an_old_import_keep_their_fingerprints_and_
     before = store.info("imported")
     assert_rows(store.import_files(old / "imported-layer1.npy", corpus), expected, [1], within=1e-3)
     assert store.info("imported") == before
+
+
+@pytest.fixture
+def second(tmp_path):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "v1" / "corpus", tmp_path / "corpus")
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "models-2", tmp_path / "old")
+
+
+@pytest.mark.parametrize(("name", "context"), [("de", "sentence"), ("bilm", "document")])
+def test_a_model_of_format_2_keeps_its_fingerprint_values_and_scores(second, name, context):
+    settings = {"layers": [2], "dtype": "float32", "context": context}
+    kept = encoders.build(second / "store", second / name, "corpus", **settings)
+    anew = encoders.build("store", second / name, "corpus", **settings)
+    assert kept.encoded_sentences == 0
+    np.testing.assert_allclose(anew.features.layer(2), kept.features.layer(2), atol=1e-5)
+    text = [second / "text.en", second / "text.de"][: 2 if name == "de" else 1]
+    saved, again = (encoders.evaluate(second / name, *text, name=n) for n in ("text", "again"))
+    assert (saved.cached, again.cached) == (True, False)
+    assert again.perplexity == pytest.approx(saved.perplexity, rel=1e-5)
+    assert again.translations == saved.translations
+    assert (
+        featstore.open(second / "store").info(name)["scores"][0]["perplexity"] == saved.perplexity
+    )
+
+
+def test_a_tagger_of_format_2_and_its_result_are_still_cached(second):
+    settings = {"depth": 1, "width": 3, "embedding_width": 2, "epochs": 3}
+    assert encoders.train("corpus", second / "tagger", objective="word2tag", **settings).cached
+    assert encoders.evaluate(second / "tagger", "corpus", store=second / "store").result["cached"]
