@@ -2,24 +2,22 @@
 
 import logging
 import time
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import featstore
 from encoders.config import DEFAULT_BEAM
+from encoders.evaluation.held_out import default_name, held_out_text, is_whole_corpus, score_key
 from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
-from encoders.text.finding import Columns, files_of, find_text
-from encoders.text.looks import looks_of
-from encoders.text.reading import Text
-from encoders.text.survey import survey
+from encoders.text.finding import Columns
 from featstore import Store
 from featstore.corpora.files import without_extensions
 from featstore.devices import check_device
-from featstore.errors import InputError, SettingError, require_integer
+from featstore.errors import InputError, require_integer
 from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.meta import plain_scalar
 from featstore.paths import PathLike, last_part
@@ -31,9 +29,6 @@ if TYPE_CHECKING:
     from encoders.evaluation.loaded import LoadedModel
 
 log = logging.getLogger(__name__)
-
-ALGORITHM = 1
-"""Raise it when the same model and text would give other scores."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +81,7 @@ def evaluate(
     require_integer("beam", beam, 1)
     check_device(device)
     saved = _read_scorable(folder)
-    text = _test_text(saved, source, target, columns, task)
+    text = held_out_text(saved, source, target, columns, task)
     weights = file_fingerprint(folder / WEIGHTS)
 
     @cache
@@ -96,12 +91,10 @@ def evaluate(
         return LoadedModel(folder, saved, weights, device)
 
     layout = Layout.at(store.path if isinstance(store, Store) else store)
-    stores_result = saved.objective.tags and _is_whole_corpus(
-        Path(source).expanduser(), text, columns
-    )
+    stores_result = saved.objective.tags and is_whole_corpus(source, text, columns)
     if store is not None and not stores_result:
         featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
-    name, key = name or _default_name(saved, text, beam), _score_key(saved, text, beam)
+    name, key = name or default_name(saved, text, beam), score_key(saved, text, beam)
     found = find_score(folder, weights, name, key)
     if found is None:
         from encoders.evaluation.texts import score_text
@@ -144,53 +137,6 @@ def _read_scorable(folder: Path) -> SavedModel:
     if saved.objective.embeddings_only:
         raise InputError(f"{folder} is a skipgram model, which has no score. Build and probe it.")
     return saved
-
-
-def _test_text(
-    saved: SavedModel, source: PathLike, target: PathLike | None, columns: Columns, task: str | None
-) -> Text:
-    if task is not None and not saved.objective.tags:
-        raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
-    task = task or saved.training.get("task")
-    text = find_text(saved.objective, source, target, "test", columns, task)
-    if text.part:
-        log.warning("Only %s is scored. For all of a file, put test in its name.", text)
-    vocabularies = saved.vocabularies
-    moses = [bool(v.rules.moses_language) for v in (vocabularies.source, vocabularies.predicted)]
-    for path, look, tokenises in zip(text.paths, looks_of(text), moses, strict=False):
-        if look.tokenised if tokenises else look.raw:
-            forms = ("tokenised", "raw") if tokenises else ("raw", "tokenised")
-            log.warning("%s looks %s, but the model expects %s text.", path.name, *forms)
-    return replace(text, cuts_lines=saved.training.get("cut_lines", True) and not moses[0])
-
-
-def _is_whole_corpus(source: Path, text: Text, columns: Columns) -> bool:
-    """Whether `text` is the test split of what a build would store."""
-    if text.part or (source.is_dir() and files_of(source, ("test",), columns)):
-        return True
-    log.warning("No result is stored. For that, name a whole labelled corpus with --corpus.")
-    return False
-
-
-def _default_name(saved: SavedModel, text: Text, beam: int) -> str:
-    """With the folder, since most test files are called test."""
-    path = text.paths[-1]
-    parts = [
-        f"{last_part(path.parent)}/{without_extensions(path.name)}",
-        text.part and f"{text.part}-split",
-        text.task != saved.training.get("task") and text.task,
-        text.objective.decodes and beam != DEFAULT_BEAM and f"beam{beam}",
-    ]
-    return "-".join(part for part in parts if part)
-
-
-def _score_key(saved: SavedModel, text: Text, beam: int) -> str:
-    content = survey(text).fingerprint
-    if content == saved.training.get("text"):
-        log.warning("The model was trained on %s, so these are no held-out scores.", text)
-    # The files too: their blank lines count in BLEU, and their names may give the language.
-    files = [[path.name, file_fingerprint(path)] for path in text.paths]
-    return fingerprint([ALGORITHM, content, files, beam if text.objective.decodes else None])
 
 
 def _copy_into_entries(layout: Layout, saved: SavedModel, weights: str, score: Record) -> list[str]:

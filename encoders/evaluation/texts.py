@@ -28,7 +28,7 @@ def score_text(
     source, target = saved.vocabularies.source, saved.vocabularies.predicted
     # A corpus file's words are not split again, as in a build.
     plain = text.sources[0].format == "text"
-    languages = [side.rules.moses_language if plain else None for side in (source, target)]
+    languages = [language if plain else None for language in saved.vocabularies.moses_languages]
     with tempfile.TemporaryDirectory() as scratch:
         split = Split(Path(scratch), "test", saved.objective)
         split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)

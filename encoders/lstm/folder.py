@@ -42,6 +42,10 @@ class Vocabularies:
     def predicted(self) -> Vocabulary:
         return self.source if self.target is None else self.target
 
+    @property
+    def moses_languages(self) -> list[str | None]:
+        return [side.rules.moses_language for side in (self.source, self.predicted)]
+
     def files(self) -> dict[str, bytes]:
         contents: dict[str, object] = {VOCABULARY: self.source.words}
         rules = contents[RULES] = {"source": asdict(self.source.rules)}

@@ -9,9 +9,10 @@ from pathlib import Path
 from encoders.objectives import Objective
 from encoders.text.reading import Text
 from featstore.corpora.columns import parse_columns
+from featstore.corpora.corpus import choose_task
 from featstore.corpora.files import CorpusFile, require_file
 from featstore.corpora.source import SPLIT_WORDS, find_source, split_of
-from featstore.errors import InputError, NotFoundError, SettingError, listed
+from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
 
 Columns = str | Sequence[str] | None
@@ -52,7 +53,7 @@ def find_text(
         return Text(objective, files)
     # Or the tagger would be trained on the sentences that a build of this file tests on.
     whole = split_of(files[0].path) is None and split in ("train", "test")
-    return Text(objective, files, task=_choose_task(files[0], task), part=split if whole else None)
+    return Text(objective, files, task=_task_of(files[0], task), part=split if whole else None)
 
 
 def find_dev_text(train: Text, source: PathLike, columns: Columns) -> Text | None:
@@ -77,7 +78,7 @@ def files_of(path: Path, splits: Sequence[str | None], columns: Columns) -> tupl
     return tuple(file for split, file in found if split in splits)
 
 
-def _choose_task(file: CorpusFile, task: str | None) -> str:
+def _task_of(file: CorpusFile, task: str | None) -> str:
     tasks = sorted(
         {
             name
@@ -90,9 +91,4 @@ def _choose_task(file: CorpusFile, task: str | None) -> str:
         raise InputError(
             f"{file.path} has no labels. word2tag needs a labelled corpus, or tags in --target."
         )
-    if task is None and ("upos" in tasks or len(tasks) == 1):
-        return "upos" if "upos" in tasks else tasks[0]
-    if task not in tasks:
-        problem = "has several tasks" if task is None else f"has no task {task!r}"
-        raise NotFoundError(f"{file.path} {problem}. Choose --task from: {listed(tasks, 100)}.")
-    return str(task)
+    return choose_task(task, tasks, file.path)

@@ -73,10 +73,10 @@ class Workspace:
 
     def tidy(self) -> None:
         """After a kill that came just after the model was saved."""
-        claim = self._read_claim()
-        if claim and not self._identity.changes_from_training(claim):
+        if self._claim_is_ours():
             with self._locked():
-                self._clear_work()
+                if self._claim_is_ours() or not self._claim.exists():
+                    self._clear_work()
 
     @contextmanager
     def entered(self) -> Iterator[SavedModel | None]:
@@ -139,6 +139,10 @@ class Workspace:
             self._discard(earlier)
         with written_aside(self._claim) as aside:
             aside.write_text(json.dumps(self._new_claim()))
+
+    def _claim_is_ours(self) -> bool:
+        claim = self._read_claim()
+        return claim is not None and not self._identity.changes_from_training(claim)
 
     def _new_claim(self) -> dict[str, Any]:
         return self._identity.of_training | {"replaces": self._replaces}

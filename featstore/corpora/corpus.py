@@ -112,18 +112,12 @@ class Corpus:
         return changed
 
     def require_task(self, task: str | None) -> str:
-        """The label column meant: as named, else upos, else the only one."""
         name, tasks = self.record.name, list(self.label_tables)
         if not tasks:
             raise NotFoundError(
                 f"{name} has no labels. Build it from CoNLL-U, or from columns with --columns."
             )
-        if task is None and ("upos" in tasks or len(tasks) == 1):
-            return "upos" if "upos" in tasks else tasks[0]
-        if task not in tasks:
-            problem = "has several tasks" if task is None else f"has no task {task!r}"
-            raise NotFoundError(f"{name} {problem}. Choose --task from: {listed(tasks, 100)}.")
-        return str(task)
+        return choose_task(task, tasks, name)
 
     def texts(self, sentences: Rows) -> list[str]:
         """Each of the ascending sentences as it was written."""
@@ -151,3 +145,13 @@ class Corpus:
         order = self.source_order()
         numbers = self.sentence_table.column("document", range(len(order))).to_numpy()[order]
         return order, np.diff(numbers, prepend=-1) != 0
+
+
+def choose_task(task: str | None, tasks: list[str], corpus: object) -> str:
+    """The label column meant: as named, else upos, else the only one."""
+    if task is None and ("upos" in tasks or len(tasks) == 1):
+        return "upos" if "upos" in tasks else tasks[0]
+    if task not in tasks:
+        problem = "has several tasks" if task is None else f"has no task {task!r}"
+        raise NotFoundError(f"{corpus} {problem}. Choose --task from: {listed(tasks, 100)}.")
+    return str(task)
