@@ -8,7 +8,7 @@ from sacrebleu import BLEU
 
 from encoders.evaluation.loaded import LoadedModel
 from encoders.lstm.folder import SavedModel
-from encoders.lstm.vocabulary import BOUNDARY_ID
+from encoders.lstm.vocabulary import BOUNDARY_ID, composed
 from encoders.text.moses import detokenizer, language_of, tokenizer
 from encoders.text.reading import NO_TAG, Example, Text
 from encoders.text.splits import Split
@@ -57,6 +57,8 @@ def score_text(
         sentences, words = zip(*group, strict=True)
         lines.append(" ".join(map(write, words)))
         references.append(" ".join(chain.from_iterable(e.target or [] for e in sentences)))
+    if target.rules.moses_language:
+        references = [composed(line) for line in references]
     # Chinese has a tokeniser of its own. Those for Japanese and Korean need other packages.
     side = "target" if saved.objective.parallel else "source"
     language = saved.training.get(f"{side}_language") or languages[1] or language_of(text.paths[-1])

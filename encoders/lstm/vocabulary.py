@@ -1,6 +1,7 @@
 """The words that a model knows, and the casing and escaping by which a word finds its id."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Vocabulary:
 
     def number(self, sentence: Sequence[str]) -> list[int]:
         """An id per word. A truecaser recases words that begin a sentence or are unknown."""
+        if self.rules.moses_language:
+            sentence = [composed(word) for word in sentence]
         ids = [self._ids.get(word, UNKNOWN_ID) for word in sentence]
         if self._usual_ids:
             for n, (word, begins) in enumerate(with_beginnings(sentence)):
@@ -72,6 +75,11 @@ def with_beginnings(words: Sequence[str]) -> Iterator[tuple[str, bool]]:
     for word in words:
         yield word, begins
         begins = word in _SENTENCE_ENDS or (begins and word in _OPENERS)
+
+
+def composed(text: str) -> str:
+    """Moses would cut a word at an accent that is a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def unescape(word: str) -> str:

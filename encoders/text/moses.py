@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from encoders.lstm.vocabulary import Rules, unescape
+from encoders.lstm.vocabulary import Rules, composed, unescape
 
 DEFAULT_LANGUAGE = "en"
 
@@ -25,7 +25,7 @@ def tokenizer(language: str | None) -> Callable[[list[str]], list[str]]:
 
     moses = MosesTokenizer(language)
     # Moses drops control characters, but no sentence may become empty.
-    return lambda words: moses.tokenize(" ".join(words)) or words
+    return lambda words: moses.tokenize(composed(" ".join(words))) or words
 
 
 def detokenizer(rules: Rules) -> Callable[[list[str]], str]:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,13 @@ def test_a_build_recases_and_escapes_each_word_without_splitting_it(small_parts)
     assert {tuple(known) for _, known in by_sentence} == {("us", "saw"), tuple(expected)}
     embedded = result.features.layer(0).compute()
     assert len({row.tobytes() for row in embedded}) == len(set(ids))
+
+
+def test_decomposed_accents_are_the_same_words():
+    line = unicodedata.normalize("NFD", "Im Café, sagt Müller.")
+    encoders.train(write_lines("text.de", [line]), "model", **UNTRAINED)
+    known = read_model(Path("model")).vocabularies.source
+    assert [known.words[n] for n in known.number([line[3:8], "Müller"])] == ["Café", "Müller"]
 
 
 def test_other_rules_are_another_model(corpus):
