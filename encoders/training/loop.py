@@ -1,10 +1,14 @@
 """The training loop of every objective."""
 
+import io
 import logging
 import math
 import pickle
+import signal
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
 from typing import IO, Any
@@ -98,8 +102,10 @@ class Training:
             "log_bytes": self._workspace.log.stat().st_size,
             "arithmetic": self._arithmetic(),
         }
-        with written_aside(self._workspace.state) as aside, aside.open("wb") as file:
-            torch.save(state, file)
+        # In memory first, since an exception inside torch's writer can abort the process.
+        with _ctrl_c_put_off(), written_aside(self._workspace.state) as aside:
+            torch.save(state, saved := io.BytesIO())
+            aside.write_bytes(saved.getbuffer())
         now = time.monotonic()
         self._next_save = now + max(SECONDS_BETWEEN_SAVES, (now - started) / _MOST_TIME_SAVING)
 
@@ -128,3 +134,18 @@ class Training:
     def _arithmetic(self) -> str:
         threads = f"{torch.get_num_threads()} threads"
         return f"torch {torch.__version__} on {threads if self._device == 'cpu' else 'CUDA'}"
+
+
+@contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    usual, pressed = signal.getsignal(signal.SIGINT), list[int]()
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if pressed:
+        usual(signal.SIGINT, None)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -236,6 +237,16 @@ def test_skipgram_that_runs_away_saves_nothing():
     with pytest.raises(InputError, match="lower --learning-rate"):
         train_tiny("skipgram", source=source, learning_rate=1e6)
     assert not Path("model").exists()
+
+
+def test_ctrl_c_during_a_save_lets_it_finish(monkeypatch):
+    save, before = torch.save, signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", lambda *a: signal.raise_signal(signal.SIGINT) or save(*a))
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny("lm", epochs=2)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert torch.load("model/unfinished/state.pt")["epochs"] == 1
 
 
 def test_a_damaged_state_is_named(steps):
