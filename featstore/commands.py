@@ -1,4 +1,4 @@
-"""`featstore ls`, `info` and `rm`."""
+"""`featstore ls`, `info`, `label` and `rm`."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ import click
 import featstore
 from featstore.layers import format_layers, parse_layers
 from featstore.terminal import (
+    columns_option,
     entry_options,
     print_json,
     print_line,
@@ -124,6 +125,30 @@ def _print_entry(entry: dict[str, Any]) -> None:
         sized = [layer | {"size": size_text(layer["bytes"])} for layer in entry["layers"]]
         rows = [[layer[header] for header in headers] for layer in sized]
         print_table(headers, rows, text_columns=["dtype", "path"])
+
+
+@click.command()
+@click.argument("path")
+@click.option("--corpus", metavar="NAME", required=True, help="The corpus's name in the store.")
+@columns_option
+@click.option("--split", metavar="NAME", help="The one split that a file holds.")
+@click.option("--overwrite", is_flag=True, help="Replace labels that differ, for every model.")
+@store_options
+def label(path: str, corpus: str, store: str | None, as_json: bool, **settings: Any) -> None:
+    """Add label columns to a stored corpus, without encoding it again.
+
+    PATH is a file or folder with the corpus's sentences, in any format that build reads.
+
+    \b
+    Example:
+      featstore label entities/ --corpus ud-ewt --columns form,ner
+    """
+    counts = featstore.open(store).add_labels(corpus, path, **settings)
+    if as_json:
+        print_json([{"corpus": corpus, "task": task, "words": n} for task, n in counts.items()])
+    else:
+        for task, words in counts.items():
+            print_line(f"{corpus} has {task} for {words:,} words.")
 
 
 @click.command()

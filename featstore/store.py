@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -113,6 +113,24 @@ class Store:
         storing = Storing(model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
         import_files(self._layout, paths, source, storing, layers)
         return self.features(model, corpus_name)
+
+    def add_labels(
+        self,
+        corpus: str,
+        labels: PathLike | Mapping[str, Iterable[Any]],
+        *,
+        columns: str | Sequence[str] | None = None,
+        split: str | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, int]:
+        """Give a stored corpus more label columns, for every model. Nothing is encoded.
+
+        `labels` is a file or folder with the same sentences, or for each column a label per word,
+        in the order of `Features.words`. Returns the number of labelled words in each.
+        """
+        from featstore.writing.labels import add_labels
+
+        return add_labels(self._layout, corpus, labels, columns, split, overwrite)
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""

@@ -32,22 +32,22 @@ columns_option = click.option(
 )
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
-store_options = _together(
+store_options = together(
     click.option(
         "--store", metavar="PATH", help="The store.  [default: $FEATSTORE_STORE, else ./store]"
     ),
     json_option,
     debug_option,
 )
-entry_options = _together(
+entry_options = together(
     click.option("--model", metavar="NAME", help="The model's name in the store."),
     click.option("--corpus", metavar="NAME", help="The corpus's name in the store."),
 )
-corpus_options = _together(
+corpus_options = together(
     click.option(
         "--corpus",
         metavar="PATH",
@@ -58,7 +58,7 @@ corpus_options = _together(
     click.option("--test", metavar="FILE", help="The test split, instead of --corpus."),
     columns_option,
 )
-storing_options = _together(
+storing_options = together(
     click.option("--corpus-name", metavar="NAME", help="[default: the last part of --corpus]"),
     click.option("--format", type=click.Choice(FORMATS), help="[default: as stored, else hdf5]"),
     click.option(

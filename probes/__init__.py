@@ -5,8 +5,19 @@ from typing import TYPE_CHECKING
 from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from probes.runner import run
+    from probes.comparing.comparison import compare
+    from probes.reporting.writing import report
+    from probes.running.runner import run
+    from probes.stored.access import Result, load, results
 
-__all__ = ["run"]
+__all__ = ["Result", "compare", "load", "report", "results", "run"]
 
-__getattr__, __dir__ = lazy_exports(__name__, run="runner")
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    Result="stored.access",
+    compare="comparing.comparison",
+    load="stored.access",
+    report="reporting.writing",
+    results="stored.access",
+    run="running.runner",
+)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from encoders.building import build
 from encoders.lstm.folder import SavedModel
@@ -13,13 +14,14 @@ from featstore.corpora.corpus import Corpus
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.reading.entry import OpenEntry
-from featstore.results.baselines import most_frequent_tag
+from featstore.results.baselines import baselines_of
 from featstore.results.scoring import (
-    accuracy_of,
+    is_scored,
     keep_result,
     predictions_table,
     result_record,
     result_row,
+    scored,
 )
 from featstore.results.tasks import dev_is_held_out, load_task
 from featstore.rows import Indices, spread
@@ -27,7 +29,7 @@ from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.plans import read_plan
 from featstore.storage.records import Record
-from featstore.storage.results import load_result
+from featstore.storage.results import load_predictions, load_result
 
 if TYPE_CHECKING:
     from encoders.evaluation.loaded import LoadedModel
@@ -65,24 +67,31 @@ def tagger_result(
         "labels": corpus.record.labels[task],
         "seed": training["seed"],
     }
-    if record := load_result(entry.layout, fingerprint(key)):
-        return result_row(entry.name, record, cached=True)
+    stored = load_result(entry.layout, fingerprint(key))
+    if stored and is_scored(stored):
+        return result_row(entry.name, stored, cached=True)
     labelled = load_task(corpus, corpus.rows, task)
+    baselines = baselines_of(labelled, entry, entry)
+    if stored:
+        test = load_predictions(entry.layout, stored["id"])
+        return result_row(entry.name, scored(stored, labelled, test, baselines, corpus), cached=True)
 
-    def predict(rows: Indices) -> pa.Table:
-        return predictions_table(corpus, task, rows, _tags(corpus, saved, model(), rows, beam))
+    def accuracy(rows: Indices) -> float:
+        gold = corpus.column(task, rows).cast(pa.string())
+        return float(pc.mean(pc.equal(gold, _tags(corpus, saved, model(), rows, beam))).as_py())
 
-    test = predict(labelled.test.rows)
+    test = predictions_table(labelled, _tags(corpus, saved, model(), labelled.test.rows, beam))
     record = result_record(
-        *(key, labelled, test, most_frequent_tag(corpus, labelled)),
+        key,
         # The sentences that stand in for a missing dev split are ones that the model has seen.
-        dev_accuracy=None if dev_is_held_out(corpus) else accuracy_of(predict(labelled.dev.rows)),
+        dev_accuracy=None if dev_is_held_out(corpus) else accuracy(labelled.dev.rows),
         epochs=training["epochs_run"],
         best_epoch=training["epoch"],
         device=model().device,
     )
-    counts = record["counts"]
-    counts["train_words"] = min(counts["train_words"], training["words"])  # With --sentences.
+    # Fewer with --sentences.
+    record["counts"]["train_words"] = min(len(labelled.train.rows), training["words"])
+    record = scored(record, labelled, test, baselines, corpus)
     keep_result(entry, record, test, {})
     return result_row(entry.name, record, cached=False)
 

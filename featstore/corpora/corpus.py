@@ -44,6 +44,11 @@ class Corpus:
         starts = self.sentence_table.column("first_row", range(self.record.sentences))
         return np.append(starts.to_numpy(), self.record.words).astype(np.int64)
 
+    @cached_property
+    def forms(self) -> tuple[NDArray[np.int32], list[str]]:
+        """Each word's index among the sorted distinct forms, and those forms."""
+        return self.word_table.codes("form", self.rows)
+
     def sentence_numbers(self, rows: Rows) -> Indices:
         return np.searchsorted(self.boundaries, as_indices(rows), side="right") - 1
 

@@ -40,7 +40,7 @@ def split_in_order(sentences: list[T]) -> dict[str, list[T]]:
 
 def hold_out(sentences: Indices) -> Indices:
     """A tenth of the given sentence numbers."""
-    return sentences[_scrambled(len(sentences))[: _quota(len(sentences))]]
+    return sentences[scrambled(len(sentences))[: _quota(len(sentences))]]
 
 
 def _quota(total: int) -> int:
@@ -51,7 +51,7 @@ def _deal(sizes: Indices) -> NDArray[np.int8]:
     """Fill test, then dev, with whole units in a scrambled order; train has the rest."""
     splits = np.zeros(len(sizes), dtype=np.int8)
     if len(sizes) >= len(SPLITS):
-        order = _scrambled(len(sizes))
+        order = scrambled(len(sizes))
         middles = np.cumsum(sizes[order]) - sizes[order] / 2
         quota = _quota(int(sizes.sum()))
         splits[order[middles < 2 * quota]] = SPLITS.index("dev")
@@ -59,6 +59,6 @@ def _deal(sizes: Indices) -> NDArray[np.int8]:
     return splits
 
 
-def _scrambled(count: int) -> Indices:
+def scrambled(count: int, stream: int = 0) -> Indices:
     # NumPy promises a stable stream for a bit generator, but not for shuffle().
-    return np.argsort(np.random.PCG64(0).random_raw(count), kind="stable")
+    return np.argsort(np.random.PCG64(stream).random_raw(count), kind="stable")

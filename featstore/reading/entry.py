@@ -24,6 +24,7 @@ class OpenEntry:
         self.layout, self.name = layout, name
         self.id, self.layers = name.entry.id, name.entry.layers
         self.corpus = Corpus(layout.corpus(record.words_id), record)
+        self._plan: Plan | None = None
         self._parts = {
             number: Parts(layout.layer(self.id, number) / layer.generation.id, layer.generation)
             for number, layer in self.layers.items()
@@ -51,7 +52,7 @@ class OpenEntry:
         return self._parts[layer]
 
     def plan(self) -> Plan:
-        plan = read_plan(self.layout, self.id)
+        plan = self._plan = self._plan or read_plan(self.layout, self.id)
         if plan is None:
             raise DamageError(
                 f"{self.name} was removed, or has lost its entry.json. Build it again."

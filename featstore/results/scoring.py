@@ -7,81 +7,122 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
 from featstore.fingerprints import fingerprint
 from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
-from featstore.results.tasks import UNSEEN, Labels, Task
-from featstore.rows import Indices
+from featstore.results.baselines import Baselines
+from featstore.results.metrics import bootstrap_interval, by_sentence, right_words, tag_counts
+from featstore.results.tasks import UNSEEN, Task
 from featstore.storage.names import EntryName
 from featstore.storage.records import Record
 from featstore.storage.results import save_result
 
 log = logging.getLogger(__name__)
 
+_SCORES = (
+    *("accuracy", "dev_accuracy", "baseline", "majority_baseline", "vocabulary_baseline"),
+    *("accuracy_low", "accuracy_high", "macro_f1"),
+    *("seen_accuracy", "unseen_accuracy", "ambiguous_accuracy"),
+)
+_COUNTS = (
+    *("words", "train_words", "dev_words", "test_sentences"),
+    *("seen_words", "unseen_words", "ambiguous_words"),
+    *("unlabelled_words", "unlabelled_train_words", "unlabelled_dev_words"),
+    *("unseen_label_words", "unseen_labels", "classes", "target_words", "epochs", "best_epoch"),
+)
 
-def predictions_table(corpus: Corpus, task: str, rows: Indices, predicted: pa.Array) -> pa.Table:
-    labels = corpus.column(task, rows).cast(pa.string())
-    return pa.table({"row": rows, "label": labels, "predicted": predicted})
 
-
-def accuracy_of(predictions: pa.Table) -> float:
-    right = pc.sum(pc.equal(predictions["label"], predictions["predicted"])).as_py()
-    return float(right / len(predictions))
+def predictions_table(task: Task, predicted: pa.Array) -> pa.Table:
+    return pa.table({"row": task.test.rows, "label": task.gold, "predicted": predicted})
 
 
 def result_record(
-    key: Record,
-    task: Task,
-    predictions: pa.Table,
-    baseline: Labels,
-    *,
-    dev_accuracy: float | None,
-    epochs: int,
-    best_epoch: int,
-    device: str,
+    key: Record, *, dev_accuracy: float | None, epochs: int, best_epoch: int, device: str
 ) -> Record:
-    gold = task.test.labels
+    """What training says of a result. `scored` adds the rest."""
     return {
         "id": fingerprint(key),
         "key": key,
-        "scores": {
-            "accuracy": accuracy_of(predictions),
-            "dev_accuracy": dev_accuracy,
-            "baseline": float(np.mean(baseline == gold)),
-        },
-        "counts": {
-            "words": len(gold),
-            "train_words": len(task.train.rows),
-            "dev_words": len(task.dev.rows),
-            "unlabelled_words": task.test.unlabelled,
-            "unlabelled_train_words": task.train.unlabelled,
-            "unlabelled_dev_words": task.dev.unlabelled,
-            "unseen_label_words": int(np.sum(gold == UNSEEN)),
-            "classes": len(task.classes),
-            "epochs": epochs,
-            "best_epoch": best_epoch,
-        },
-        "classes": task.classes,
+        "scores": {"dev_accuracy": dev_accuracy},
+        "counts": {"epochs": epochs, "best_epoch": best_epoch},
         "dev_history": [],
         "run": {"featstore": version("featstore"), "torch": version("torch"), "device": device},
     }
 
 
+def scored(
+    record: Record, task: Task, predictions: pa.Table, baselines: Baselines, tested: Corpus
+) -> Record:
+    """The record with the scores and counts that it lacks."""
+    gold, right, tags = task.test.labels, right_words(predictions), baselines.by_form.tags
+    kinds = {"seen": tags > 0, "unseen": tags == 0, "ambiguous": tags > 1}
+    by_vocabulary = baselines.by_vocabulary
+    scores = {
+        "baseline": _share(baselines.by_form.commonest == gold),
+        "majority_baseline": _share(baselines.majority == gold),
+        "vocabulary_baseline": by_vocabulary and _share(by_vocabulary.commonest == gold),
+        **{f"{kind}_accuracy": _share(right[chosen]) for kind, chosen in kinds.items()},
+    }
+    counts = {
+        "train_words": len(task.train.rows),
+        "dev_words": len(task.dev.rows),
+        **{f"{kind}_words": int(chosen.sum()) for kind, chosen in kinds.items()},
+        "unlabelled_words": task.test.unlabelled,
+        "unlabelled_train_words": task.train.unlabelled,
+        "unlabelled_dev_words": task.dev.unlabelled,
+        "unseen_label_words": int(np.sum(gold == UNSEEN)),
+        "unseen_labels": len(task.gold.filter(gold == UNSEEN).unique()),
+        "classes": len(task.classes),
+    }
+    record = _with(record, scores, counts) | {"classes": task.classes}
+    return scored_alone(record, predictions, tested)
+
+
+def scored_alone(record: Record, predictions: pa.Table, tested: Corpus) -> Record:
+    """As `scored`, but only with what the predictions tell without the training words."""
+    sentences = tested.sentence_numbers(predictions["row"].to_numpy())
+    right, words = by_sentence(sentences, right_words(predictions))
+    low, high = bootstrap_interval(right, words)
+    scores = {
+        "accuracy": float(right.sum() / words.sum()),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "macro_f1": float(np.mean([tag.f1 for tag in tag_counts(predictions).values()])),
+    }
+    return _with(record, scores, {"words": len(predictions), "test_sentences": len(words)})
+
+
+def is_scored(record: Record) -> bool:
+    """Results of earlier releases have only the accuracy and one baseline."""
+    return "macro_f1" in record["scores"]
+
+
+def _with(record: Record, scores: Record, counts: Record) -> Record:
+    return record | {"scores": scores | record["scores"], "counts": counts | record["counts"]}
+
+
+def _share(flags: NDArray[np.bool_]) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
 def keep_result(
     entry: OpenEntry, record: Record, predictions: pa.Table, weights: Mapping[str, NDArray[Any]]
-) -> None:
+) -> bool:
+    """False if it could not be stored."""
     try:
-        save_result(entry.layout, record, predictions, weights)
+        return save_result(entry.layout, record, predictions, weights)
     except OSError as error:
         # A colleague's read-only store can still be probed.
         log.warning("This result is not stored, as the store cannot be written: %s", error)
+        return False
 
 
-def result_row(name: EntryName, record: Record, *, cached: bool) -> Record:
+def result_row(
+    name: EntryName, record: Record, *, cached: bool, more: Record | None = None
+) -> Record:
     """Names and meta come from the entry as it is now: two names can share one result."""
     key = record["key"]
     row = {
@@ -92,8 +133,9 @@ def result_row(name: EntryName, record: Record, *, cached: bool) -> Record:
         **{field: key[field] for field in ("layers", "task", "probe", "seed")},
         "metric": "accuracy",
         "score": record["scores"]["accuracy"],
-        **record["scores"],
-        **record["counts"],
+        **{field: record["scores"].get(field) for field in _SCORES},
+        **{field: record["counts"].get(field) for field in _COUNTS},
+        **(more or {}),
         "cached": cached,
     }
     return with_meta(row, name.columns)

@@ -1,8 +1,11 @@
 """A task: the labelled words of each split, and their labels as class numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
@@ -14,6 +17,10 @@ UNSEEN = -1
 """The number of a label that training lacks. No prediction equals it, so it counts as an error."""
 
 Labels = NDArray[np.int32]
+
+
+class NoWordsError(InputError):
+    """A split has no word with a label, so a sweep can pass over this corpus."""
 
 
 @dataclass(frozen=True)
@@ -32,34 +39,68 @@ class Task:
     train: Split
     dev: Split
     test: Split
+    gold: pa.Array
+    """The test words' labels as text, also those that training lacks."""
 
     def has_rows_of(self, other: "Task") -> bool:
         return all(np.array_equal(getattr(self, s).rows, getattr(other, s).rows) for s in SPLITS)
 
 
+class Labelling(NamedTuple):
+    """For each word of a corpus, an index into the sorted `values`, or -1 for no label."""
+
+    codes: Labels
+    values: list[str]
+
+    @classmethod
+    def of_column(cls, corpus: Corpus, name: str) -> "Labelling":
+        return cls(*corpus.label_tables[name].codes(name, corpus.rows))
+
+    def labelled(self, rows: Indices) -> Indices:
+        return rows[self.codes[rows] >= 0]
+
+    def names(self, rows: Indices) -> pa.Array:
+        return pa.array(self.values, pa.string()).take(self.codes[rows])
+
+    def split(self, rows: Indices, classes: list[str]) -> Split:
+        numbers = {label: number for number, label in enumerate(classes)}
+        renumbered = np.array([numbers.get(value, UNSEEN) for value in self.values], np.int32)
+        kept = self.labelled(rows)
+        return Split(kept, renumbered[self.codes[kept]], len(rows) - len(kept))
+
+
 def load_task(corpus: Corpus, selected: Rows, name: str) -> Task:
+    labelling, rows = Labelling.of_column(corpus, name), rows_by_split(corpus, selected)
+    require_labelled(corpus, name, labelling, rows, narrowed=len(selected) < corpus.record.words)
+    return make_task(name, labelling, rows)
+
+
+def rows_by_split(corpus: Corpus, selected: Rows) -> dict[str, Indices]:
     rows = {split: as_indices(within(selected, corpus.split_rows(split))) for split in SPLITS}
     if dev_is_held_out(corpus) and len(rows["train"]):
         sentences = corpus.sentences_over(corpus.split_rows("train"))
         held = np.isin(corpus.sentence_numbers(rows["train"]), hold_out(as_indices(sentences)))
         rows["train"], rows["dev"] = rows["train"][~held], rows["train"][held]
-    codes, values = corpus.label_tables[name].codes(name, corpus.rows)
-    labelled = {split: rows[split][codes[rows[split]] >= 0] for split in SPLITS}
-    for split in SPLITS:
-        if not len(labelled[split]):
-            among = "" if len(selected) == corpus.record.words else " among the selected words"
-            raise InputError(
+    return rows
+
+
+def require_labelled(
+    corpus: Corpus, name: str, labelling: Labelling, rows: Mapping[str, Indices], *, narrowed: bool
+) -> None:
+    for split, candidates in rows.items():
+        if not len(labelling.labelled(candidates)):
+            among = " among the selected words" if narrowed else ""
+            raise NoWordsError(
                 f"{corpus.record.name} has no {split} word with a label for {name}{among} (its "
                 f"splits: {listed(corpus.record.splits)}). A probe needs train, dev and test words."
             )
-    trained = np.flatnonzero(np.bincount(codes[labelled["train"]]))
-    numbers = np.full(len(values), UNSEEN, np.int32)
-    numbers[trained] = np.arange(len(trained))
-    train, dev, test = (
-        Split(labelled[s], numbers[codes[labelled[s]]], len(rows[s]) - len(labelled[s]))
-        for s in SPLITS
-    )
-    return Task(name, [values[code] for code in trained], train, dev, test)
+
+
+def make_task(name: str, labelling: Labelling, rows: Mapping[str, Indices]) -> Task:
+    trained = np.flatnonzero(np.bincount(labelling.codes[labelling.labelled(rows["train"])]))
+    classes = [labelling.values[code] for code in trained]
+    train, dev, test = (labelling.split(rows[split], classes) for split in SPLITS)
+    return Task(name, classes, train, dev, test, labelling.names(test.rows))
 
 
 def dev_is_held_out(corpus: Corpus) -> bool:

@@ -36,6 +36,8 @@ class CorpusName:
     """How the files were understood; each build repeats it."""
     warnings: list[str]
     """What could mislead; each build and each probe repeats it."""
+    added: list[str] = field(default_factory=list)
+    """Label columns that came later, and not from the corpus's files. No build drops them."""
 
     @property
     def columns(self) -> list[str]:
@@ -144,7 +146,10 @@ def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -
 
 
 def write_corpus_name(layout: Layout, record: CorpusName) -> None:
-    write_record(layout.corpus_name(record.name, record.words_id), asdict(record))
+    written = asdict(record)
+    if not record.added:
+        del written["added"]
+    write_record(layout.corpus_name(record.name, record.words_id), written)
 
 
 _ADVICE = "Delete that file and run its builds again; the stored layers will be reused."

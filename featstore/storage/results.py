@@ -2,19 +2,20 @@
 
 import logging
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from featstore.errors import DamageError
 from featstore.storage.layout import Layout
 from featstore.storage.records import (
     Record,
+    crc32c,
     file_crc32c,
     read_record,
     write_record,
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _RECORD = "result.json"
 _PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
+_ADVICE = "Run its probe again, which replaces it."
 
 
 def load_result(layout: Layout, result_id: str) -> Record | None:
@@ -43,29 +45,58 @@ def load_result(layout: Layout, result_id: str) -> Record | None:
 
 def save_result(
     layout: Layout, record: Record, predictions: pa.Table, weights: Mapping[str, NDArray[Any]]
-) -> None:
-    """`record` needs an id, and a key that names the entry and layers it was computed from."""
+) -> bool:
+    """False if its entry is gone. `record` has an id, and a key that names entry and layers."""
     folder = layout.results / record["id"]
     with layout.names_lock():
-        if not layout.entry(record["key"]["entry"]).exists():
-            return
+        if not all(layout.entry(entry).exists() for entry in _entries(record)):
+            return False
         with written_aside(folder / _PREDICTIONS) as aside:
             pq.write_table(predictions, aside, compression="zstd")
         with written_aside(folder / _WEIGHTS) as aside:
             aside.write_bytes(save(dict(weights)))
         write_record(folder / _RECORD, {**record, "files": _checksums(folder)})
+    return True
 
 
-def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
+def load_predictions(layout: Layout, result_id: str) -> pa.Table:
+    with pq.ParquetFile(pa.BufferReader(_checked(layout, result_id, _PREDICTIONS))) as file:
+        return file.read(use_threads=False).combine_chunks()
+
+
+def load_weights(layout: Layout, result_id: str) -> dict[str, NDArray[Any]]:
+    return load(_checked(layout, result_id, _WEIGHTS))
+
+
+def _checked(layout: Layout, result_id: str, name: str) -> bytes:
+    path = layout.results / result_id / name
+    record = read_record(path.with_name(_RECORD), _ADVICE)
+    data = path.read_bytes() if path.exists() else b""
+    if record is None or crc32c(data) != record["files"][name]:
+        raise DamageError(f"{path} is missing or damaged. {_ADVICE}")
+    return data
+
+
+def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Path, Record]:
     found = {}
     for path in sorted(layout.results.glob(f"*/{_RECORD}")):
         try:
-            record = read_record(path)
-        except DamageError:
-            continue
-        if record and record["key"]["entry"] == entry_id:
-            found[path.parent] = record
+            if record := read_record(path, _ADVICE):
+                found[path.parent] = record
+        except DamageError as error:
+            on_damage(error)
     return found
+
+
+def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
+    """Those that were trained or tested on the entry."""
+    every = all_results(layout, on_damage=lambda _: None)
+    return {folder: record for folder, record in every.items() if entry_id in _entries(record)}
+
+
+def _entries(record: Record) -> set[str]:
+    key = record["key"]
+    return {key["entry"], key.get("test", key)["entry"]}
 
 
 def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None:

@@ -71,6 +71,8 @@ def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -
         if changed := changed_labels(layout, corpus):
             counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
             log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
+        added = {column: old.labels[column] for column in old.added}
+        new = replace(new, labels=added | new.labels, added=old.added)
         if absent := [column for column in old.columns if column not in new.labels]:
             done = "Kept" if keep_other_labels else "Dropped"
             log.warning(

@@ -1,6 +1,6 @@
 """Feeds a layer to training in bounded memory, in an order that only the seed and rows decide."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from typing import NamedTuple, TypeVar
@@ -60,6 +60,45 @@ class BlockCache:
         return blocks
 
 
+class Concatenation:
+    """Several layers side by side."""
+
+    def __init__(self, caches: Sequence[BlockCache]) -> None:
+        self._caches, self.width = caches, sum(cache.width for cache in caches)
+
+    def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+        for parts in zip(*(cache.read(rows, order) for cache in self._caches), strict=True):
+            yield parts[0][0], torch.cat([values for _, values in parts], dim=1)
+
+
+Source = BlockCache | Concatenation
+
+
+class LayerCaches:
+    """Shares memory among an entry's layers. One that a concatenation needs later may stay."""
+
+    def __init__(self, layers: Mapping[int, da.Array], words: int, memory: int) -> None:
+        self._layers, self._words, self._memory = layers, words, memory
+        self._caches: dict[int, BlockCache] = {}
+
+    def source(self, layers: Sequence[int], later: Collection[int]) -> Source:
+        self._caches = {n: c for n, c in self._caches.items() if n in layers or n in later}
+        if self._bytes({*layers, *self._caches}) > self._memory:
+            self._caches = {n: cache for n, cache in self._caches.items() if n in layers}
+        if self._bytes(layers) > self._memory:
+            self._caches = {}
+        for layer in set(layers) - self._caches.keys():
+            share = self._memory * self._bytes([layer]) // self._bytes(layers)
+            self._caches[layer] = BlockCache(self._layers[layer], self._words, share)
+        caches = [self._caches[layer] for layer in layers]
+        if self._bytes(layers) > self._memory:
+            self._caches = {}  # They hold only a part, for a share that the next may not have.
+        return caches[0] if len(caches) == 1 else Concatenation(caches)
+
+    def _bytes(self, layers: Collection[int]) -> int:
+        return sum(int(self._layers[layer].nbytes) for layer in layers)
+
+
 class Buffer(NamedTuple):
     vectors: Tensor
     places: Indices
@@ -72,7 +111,7 @@ def block_runs(rows: Indices) -> list[slice]:
 
 
 def shuffled_buffers(
-    cache: BlockCache, rows: Indices, random: np.random.Generator
+    cache: Source, rows: Indices, random: np.random.Generator
 ) -> Iterator[Buffer]:
     """Every row once: runs of rows in random order, mixed within each buffer.
 

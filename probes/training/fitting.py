@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from featstore import progress
 from featstore.errors import InputError
-from featstore.results.tasks import UNSEEN, Labels, Task
+from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
-from probes.config import ProbeSettings
-from probes.training.blocks import BlockCache, block_runs, read_ahead, shuffled_buffers
-from probes.training.classifier import logits
+from probes.training.settings import ProbeSettings
+from probes.training.blocks import Source, block_runs, read_ahead, shuffled_buffers
+from probes.training.classifier import Weights, logits
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation
 
@@ -36,7 +36,7 @@ class Fitted:
 @torch.inference_mode(False)
 @torch.no_grad()
 def fit(
-    cache: BlockCache,
+    cache: Source,
     tasks: Sequence[Task],
     normalisation: Normalisation,
     settings: ProbeSettings,
@@ -46,23 +46,7 @@ def fit(
 
     `normalisation` is that of their training rows, on the device to train on.
     """
-    train, dev, test = tasks[0].train.rows, tasks[0].dev.rows, tasks[0].test.rows
-    batch_size = min(max(len(train) // _LEAST_STEPS, _LEAST_BATCH), settings.batch_size)
-    order = np.random.default_rng([seed, 0])
-    learners = [Learner(task, settings, normalisation, seed) for task in tasks]
-    for epoch in range(1, settings.max_epochs + 1):
-        active = [learner for learner in learners if not learner.stopped]
-        if not active:
-            break
-        with progress.track(f"Epoch {epoch}", len(train), "words") as bar:
-            for buffer in read_ahead(shuffled_buffers(cache, train, order)):
-                vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
-                for learner in active:
-                    learner.learn(vectors, buffer.places, batch_size)
-                bar.advance(len(vectors))
-        scores = _score(active, _centred(cache, dev, normalisation.mean))
-        for learner, score in zip(active, scores, strict=True):
-            learner.end_epoch(score)
+    learners, test = train(cache, tasks, normalisation, settings, seed), tasks[0].test.rows
     predictions = np.empty((len(tasks), len(test)), np.int32)
     for run, vectors in _centred(cache, test, normalisation.mean):
         for number, learner in enumerate(learners):
@@ -81,23 +65,66 @@ def fit(
     ]
 
 
-def _centred(cache: BlockCache, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    for run, vectors in cache.read(rows, block_runs(rows)):
-        yield run, vectors.to(mean.device) - mean
+@torch.inference_mode(False)
+@torch.no_grad()
+def train(
+    cache: Source,
+    tasks: Sequence[Task],
+    normalisation: Normalisation,
+    settings: ProbeSettings,
+    seed: int,
+    *,
+    start_competes: bool = False,
+) -> list[Learner]:
+    """With `start_competes`, dev may prefer the initial weights to those of every epoch."""
+    rows, batch_size = tasks[0].train.rows, settings.batch_size
+    if settings.shrinks_batches:
+        batch_size = min(max(len(rows) // _LEAST_STEPS, _LEAST_BATCH), batch_size)
+    order = np.random.default_rng([seed, 0])
+    learners = [Learner(task, settings, normalisation, seed) for task in tasks]
+
+    def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
+        candidates, splits = [each.candidate() for each in chosen], [e.task.dev for e in chosen]
+        return zip(chosen, score(cache, candidates, splits, normalisation), strict=True)
+
+    if start_competes:
+        for learner, dev in on_dev(learners):
+            learner.offer(dev)
+    for epoch in range(1, settings.max_epochs + 1):
+        active = [learner for learner in learners if not learner.stopped]
+        if not active:
+            break
+        with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
+            for buffer in read_ahead(shuffled_buffers(cache, rows, order)):
+                vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
+                for learner in active:
+                    learner.learn(vectors, buffer.places, batch_size)
+                bar.advance(len(vectors))
+        for learner, dev in on_dev(active):
+            learner.end_epoch(dev)
+    return learners
 
 
-def _score(learners: list[Learner], dev: Iterator[tuple[slice, Tensor]]) -> list[DevScore]:
-    candidates = [learner.candidate() for learner in learners]
-    totals = np.zeros((len(learners), 2))
-    for run, vectors in dev:
-        for total, learner, weights in zip(totals, learners, candidates, strict=True):
-            labels = torch.from_numpy(learner.task.dev.labels[run]).long().to(vectors.device)
+@torch.no_grad()
+def score(
+    cache: Source, probes: list[Weights], splits: list[Split], normalisation: Normalisation
+) -> list[DevScore]:
+    """Each classifier on its split. The splits have the same rows."""
+    totals = np.zeros((len(probes), 2))
+    for run, vectors in _centred(cache, splits[0].rows, normalisation.mean):
+        for total, weights, split in zip(totals, probes, splits, strict=True):
+            labels = torch.from_numpy(split.labels[run]).long().to(vectors.device)
             scores = logits(weights, vectors)
             loss = functional.cross_entropy(scores, labels, ignore_index=UNSEEN, reduction="sum")
             total += [int((scores.argmax(dim=1) == labels).sum()), float(loss)]
     if not np.isfinite(totals).all():
         raise InputError(
-            "The probe's loss is not a finite number, so it has no result. "
-            "Check the layer for values near the limits of float32."
+            "The probe's loss is not a finite number, so it has no result. Lower --learning-rate, "
+            "add --standardize, or check the layer for values near the limits of float32."
         )
-    return [DevScore(*(total / len(learners[0].task.dev.rows)).tolist()) for total in totals]
+    return [DevScore(*(total / len(splits[0].rows)).tolist()) for total in totals]
+
+
+def _centred(cache: Source, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    for run, vectors in cache.read(rows, block_runs(rows)):
+        yield run, vectors.to(mean.device) - mean

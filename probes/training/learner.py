@@ -10,9 +10,12 @@ from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
 from featstore.rows import Indices
-from probes.config import ProbeSettings
-from probes.training.classifier import Weights, initial_weights, logits, unwhitened
+from probes.training.settings import ProbeSettings
+from probes.training.classifier import Weights, hidden_units, initial_weights, logits, unwhitened
 from probes.training.normalisation import Normalisation
+
+_LARGEST_SGD_NORM = 5.0
+"""OpenNMT-py clips gradients here, without which a rate of 1 diverges."""
 
 
 class DevScore(NamedTuple):
@@ -27,7 +30,7 @@ class Learner:
         self.task, self._settings, self._normalisation = task, settings, normalisation
         self._random = np.random.default_rng([seed, 1])
         self._device = normalisation.mean.device
-        counts = torch.from_numpy(np.bincount(task.train.labels))
+        counts = torch.from_numpy(np.bincount(task.train.labels, minlength=len(task.classes)))
         start = initial_weights(settings, len(normalisation.mean), counts, self._random)
         self._weights = {name: w.to(self._device).requires_grad_() for name, w in start.items()}
         self._parameters = list(self._weights.values())
@@ -40,6 +43,7 @@ class Learner:
         self.history: list[DevScore] = []
         self.best: Weights = {}
         self.best_epoch = 0
+        self._best_rank: tuple[float, ...] = ()
 
     @property
     def stopped(self) -> bool:
@@ -53,30 +57,63 @@ class Learner:
             self._step(x, y)
 
     def candidate(self) -> Weights:
-        """The mean of this epoch's weights, which has less noise than the last of them."""
-        mean = {name: s / self._summed for name, s in zip(self._weights, self._sums, strict=True)}
-        return unwhitened(mean, self._normalisation)
+        """As a rule the mean of this epoch's weights, which has less noise than the last."""
+        if self._summed:
+            pairs = zip(self._weights, self._sums, strict=True)
+            weights = {name: total / self._summed for name, total in pairs}
+        else:
+            weights = {name: weight.detach().clone() for name, weight in self._weights.items()}
+        return unwhitened(weights, self._normalisation)
+
+    def offer(self, score: DevScore) -> None:
+        """Keep the candidate if it is the best so far."""
+        rank = (-score.loss,) if self._settings.keep == "loss" else (score.accuracy, -score.loss)
+        if rank >= self._best_rank:
+            self.best, self.best_epoch, self._best_rank = self.candidate(), len(self.history), rank
 
     def end_epoch(self, score: DevScore) -> None:
-        if self.history:
-            gain = score.accuracy - max(past.accuracy for past in self.history)
-            drop = 1 - score.loss / max(min(past.loss for past in self.history), 1e-9)
-            if gain < self._settings.least_gain and drop < self._settings.least_drop:
-                self._stalls += 1
-                self._rate /= 2
+        if self.history and self._has_stalled(score):
+            self._stalls += 1
+            self._rate /= 2
         self.history.append(score)
-        if score == max(self.history, key=lambda past: (past.accuracy, -past.loss)):
-            self.best, self.best_epoch = self.candidate(), len(self.history)
+        self.offer(score)
         self._summed = 0
         for total in self._sums:
             total.zero_()
+
+    def _has_stalled(self, score: DevScore) -> bool:
+        if self._settings.stall != "plateau":
+            return self._settings.stall == "rise" and score.loss > self.history[-1].loss
+        gain = score.accuracy - max(past.accuracy for past in self.history)
+        drop = 1 - score.loss / max(min(past.loss for past in self.history), 1e-9)
+        return gain < self._settings.least_gain and drop < self._settings.least_drop
 
     def _step(self, centred: Tensor, labels: Tensor) -> None:
         with torch.enable_grad():
             weights = unwhitened(self._weights, self._normalisation)
             scores = logits(weights, centred, self._dropout_mask(len(labels)))
             loss = functional.cross_entropy(scores, labels)
-            gradients = torch.autograd.grad(loss, self._parameters)
+            gradients = list(torch.autograd.grad(loss, self._parameters))
+        if self._settings.weight_decay:
+            for gradient, parameter in zip(gradients, self._parameters, strict=True):
+                if parameter.ndim == 2:  # Not the biases.
+                    gradient.add_(parameter, alpha=self._settings.weight_decay)
+        if self._settings.optimizer == "sgd":
+            self._descend(gradients)
+        else:
+            self._adam(gradients)
+        if self._settings.averaged:
+            self._summed += 1
+            for total, parameter in zip(self._sums, self._parameters, strict=True):
+                total += parameter
+
+    def _descend(self, gradients: list[Tensor]) -> None:
+        norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
+        clipping = (_LARGEST_SGD_NORM / norm).clamp(max=1)
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.addcmul_(gradient, clipping, value=-self._rate)
+
+    def _adam(self, gradients: list[Tensor]) -> None:
         # The function, because the Adam class spends seconds on importing torch's compiler.
         adam(
             self._parameters,
@@ -88,18 +125,16 @@ class Learner:
             fused=True,
             amsgrad=False,
             beta1=0.9,
-            beta2=0.99,
+            beta2=self._settings.beta2,
             lr=self._rate,
             weight_decay=0.0,
             eps=1e-8,
             maximize=False,
         )
-        self._summed += 1
-        for total, parameter in zip(self._sums, self._parameters, strict=True):
-            total += parameter
 
     def _dropout_mask(self, words: int) -> Tensor | None:
-        hidden, dropout = self._settings.hidden, self._settings.dropout
+        hidden = hidden_units(self._settings, len(self._normalisation.mean))
+        dropout = self._settings.dropout
         if not (hidden and dropout):
             return None
         kept = self._random.random((words, hidden), np.float32) >= dropout

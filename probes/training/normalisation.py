@@ -7,7 +7,8 @@ from torch import Tensor
 
 from featstore import progress
 from featstore.rows import Indices
-from probes.training.blocks import BlockCache, block_runs
+from probes.training.blocks import Source, block_runs
+from probes.training.settings import ProbeSettings
 
 _SAMPLE_ROWS = 16_384
 _NOISE = 1e-6
@@ -21,15 +22,19 @@ class Normalisation:
     """`(x - mean) @ whitening` has uncorrelated units of about unit variance."""
 
     mean: Tensor
-    whitening: Tensor
+    whitening: Tensor | None
+    """To only standardise, just its diagonal. None for raw features."""
 
     def to(self, device: str) -> "Normalisation":
-        return Normalisation(self.mean.to(device), self.whitening.to(device))
+        whitening = None if self.whitening is None else self.whitening.to(device)
+        return Normalisation(self.mean.to(device), whitening)
 
 
 @torch.inference_mode(False)  # Training multiplies by the result, and needs gradients of that.
-def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
+def measure(cache: Source, rows: Indices, settings: ProbeSettings) -> Normalisation:
     """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
+    if settings.features == "raw":
+        return Normalisation(torch.zeros(cache.width, dtype=torch.float32), None)
     step = -(-len(rows) // _SAMPLE_ROWS)
     sample = torch.empty(-(-len(rows) // step), cache.width, dtype=torch.float32)
     mean = torch.zeros(cache.width, dtype=torch.float64)
@@ -47,8 +52,10 @@ def measure(cache: BlockCache, rows: Indices, ridge: float) -> Normalisation:
             bar.advance(len(values))
     spread = (squares / len(rows)).sqrt()
     scale = torch.where(spread > _NOISE * mean.abs(), 1 / spread, 0).float()
+    if settings.features == "standardised":
+        return Normalisation(mean.float(), scale)
     sample.sub_(mean.float()).mul_(scale)
-    whitening = _whitening(sample, ridge * cache.width / len(rows))
+    whitening = _whitening(sample, settings.ridge * cache.width / len(rows))
     return Normalisation(mean.float(), scale[:, None] * whitening)
 
 

@@ -1,0 +1,1 @@
+"""`compare`: whether and where two results differ."""

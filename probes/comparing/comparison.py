@@ -1,0 +1,123 @@
+"""Compares stored results. Nothing is trained."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from featstore.errors import SettingError, listed
+from featstore.storage.records import Record
+from probes.comparing.differences import Disagreements, class_differences, tag_differences
+from probes.comparing.pairing import Against, pairs_by_id, pairs_by_selectors, with_label_map
+from probes.comparing.runs import Pair, Runs
+from probes.comparing.statistics import SMALLEST_LEVEL, holm, randomization_p, trials_for
+from probes.parsing import Names, parse_names, whole_number
+from probes.stored.access import GivenStore, results_in
+from probes.stored.listing import Stored
+from probes.stored.rows import spread
+from probes.tasks.label_maps import GivenMap, LabelMap, given_map
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+
+EXAMPLES = 2
+
+_DESCRIBING = (
+    *("model", "corpus", "test_corpus", "layer", "layers", "task", "where", "selection"),
+    *("missing", "label_map", "target_counts", "train_fraction", "train_word_limit"),
+    *("probe", "probe_options"),
+)
+
+
+def compare(
+    store: GivenStore = None,
+    *ids: str,
+    against: Against = None,
+    classes: GivenMap = None,
+    trials: int | None = None,
+    examples: int | str = EXAMPLES,
+    tag: Names = None,
+    **selectors: Any,
+) -> pd.DataFrame:
+    """What `featstore compare --json` prints. The arguments are its flags."""
+    import pandas as pd
+
+    return pd.DataFrame(comparisons(store, ids, selectors, against, classes, trials, examples, tag))
+
+
+def comparisons(
+    store: GivenStore,
+    ids: Sequence[str],
+    selectors: dict[str, Any],
+    against: Against,
+    classes: GivenMap,
+    trials: int | None,
+    examples: int | str,
+    tag: Names,
+) -> list[Record]:
+    if ids and (against or selectors):
+        raise SettingError("Give either ids, or flags with --against.")
+    most = None if examples == "all" else whole_number("--examples", examples, 0)
+    label_map, results = given_map(classes), results_in(store)
+    pairs = pairs_by_id(results, ids) if ids else pairs_by_selectors(results, selectors, against)
+    known = {name for pair in pairs for name in pair.first.first.outcome.tags}
+    tags = parse_names("--tag", tag, known)
+    if absent := [name for name in tags if name not in known]:
+        raise SettingError(f"No test word has the tag {absent[0]!r}. Choose from: {listed(known)}.")
+    rows, texts = tested(pairs, trials), dict[tuple[str, int], list[str]]()
+    for pair, row in zip(pairs, rows, strict=True):
+        disagreements = Disagreements(pair, texts)
+        row["tags"] = tag_differences(pair)
+        row["classes"] = by_class(results, pair, label_map or pair.first.first.spec.label_map)
+        row["disagreements"] = disagreements.counts()
+        row["examples"] = disagreements.examples(most, tags)
+    return rows
+
+
+def tested(pairs: Sequence[Pair], trials: int | None) -> list[Record]:
+    """The pairs are one family of tests."""
+    trials = trials_for(len(pairs)) if trials is None else whole_number("--trials", trials, 1)
+    if len(pairs) / (trials + 1) >= SMALLEST_LEVEL:
+        log.warning(
+            "With %d trials, no corrected p can fall below %.2g. Leave out --trials to reach %g.",
+            *(trials, min(len(pairs) / (trials + 1), 1), SMALLEST_LEVEL),
+        )
+    ps = [randomization_p(pair.sentence_differences, trials) for pair in pairs]
+    return [
+        {
+            **_side(pair.first, ""),
+            **_side(pair.other, "other_"),
+            "seeds": list(max(pair.first.by_seed, pair.other.by_seed, key=len)),
+            "words": pair.first.row["words"],
+            "test_sentences": len(pair.first.right),
+            "difference": pair.difference,
+            "seed_differences": pair.seed_differences,
+            "sd_difference": spread(pair.seed_differences),
+            "p": p,
+            "p_holm": corrected,
+            "trials": trials,
+        }
+        for pair, p, corrected in zip(pairs, ps, holm(ps), strict=True)
+    ]
+
+
+def by_class(results: list[Stored], pair: Pair, label_map: LabelMap | None) -> list[Record]:
+    if label_map is None:
+        return []
+    fine, coarse = (with_label_map(results, pair, each) for each in (None, label_map))
+    if not (fine or coarse):
+        raise SettingError(f"{pair.first} has another label map than --classes. Give only one.")
+    return class_differences(fine, coarse, label_map)
+
+
+def _side(side: Runs, prefix: str) -> Record:
+    fields = {
+        "ids": [result.id for result in side.results],
+        **{name: side.row[name] for name in _DESCRIBING},
+        "accuracy": side.accuracy,
+        "sd_accuracy": side.sd,
+    }
+    return {prefix + name: value for name, value in fields.items()}

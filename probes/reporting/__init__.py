@@ -1,0 +1,1 @@
+"""`report`: stored results as a page, figures and tables."""

@@ -1,0 +1,1 @@
+"""`probe`: plans results, and computes those that the store lacks."""

@@ -1,0 +1,120 @@
+"""The entries that a sweep reads, and whether two of them go together."""
+
+import logging
+from collections.abc import Iterable
+
+from featstore.corpora.corpus import Corpus
+from featstore.errors import InputError, NotFoundError, listed
+from featstore.reading.catalog import matching_names, only_name
+from featstore.reading.entry import OpenEntry
+from featstore.storage.layout import Layout
+from featstore.storage.names import EntryName, all_entry_names
+from featstore.storage.records import Record
+from probes.parsing import Names, parse_names
+
+log = logging.getLogger(__name__)
+
+_OF_THE_CORPUS = ("words", "dtype", "spacing", "documents", "data", "names", "overwrites")
+"""The parts of an entry's fingerprint that the same model may have otherwise on other words."""
+
+
+class Entries:
+    """Opens each entry once. Entries on one corpus share what has been read of it."""
+
+    def __init__(self, layout: Layout, opened: Iterable[OpenEntry] = ()) -> None:
+        self.layout = layout
+        self._entries = {(entry.name.model, entry.name.corpus): entry for entry in opened}
+        self._corpora: dict[tuple[str, str], Corpus] = {}
+
+    def open(self, name: EntryName) -> OpenEntry:
+        if (name.model, name.corpus) not in self._entries:
+            entry = self._entries[name.model, name.corpus] = OpenEntry(self.layout, name)
+            words = (name.corpus, entry.corpus.record.words_id)
+            entry.corpus = self._corpora.setdefault(words, entry.corpus)
+        return self._entries[name.model, name.corpus]
+
+    def named(self, model: str | None, corpus: str | None) -> OpenEntry:
+        return self.open(only_name(self.layout, model, corpus))
+
+    def chosen(self, model: Names, corpus: Names) -> list[OpenEntry]:
+        """Each model on each corpus. What is not named must be the only choice."""
+        every = all_entry_names(self.layout)
+        models, corpora = self.names("model", model), self.names("corpus", corpus)
+        if len(models) < 2 and len(corpora) < 2:
+            return [self.named(next(iter(models), None), next(iter(corpora), None))]
+        models = models or _only("model", [n.model for n in every if n.corpus in corpora])
+        corpora = corpora or _only("corpus", [n.corpus for n in every if n.model in models])
+        stored = {(name.model, name.corpus): name for name in every if name.entry}
+        wanted = [(model, corpus) for model in models for corpus in corpora]
+        absent = listed(" on ".join(pair) for pair in wanted if pair not in stored)
+        if not stored.keys() & wanted:
+            raise NotFoundError(f"None of these is built: {absent}. It holds: {listed(every)}.")
+        if not stored.keys() >= set(wanted):
+            log.warning("Skipped, as they are not built: %s.", absent)
+        return [self.open(stored[pair]) for pair in wanted if pair in stored]
+
+    def names(self, kind: str, given: Names) -> list[str]:
+        """Models or corpora, which must be in the store. "all" is all of them."""
+        if given is None:
+            return []
+        known = sorted({getattr(name, kind) for name in all_entry_names(self.layout)})
+        names = parse_names(f"--{kind}", given, known)
+        if names == ["all"] and "all" not in known:
+            return known
+        for name in set(names) - set(known):
+            matching_names(self.layout, *((name, None) if kind == "model" else (None, name)))
+        return names
+
+
+def _only(kind: str, found: list[str]) -> list[str]:
+    if len(choices := list(dict.fromkeys(found))) > 1:
+        raise NotFoundError(f"Choose --{kind} from: {listed(choices)}; or give --{kind} all.")
+    return choices
+
+
+def require_same_model(trained: OpenEntry, other: OpenEntry, layers: Iterable[int]) -> None:
+    """One name can stand for different weights on different corpora."""
+    first, second = _model_of(trained), _model_of(other)
+    differing = sorted(key for key in first | second if first.get(key) != second.get(key))
+    if not differing and widths(trained, layers) != widths(other, layers):
+        differing = ["width"]
+    if differing:
+        raise InputError(
+            f"{other.name} was made differently from {trained.name} (changed: "
+            f"{listed(differing)}), so a probe of the one means nothing on the other. "
+            "Build both with the same model and settings."
+        )
+
+
+def _model_of(entry: OpenEntry) -> Record:
+    made_from = entry.plan().fingerprint
+    # A model in memory knows its tokenizer only by the pieces of the corpus.
+    left_out = (*_OF_THE_CORPUS, *(["tokenizer"] if "outputs" in made_from else []))
+    return {key: value for key, value in made_from.items() if key not in left_out}
+
+
+def require_same_words(entry: OpenEntry, other: OpenEntry) -> None:
+    if other.corpus.record.words_id != entry.corpus.record.words_id:
+        raise InputError(
+            f"{other.name} was built on other words than {entry.name}. Build the older one again "
+            "with --overwrite."
+        )
+
+
+def widths(entry: OpenEntry, layers: Iterable[int]) -> list[int]:
+    return [entry.layer(layer).generation.width for layer in layers]
+
+
+def encoder_facts(entry: OpenEntry) -> Record:
+    """What is known of how the model was made."""
+    plan = entry.plan()
+    training, shape = (plan.description.get(part, {}) for part in ("training", "shape"))
+    untrained = plan.fingerprint.get("weights") == "untrained" or training.get("epochs") == 0
+    facts = {
+        "objective": "untrained" if untrained else training.get("objective"),
+        "encoder_sentences": None if untrained else training.get("sentences"),
+        "encoder_words": None if untrained else training.get("words"),
+        "attention": None if untrained else training.get("attention"),
+        **{name: shape.get(name) for name in ("depth", "width", "directions", "residual")},
+    }
+    return {name: value for name, value in facts.items() if value is not None}

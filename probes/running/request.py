@@ -1,0 +1,80 @@
+"""The arguments of `probe`, checked before any work starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from featstore.devices import check_device
+from featstore.errors import SettingError, require_choice
+from probes.parsing import (
+    Layers,
+    Names,
+    parse_fractions,
+    parse_layer_sets,
+    parse_memory,
+    parse_names,
+    parse_seeds,
+    whole_number,
+)
+from probes.tasks.label_maps import given_map
+from probes.tasks.spec import (
+    MISSING,
+    TaskSpec,
+    parse_target_counts,
+    parse_where,
+    shift_of,
+    task_name,
+)
+from probes.training.settings import ProbeSettings, checked_flags, probe_settings
+
+TWIN = "{model}-untrained"
+
+
+@dataclass(frozen=True)
+class Request:
+    layers: list[Layers] | None
+    tasks: list[str]
+    """Empty for each corpus's default task."""
+    template: TaskSpec
+    """All of a task but its name and its training fraction."""
+    fractions: list[float]
+    probe: str
+    settings: ProbeSettings
+    seeds: list[int]
+    control: bool
+    mdl: bool
+    test_corpora: Names
+    untrained: str | None
+    skipgram: str | None
+    word2tag: Names
+    memory: int
+    device: str
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "Request":
+        """`given` has the arguments of `probes.run`."""
+        check_device(given["device"])
+        require_choice("--missing", given["missing"], MISSING)
+        tasks = [task_name(name) for name in parse_names("--task", given["task"])]
+        limit, counts = given["train_words"], given["target_counts"]
+        if counts is not None and all(shift_of(task) is None for task in tasks):
+            raise SettingError("--target-counts is for word identity, as in --task word@-2.")
+        template = TaskSpec(
+            "",
+            where=parse_where(given["where"]),
+            missing=given["missing"],
+            label_map=given_map(given["label_map"]),
+            target_counts=TaskSpec.target_counts if counts is None else parse_target_counts(counts),
+            train_words=None if limit is None else whole_number("--train-words", limit, 1),
+        )
+        return cls(
+            layers=parse_layer_sets(given["layers"]),
+            tasks=list(dict.fromkeys(tasks)),
+            template=template,
+            fractions=parse_fractions(given["train_fraction"]),
+            settings=probe_settings(given["probe"], checked_flags(given)),
+            seeds=parse_seeds(given["seed"]),
+            test_corpora=given["test_corpus"],
+            untrained=TWIN if given["untrained"] is True else given["untrained"] or None,
+            memory=parse_memory(given["memory"]),
+            **{k: given[k] for k in ("probe", "control", "mdl", "skipgram", "word2tag", "device")},
+        )

@@ -1,0 +1,150 @@
+"""Probe: answers from stored results, and trains only what the store lacks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from featstore import Features
+from featstore.errors import SettingError
+from featstore.features import unwrap
+from featstore.fingerprints import fingerprint
+from featstore.layers import format_layers
+from featstore.reading.entry import OpenEntry
+from featstore.results.tasks import dev_is_held_out
+from featstore.rows import Rows
+from featstore.storage.records import Record
+from probes.grouping import grouped
+from probes.parsing import DEFAULT_MEMORY, DEFAULT_SEED, LayerSets, Names
+from probes.running.entries import Entries
+from probes.running.jobs import Job, Selection
+from probes.running.planning import Line, plan
+from probes.running.request import Request
+from probes.running.shelf import Shelf
+from probes.running.transfer import at_home, transfer_jobs
+from probes.running.upper_bound import word2tag_accuracies
+from probes.stored.rows import row_of
+from probes.tasks.label_maps import GivenMap
+from probes.tasks.spec import MISSING, GivenWhere
+from probes.training.settings import DEFAULT_PROBE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    features: Features | Iterable[Features],
+    layers: LayerSets = None,
+    task: Names = None,
+    *,
+    probe: str = DEFAULT_PROBE,
+    seed: int | str | Iterable[int] = DEFAULT_SEED,
+    where: GivenWhere = None,
+    missing: str = MISSING[0],
+    label_map: GivenMap = None,
+    target_counts: str | tuple[int, int] | None = None,
+    train_fraction: float | str | Iterable[float] = 1.0,
+    train_words: int | None = None,
+    test_corpus: Names = None,
+    hidden: int | None = None,
+    dropout: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    standardize: bool | None = None,
+    control: bool = False,
+    mdl: bool = False,
+    untrained: bool | str | None = None,
+    skipgram: str | None = None,
+    word2tag: Names = None,
+    memory: int | str = DEFAULT_MEMORY,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """What `featstore probe --json` prints. The arguments are its flags.
+
+    For a selection, the probe is trained, stopped and scored on the selected words only.
+    """
+    given = dict(locals())
+    import pandas as pd
+
+    several = list(features) if isinstance(features, Iterable) else [features]
+    if not several or not all(isinstance(each, Features) for each in several):
+        raise SettingError(
+            "A probe needs store.features(model, corpus), or a list of them, "
+            f"not a {type(features).__name__}."
+        )
+    request, chosen = Request.parse(given), [unwrap(each) for each in several]
+    if len({entry.layout for entry, _ in chosen}) > 1:
+        raise SettingError("The features of one sweep must come from one store.")
+    entries = Entries(chosen[0][0].layout, (entry for entry, _ in chosen))
+    return pd.DataFrame([row for row, _ in sweep_rows(entries, chosen, request, Shelf())])
+
+
+def sweep_rows(
+    entries: Entries, chosen: list[tuple[OpenEntry, Rows]], request: Request, shelf: Shelf
+) -> list[tuple[Record, Job]]:
+    selections = [(entry, Selection(rows, entry.corpus.record.words)) for entry, rows in chosen]
+    lines = plan(entries, selections, request, shelf)
+    mains = [line["main"] for line in lines]
+    more: list[Record] = [{} for _ in lines]
+    if taggers := entries.names("model", request.word2tag):
+        more = [{"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)]
+    _warn(note for job in mains for note in _notes_on_entries(job))
+    _compute([job for line in lines for job in line.values()], shelf, request)
+    _warn(note for job in mains for note in _notes_on_result(job, shelf.record(job)))
+    seeds = {
+        job: [shelf.record(each) for each in dict((j.id, j) for j in group).values()]
+        for group in grouped(mains, lambda job: fingerprint(job.key | {"seed": None}))
+        for job in group
+    }
+    return [
+        (_row(line, seeds[line["main"]], shelf, fields), line["main"])
+        for line, fields in zip(lines, more, strict=True)
+    ]
+
+
+def _compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
+    lacking = {job.id: job for job in jobs if not shelf.has(job)}.values()
+    if to_train := {home.id: home for home in map(at_home, lacking) if not shelf.has(home)}:
+        from probes.running.sweep import train_jobs  # Stored results need no torch.
+
+        train_jobs(list(to_train.values()), shelf, request.memory, request.device)
+    if transfers := [job for job in lacking if job.test_entry]:
+        transfer_jobs(transfers, shelf)
+
+
+def _row(line: Line, seeds: list[Record], shelf: Shelf, more: Record) -> Record:
+    main, records = line["main"], {role: shelf.record(job) for role, job in line.items()}
+    cached = not any(job.id in shelf.computed for job in line.values())
+    return row_of(records, main.spec, (main.entry, main.tested), seeds, cached=cached, more=more)
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        log.warning("%s", note)
+
+
+def _notes_on_entries(job: Job) -> Iterable[str]:
+    entry, name = job.entry, job.entry.name
+    yield from entry.corpus.record.warnings
+    if dev_is_held_out(entry.corpus):
+        yield f"{name.corpus} has no dev split, so a tenth of its train sentences stand in."
+    if name.pending and name.pending.id != entry.id:
+        yield f"An --overwrite of {name} is unfinished, so this probes the old features."
+    elif name.pending:
+        yield f"Layers {format_layers(name.pending.layers)} of {name} are unfinished."
+
+
+def _notes_on_result(job: Job, record: Record) -> Iterable[str]:
+    spec, counts = job.spec, record["counts"]
+    if counts["classes"] == 1:
+        yield f"All training words have the same {spec.name}, so there is nothing to learn."
+    if spec.train_fraction == 1 and counts["train_words"] < (spec.train_words or 0):
+        yield (
+            f"{job.entry.name.corpus} has only {counts['train_words']:,} training words for "
+            f"{spec.name}, fewer than --train-words, so the corpora are not evened out."
+        )

@@ -1,0 +1,103 @@
+"""Trains a list of jobs layer by layer, and stores each result as soon as it is there."""
+
+from math import log2
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from featstore import progress
+from featstore.devices import resolve_device
+from featstore.reading.arrays import layer_array
+from featstore.results.scoring import result_record
+from probes.grouping import grouped
+from probes.parsing import layers_text
+from probes.running.jobs import Job
+from probes.running.shelf import Shelf
+from probes.tasks.sampling import sentence_ranks
+from probes.training.blocks import LayerCaches, Source
+from probes.training.coding import online_code
+from probes.training.fitting import fit
+from probes.training.normalisation import measure
+
+
+def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
+    device = resolve_device(device, torch.cuda.device_count())
+    with progress.track("Probing", len(jobs), "probes") as bar:
+        for same_entry in grouped(jobs, lambda job: job.entry.id):
+            _train_entry(same_entry, shelf, memory, device, bar)
+
+
+def _train_entry(
+    jobs: list[Job], shelf: Shelf, memory: int, device: str, bar: progress.Bar
+) -> None:
+    arrays = {
+        layer: layer_array(job.entry.parts(layer), job.entry.corpus.rows)
+        for job in jobs
+        for layer in job.layers
+    }
+    caches = LayerCaches(arrays, max(len(job.selection.rows) for job in jobs), memory)
+    by_layers = grouped(jobs, lambda job: job.layers)
+    for number, same_layers in enumerate(by_layers):
+        first = same_layers[0]
+        later = {layer for group in by_layers[number + 1 :] for layer in group[0].layers}
+        source = caches.source(first.layers, later)
+        note = f"{first.entry.name.model}, layer {layers_text(first.layers)}"
+        for same_rows in _by_rows(same_layers, shelf):
+            bar.advance(0, note)
+            if classifiers := [job for job in same_rows if not job.mdl]:
+                _classify(source, classifiers, shelf, device)
+            for same_seed in grouped([job for job in same_rows if job.mdl], lambda job: job.seed):
+                _code(source, same_seed, shelf, device)
+            bar.advance(len(same_rows), note)
+        del source  # Before the next layer's cache is filled.
+
+
+def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
+    """Jobs on the same rows share their statistics, and with the same seed their passes."""
+    settings = jobs[0].settings
+    normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings).to(device)
+    for group in grouped(jobs, lambda job: job.seed):
+        fits = fit(source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed)
+        for job, fitted in zip(group, fits, strict=True):
+            record = result_record(
+                job.key,
+                dev_accuracy=fitted.history[fitted.best_epoch - 1].accuracy,
+                epochs=len(fitted.history),
+                best_epoch=fitted.best_epoch,
+                device=device,
+            )
+            record["dev_history"] = [score._asdict() for score in fitted.history]
+            shelf.keep_classifier(job, record, fitted.predictions, fitted.weights)
+
+
+def _code(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
+    first, tasks = jobs[0], [shelf.task(job) for job in jobs]
+    order = np.argsort(sentence_ranks(first.entry.corpus, tasks[0].train.rows)[0], kind="stable")
+    codes = online_code(source, tasks, order, first.settings, first.seed, device)
+    for job, task, blocks in zip(jobs, tasks, codes, strict=True):
+        record = result_record(job.key, dev_accuracy=None, epochs=0, best_epoch=0, device=device)
+        bits, uniform = sum(block.bits for block in blocks), len(order) * log2(len(task.classes))
+        record["scores"] = {
+            "code_length": bits,
+            "uniform_code_length": uniform,
+            "compression": uniform / bits if uniform and bits else None,
+        }
+        record["counts"] = {"train_words": len(order), "classes": len(task.classes)}
+        record["blocks"] = [block._asdict() for block in blocks]
+        shelf.keep(job, record, pa.table({"row": pa.array([], pa.int64())}), {})
+
+
+def _by_rows(jobs: list[Job], shelf: Shelf) -> list[list[Job]]:
+    groups: list[list[Job]] = []
+    for job in jobs:
+        alike = (g for g in groups if _same_rows(g[0], job, shelf))
+        if (group := next(alike, None)) is None:
+            groups.append(group := [])
+        group.append(job)
+    return groups
+
+
+def _same_rows(first: Job, second: Job, shelf: Shelf) -> bool:
+    splits = (job.entry.corpus.record.splits for job in (first, second))
+    return next(splits) == next(splits) and shelf.task(first).has_rows_of(shelf.task(second))

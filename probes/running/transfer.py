@@ -1,0 +1,37 @@
+"""Scores trained probes on the test words of other corpora."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from featstore import progress
+from probes.grouping import grouped
+from probes.running.jobs import Job
+from probes.running.shelf import Shelf
+from probes.stored.predicting import predict
+
+
+def at_home(job: Job) -> Job:
+    """The result whose classifier a transfer uses."""
+    return replace(job, test_entry=None) if job.test_entry else job
+
+
+def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
+    with progress.track("Testing", len(jobs), "probes") as bar:
+        for group in grouped(jobs, lambda job: (job.tested.id, job.layers)):
+            rows = reduce(np.union1d, (shelf.task(job).test.rows for job in group))
+            weights = [shelf.weights(at_home(job)) for job in group]
+            every = predict(group[0].tested, group[0].layers, rows, weights)
+            for job, predicted, arrays in zip(group, every, weights, strict=True):
+                home = shelf.record(at_home(job))
+                record = {
+                    "id": job.id,
+                    "key": job.key,
+                    "scores": {"dev_accuracy": home["scores"]["dev_accuracy"]},
+                    "counts": {name: home["counts"][name] for name in ("epochs", "best_epoch")},
+                    **{name: home[name] for name in ("dev_history", "run")},
+                }
+                own = predicted[np.searchsorted(rows, shelf.task(job).test.rows)]
+                shelf.keep_classifier(job, record, own, arrays)
+            bar.advance(len(group))

@@ -1,0 +1,1 @@
+"""Stored results: finding them, choosing among them, and using them."""

@@ -1,0 +1,122 @@
+"""Stored results for Python: all of them as a DataFrame, or one to look into and to use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import featstore
+from featstore import Features, Store
+from featstore.errors import InputError, NotFoundError, SettingError
+from featstore.features import unwrap
+from featstore.paths import PathLike
+from featstore.storage.layout import Layout
+from featstore.storage.records import Record
+from featstore.storage.results import load_weights
+from probes.grouping import grouped
+from probes.parsing import layers_text
+from probes.running.entries import require_same_model
+from probes.stored.listing import Stored, stored_results
+from probes.stored.predicting import predict
+from probes.stored.rows import row_of
+from probes.stored.selectors import parse_selectors
+from probes.stored.tags import confusion_rows, tag_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+GivenStore = Store | PathLike | None
+
+_SHORTEST_ID = 6
+
+
+def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
+    """A row for each stored result, as `probes.run` gives it. `selectors` are those of `compare`."""
+    import pandas as pd
+
+    tests = parse_selectors(selectors).values()
+    found = [each for each in results_in(store) if all(test(each) for test in tests)]
+    seeds = grouped(found, lambda result: result.facets)
+    rows = [stored_row(result, group) for group in seeds for result in group]
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["id", "model", "accuracy"])
+
+
+def load(store: GivenStore, id: str) -> Result:
+    """The stored result whose id begins so."""
+    return Result(by_id(results_in(store), id))
+
+
+class Result:
+    """Get one from `probes.load`."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+
+    def __repr__(self) -> str:
+        facets, accuracy = self._stored.facets, self._stored.saved["scores"]["accuracy"]
+        layers = f", layer {layers_text(facets.layers)}" if facets.layers else ""
+        return f"<Result: {self._stored.tested.name}{layers}, {facets.task}, accuracy {accuracy:.3f}>"
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._stored.saved["classes"])
+
+    def predictions(self) -> pd.DataFrame:
+        """For each test word: row, sentence, position, form, label and predicted."""
+        table, corpus = self._stored.predictions(), self._stored.tested.corpus
+        for name in ("form", "position", "sentence"):
+            table = table.add_column(1, name, corpus.column(name, table["row"].to_numpy()))
+        frame: pd.DataFrame = table.to_pandas()
+        return frame
+
+    def tags(self) -> pd.DataFrame:
+        """Each tag's test words, precision, recall and F1."""
+        import pandas as pd
+
+        return pd.DataFrame(tag_rows(self._stored.predictions()))
+
+    def confusion(self) -> pd.DataFrame:
+        """Words by gold tag (rows) and predicted tag (columns)."""
+        import pandas as pd
+
+        tags = sorted(self._stored.outcome.tags)
+        pairs = pd.DataFrame(confusion_rows(self._stored.predictions()))
+        matrix = pairs.pivot(index="gold", columns="predicted", values="words")
+        return matrix.reindex(index=tags, columns=tags).fillna(0).astype(int)
+
+    def predict(self, features: Features) -> NDArray[Any]:
+        """A label for each word of the same model's features, on any corpus or selection."""
+        if not isinstance(features, Features):
+            raise SettingError(
+                f"predict needs store.features(model, corpus), not a {type(features).__name__}."
+            )
+        stored, (entry, rows) = self._stored, unwrap(features)
+        if not stored.facets.layers:
+            raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
+        require_same_model(stored.entry, entry, stored.facets.layers)
+        weights = load_weights(stored.entry.layout, stored.id)
+        (numbers,) = predict(entry, stored.facets.layers, rows, [weights])
+        return np.array(self.classes, object)[numbers]  # type: ignore[no-any-return]
+
+
+def results_in(store: GivenStore) -> list[Stored]:
+    return stored_results(Layout((store if isinstance(store, Store) else featstore.open(store)).path))
+
+
+def by_id(found: list[Stored], given: str) -> Stored:
+    if not isinstance(given, str) or len(given) < _SHORTEST_ID:
+        raise SettingError(
+            f"{given!r} is not a result's id. Give at least its first {_SHORTEST_ID} characters."
+        )
+    matches = [result for result in found if result.id.startswith(given)]
+    if len({result.id for result in matches}) != 1:
+        problem = "Several results have" if matches else "No current result has"
+        raise NotFoundError(f"{problem} the id {given}. featstore probe --json prints the ids.")
+    return matches[0]
+
+
+def stored_row(result: Stored, seeds: list[Stored]) -> Record:
+    entries = (result.entry, result.tested)
+    return row_of(result.records, result.spec, entries, [each.saved for each in seeds], cached=True)

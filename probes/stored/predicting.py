@@ -1,0 +1,35 @@
+"""Applies stored weights to stored features, a bounded number of rows at a time and without torch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore.reading.entry import OpenEntry
+from featstore.results.tasks import Labels
+from featstore.rows import Rows, Vectors
+from probes.parsing import Layers
+
+_ROWS = 4096
+
+Weights = Mapping[str, NDArray[Any]]
+
+
+def predict(entry: OpenEntry, layers: Layers, rows: Rows, probes: Sequence[Weights]) -> Labels:
+    """Each probe's class for each row, of shape (probes, rows)."""
+    predicted = np.empty((len(probes), len(rows)), np.int32)
+    for start in range(0, len(rows), _ROWS):
+        span = slice(start, start + _ROWS)
+        vectors = np.hstack([entry.parts(layer).read(rows[span]) for layer in layers])
+        for number, weights in enumerate(probes):
+            predicted[number, span] = _logits(weights, vectors).argmax(axis=1)
+    return predicted
+
+
+def _logits(weights: Weights, vectors: Vectors) -> NDArray[Any]:
+    inputs = vectors - weights["mean"]
+    if "hidden.weight" in weights:
+        inputs = np.maximum(inputs @ weights["hidden.weight"] + weights["hidden.bias"], 0)
+    scores: NDArray[Any] = inputs @ weights["output.weight"] + weights["output.bias"]
+    return scores

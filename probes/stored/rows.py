@@ -1,0 +1,58 @@
+"""A result as a row: its settings, its scores, and those of the results that go with it."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+from featstore.reading.entry import OpenEntry
+from featstore.results.scoring import result_row
+from featstore.storage.records import Record
+from probes.tasks.spec import TaskSpec, where_text
+from probes.training.settings import changed_flags
+
+
+def row_of(
+    records: Mapping[str, Record],
+    spec: TaskSpec,
+    entries: tuple[OpenEntry, OpenEntry],
+    seeds: Sequence[Record],
+    *,
+    cached: bool,
+    more: Record | None = None,
+) -> Record:
+    """`records` are by role, and `seeds` differ from the main one only in their seed."""
+    main, (entry, tested) = records["main"], entries
+    key, accuracies = main["key"], [record["scores"]["accuracy"] for record in seeds]
+    fields = {
+        "mean_accuracy": statistics.fmean(accuracies),
+        "sd_accuracy": spread(accuracies),
+        "test_corpus": tested.name.corpus,
+        "where": where_text(spec.where) or None,
+        "selection": key.get("selection"),
+        "missing": spec.missing,
+        "label_map": spec.label_map and spec.label_map.name,
+        "target_counts": None if spec.shift is None else "-".join(map(str, spec.target_counts)),
+        "train_fraction": spec.train_fraction,
+        "train_word_limit": spec.train_words,
+        "probe_options": changed_flags(key["probe"], key["settings"]) or None,
+        **companion_scores(records),
+    }
+    return result_row(entry.name, main, cached=cached, more=fields | (more or {}))
+
+
+def companion_scores(records: Mapping[str, Record]) -> Record:
+    scores = {role: record["scores"] for role, record in records.items()}
+    fields = {}
+    if "control" in scores:
+        fields["control_accuracy"] = scores["control"]["accuracy"]
+        fields["selectivity"] = scores["main"]["accuracy"] - scores["control"]["accuracy"]
+    fields |= scores.get("main_mdl", {})
+    fields |= {f"control_{name}": value for name, value in scores.get("control_mdl", {}).items()}
+    for role in ("untrained", "skipgram"):
+        if role in scores:
+            fields[f"{role}_accuracy"] = scores[role]["accuracy"]
+    return fields
+
+
+def spread(values: Sequence[float]) -> float | None:
+    """The sample standard deviation, which one value does not have."""
+    return statistics.stdev(values) if len(values) > 1 else None

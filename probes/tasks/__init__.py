@@ -1,0 +1,1 @@
+"""What a probe is asked: which words, with which labels."""

@@ -1,0 +1,75 @@
+"""From a task's definition to its words and labels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from featstore.errors import InputError
+from featstore.reading.entry import OpenEntry
+from featstore.reading.selecting import by_column
+from featstore.results.tasks import (
+    Labelling,
+    NoWordsError,
+    Task,
+    make_task,
+    require_labelled,
+    rows_by_split,
+)
+from featstore.rows import Indices, Rows
+from probes.tasks import labelling as labels
+from probes.tasks.sampling import sample
+from probes.tasks.spec import NO_VALUE, TaskSpec
+
+
+def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) -> Task:
+    """Train and dev words are those of `entry`, and test words those of `tested`."""
+    corpus = entry.corpus
+    targets = set() if spec.shift is None else labels.target_words(corpus, spec)
+
+    def read(source: OpenEntry, among: Rows, *splits: str) -> tuple[Labelling, dict[str, Indices]]:
+        chosen = _where(source, among, spec)
+        every = rows_by_split(source.corpus, chosen)
+        rows = {split: every[split] for split in splits}
+        if spec.shift is None:
+            found = labels.tags(source.corpus, spec, np.concatenate(list(rows.values())))
+        else:
+            found = labels.neighbours(source.corpus, spec.shift, targets)
+        narrowed = len(chosen) < source.corpus.record.words
+        require_labelled(source.corpus, spec.name, found, rows, narrowed=narrowed)
+        return found, rows
+
+    labelling, rows = read(entry, selected, "train", "dev", "test")
+    shares = _shares(labelling, rows["train"])
+    if spec.control:
+        labelling = labels.at_random(corpus, labelling, shares)
+        if len(_shares(labelling, rows["train"])) < 2:
+            raise InputError(
+                f"A control means nothing for {spec.name} on these words of {corpus.record.name}: "
+                "with so few tags or word types it has one class. Probe it without --control."
+            )
+    rows["train"] = sample(corpus, rows["train"], labelling, spec)
+    if not len(labelling.labelled(rows["train"])):
+        raise NoWordsError(
+            f"A --train-fraction of {spec.train_fraction:g} leaves {corpus.record.name} no word "
+            f"with a label for {spec.name}. Choose a larger one."
+        )
+    task = make_task(spec.name, labelling, rows)
+    if tested is entry:
+        return task
+    other, rows = read(tested, tested.corpus.rows, "test")
+    if spec.control:
+        other = labels.at_random(tested.corpus, other, shares)
+    test = other.split(rows["test"], task.classes)
+    return replace(task, test=test, gold=other.names(test.rows))
+
+
+def _where(entry: OpenEntry, rows: Rows, spec: TaskSpec) -> Rows:
+    for column, values in spec.where.items():
+        no_label = NO_VALUE if column in entry.corpus.label_tables else None
+        rows = by_column(entry, rows, column, [None if v == no_label else v for v in values])
+    return rows
+
+
+def _shares(labelling: Labelling, rows: Indices) -> dict[str, int]:
+    counts = np.bincount(labelling.codes[labelling.labelled(rows)])
+    return {labelling.values[code]: int(counts[code]) for code in np.flatnonzero(counts)}

@@ -1,0 +1,33 @@
+"""Nested samples of the training sentences, which follow from the corpus alone."""
+
+import numpy as np
+
+from featstore.corpora.corpus import Corpus
+from featstore.corpora.splitting import scrambled
+from featstore.results.tasks import Labelling, rows_by_split
+from featstore.rows import Indices
+from probes.tasks.spec import TaskSpec
+
+_STREAM = 1
+"""Not the one that holds out sentences for dev."""
+
+
+def sentence_ranks(corpus: Corpus, rows: Indices) -> tuple[Indices, int]:
+    """Where each training row's sentence stands in one fixed shuffle, and their number."""
+    sentences = np.unique(corpus.sentence_numbers(rows_by_split(corpus, corpus.rows)["train"]))
+    ranks = scrambled(len(sentences), _STREAM)
+    return ranks[np.searchsorted(sentences, corpus.sentence_numbers(rows))], len(sentences)
+
+
+def sample(corpus: Corpus, rows: Indices, labelling: Labelling, spec: TaskSpec) -> Indices:
+    """The first sentences of that shuffle. A limit on words cuts the last of them short."""
+    if spec.train_words is None and spec.train_fraction == 1:
+        return rows
+    ranks, sentences = sentence_ranks(corpus, rows)
+    order = np.argsort(ranks, kind="stable")
+    labelled = np.flatnonzero(labelling.codes[rows[order]] >= 0)
+    if spec.train_words is not None and spec.train_words < len(labelled):
+        order = order[: labelled[spec.train_words - 1] + 1]
+        sentences = int(ranks[order[-1]]) + 1
+    order = order[ranks[order] < max(1, round(spec.train_fraction * sentences))]
+    return np.sort(rows[order])

@@ -1,0 +1,141 @@
+"""What defines a task, before any label is read."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from featstore.corpora.corpus import SENTENCE_COLUMNS, Corpus
+from featstore.errors import SettingError
+from featstore.storage.records import Record
+from probes.parsing import split_list, whole_number
+from probes.tasks.label_maps import LabelMap
+
+MISSING = ("skip", "class")
+TARGET_COUNTS = (100, 1000)
+NO_VALUE = "_"
+
+GivenWhere = str | Iterable[str] | Mapping[str, Any] | None
+
+_IDENTITY = re.compile(r"word@([-+]?[0-9]{1,6})")
+_WITHOUT_CONTROL = {
+    "lemma": "each word type has a lemma of its own already",
+    "head": "a head is a position, and no class of words",
+}
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    name: str
+    where: dict[str, list[str]] = field(default_factory=dict)
+    missing: str = MISSING[0]
+    label_map: LabelMap | None = None
+    target_counts: tuple[int, int] = TARGET_COUNTS
+    train_fraction: float = 1.0
+    train_words: int | None = None
+    control: bool = False
+
+    def __post_init__(self) -> None:
+        why = _WITHOUT_CONTROL.get(self.name)
+        if self.shift is not None:
+            why = "its labels are word types already, so there is no structure to take away"
+            if self.label_map or self.missing != MISSING[0]:
+                raise SettingError(
+                    f"--label-map and --missing class are for tags, not for {self.name}. "
+                    "Probe it in a command of its own."
+                )
+        if self.control and why:
+            raise SettingError(
+                f"A control means nothing for {self.name}: {why}. Probe it without --control."
+            )
+
+    @property
+    def shift(self) -> int | None:
+        return shift_of(self.name)
+
+    def record(self) -> Record:
+        """For a key. Defaults are left out, so that stored results keep their ids."""
+        counts = self.shift is not None and self.target_counts != TARGET_COUNTS
+        later = {
+            "where": self.where,
+            "missing": self.missing != MISSING[0] and self.missing,
+            "label_map": self.label_map and self.label_map.classes,
+            "target_counts": counts and list(self.target_counts),
+            "train_fraction": self.train_fraction < 1 and self.train_fraction,
+            "train_words": self.train_words,
+            "control": self.control,
+        }
+        return {"task": self.name} | {name: value for name, value in later.items() if value}
+
+    @classmethod
+    def of_result(cls, record: Record) -> "TaskSpec":
+        key = record["key"]
+        plain = ("where", "missing", "train_fraction", "train_words", "control")
+        return cls(
+            key["task"],
+            label_map=key.get("label_map") and LabelMap(record["label_map_name"], key["label_map"]),
+            target_counts=tuple(key.get("target_counts", TARGET_COUNTS)),
+            **{name: key[name] for name in plain if name in key},
+        )
+
+    def tables(self, corpus: Corpus) -> Record:
+        """For a key: the tables that the labels and the choice of words are read from."""
+        record = corpus.record
+        own = record.words_id if self.shift is not None else record.labels.get(self.name)
+        where = {
+            column: record.labels.get(column)
+            or (record.sentence_table if column in SENTENCE_COLUMNS else record.word_table)
+            for column in self.where
+        }
+        return {"labels": own} | ({"where_tables": where} if where else {})
+
+
+def shift_of(task: str) -> int | None:
+    """How far the word to identify lies from the one whose vector is read."""
+    match = _IDENTITY.fullmatch(task)
+    return int(match[1]) if match else None
+
+
+def task_name(given: str) -> str:
+    if given.startswith("word@") and shift_of(given) is None:
+        raise SettingError(f"Cannot read the task {given!r}. Write word@-2, word@0 or word@1.")
+    return given if shift_of(given) is None else f"word@{shift_of(given)}"
+
+
+def parse_where(given: GivenWhere) -> dict[str, list[str]]:
+    pairs: list[tuple[str, Any]] = []
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        for text in [given] if isinstance(given, str) else given or []:
+            column, _, values = str(text).partition("=")
+            pairs.append((column.strip(), split_list(values)))
+    where: dict[str, list[str]] = {}
+    for column, wanted in pairs:
+        several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+        texts = {NO_VALUE if v is None else str(v) for v in (wanted if several else [wanted])}
+        if not column or column in where or not texts or "" in texts:
+            raise SettingError(
+                f"Cannot read --where for {column!r}. Name each column once, with its values, as in "
+                "upos=NOUN,PROPN. Write \\, for a comma and _ for no label."
+            )
+        where[column] = sorted(texts)
+    return dict(sorted(where.items()))
+
+
+def where_text(where: Mapping[str, list[str]]) -> str:
+    """One spelling for each choice of words."""
+    return " ".join(
+        f"{column}=" + ",".join(value.replace(",", "\\,") for value in values)
+        for column, values in sorted(where.items())
+    )
+
+
+def parse_target_counts(given: str | Iterable[int]) -> tuple[int, int]:
+    parts: list[object] = list(given) if isinstance(given, Iterable) else []
+    if isinstance(given, str):
+        parts = list(given.split("-"))
+    counts = [whole_number("Each end of --target-counts", part, 1) for part in parts]
+    if len(counts) != 2 or counts[0] > counts[1]:
+        raise SettingError(f"Cannot read {given!r} as --target-counts. Write it as 100-1000.")
+    return counts[0], counts[1]

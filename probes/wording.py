@@ -1,0 +1,79 @@
+"""Numbers and settings as tables and headings show them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from featstore.terminal import print_table
+
+Row = Mapping[str, Any]
+Column = tuple[str, Callable[[Any], object]]
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{100 * share:.1f}"
+
+
+def points(difference: float | None) -> str | None:
+    return None if difference is None else f"{100 * difference:+.2f}"
+
+
+def deviation(share: float | None) -> str | None:
+    return None if share is None else f"{100 * share:.2f}"
+
+
+def count(number: float | None) -> str | None:
+    return None if number is None else f"{number:,.0f}"
+
+
+def ratio(number: float | None) -> str | None:
+    return None if number is None else f"{number:.2f}"
+
+
+def p_text(p: float | None) -> str | None:
+    """Enough digits that a p just under a threshold is not shown as on it."""
+    if p is None:
+        return None
+    near = any(p < limit <= float(f"{p:.2g}") for limit in (0.05, 0.01, 0.001))
+    return f"{p:.{6 if near else 2}g}"
+
+
+def marks(p: float | None) -> str:
+    return "" if p is None else "*" * sum(p < limit for limit in (0.05, 0.01, 0.001))
+
+
+def task_text(row: Row) -> str:
+    """The task with whatever sets it apart from the plain one."""
+    counts = row["target_counts"]
+    parts = [
+        row["label_map"] and f"as {row['label_map']}",
+        row["where"] and f"where {row['where']}",
+        row["selection"] and f"on selection {row['selection'][:6]}",
+        row["missing"] == "class" and "with missing as a class",
+        counts not in (None, "100-1000") and f"with targets seen {counts} times",
+        row["train_word_limit"] and f"from {row['train_word_limit']:,} words",
+    ]
+    return " ".join([row["task"], *filter(None, parts)])
+
+
+def probe_text(row: Row) -> str:
+    return str(row["probe"]) + (f" ({row['probe_options']})" if row["probe_options"] else "")
+
+
+def print_columns(rows: Iterable[Any], columns: Sequence[Column], text: Iterable[str]) -> None:
+    """Columns that are empty throughout are left out."""
+    cells = [[value(row) for _, value in columns] for row in rows]
+    kept = [n for n in range(len(columns)) if any(line[n] is not None for line in cells)]
+    headers = [columns[n][0] for n in kept]
+    print_table(headers, [[line[n] for n in kept] for line in cells], text_columns=text)
+
+
+def field(name: str, show: Callable[[Any], object] = lambda value: value) -> Callable[[Row], object]:
+    return lambda row: show(row.get(name))
+
+
+def excerpt(words: Sequence[str], position: int, reach: int) -> tuple[str, str, str]:
+    """The text before a word, the word, and the text after it."""
+    start, stop = max(position - reach, 0), position + reach + 1
+    before = ["..."] * (start > 0) + list(words[start:position])
+    after = list(words[position + 1 : stop]) + ["..."] * (stop < len(words))
+    return "".join(f"{w} " for w in before), words[position], "".join(f" {w}" for w in after)
