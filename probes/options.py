@@ -15,7 +15,9 @@ def result_options(**defaults: str) -> Callable[[Any], Any]:
 
     def option(*flags: str, text: str, **settings: Any) -> Callable[[Any], Any]:
         default = defaults.get(flags[0].removeprefix("--").replace("-", "_"))
-        return click.option(*flags, help=text + (f"  [default: {default}]" if default else ""), **settings)
+        return click.option(
+            *flags, help=text + (f"  [default: {default}]" if default else ""), **settings
+        )
 
     return together(
         option("--layer", "--layers", "layers", text="4, 0-4, 0,2 or all; 1+2 concatenates."),
@@ -26,7 +28,9 @@ def result_options(**defaults: str) -> Callable[[Any], Any]:
         option("--where", metavar="COLUMN=VALUES", multiple=True, text="Only these words."),
         option("--missing", type=click.Choice(MISSING), text="Words without a label."),
         option("--label-map", metavar="FILE", text="A fine tag and its coarse class on each line."),
-        option("--target-counts", metavar="LOW-HIGH", text="How often word@N's targets are in train."),
+        option(
+            "--target-counts", metavar="LOW-HIGH", text="How often word@N's targets are in train."
+        ),
         option("--train-fraction", metavar="SHARES", text="Of the sentences, as in 0.01,0.1,1."),
         option("--train-words", type=int, text="Train on this many words."),
         option("--seed", metavar="SEEDS", text="One, or as in 0,1,2."),

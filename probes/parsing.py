@@ -52,9 +52,11 @@ def parse_layer_sets(choice: LayerSets) -> list[Layers] | None:
     for item in items:
         if isinstance(item, str) and "+" not in item:
             if item.strip() == "all":
-                raise SettingError("'all' stands alone. Beside others, write a range, as in 0-4,1+2.")
+                raise SettingError(
+                    "'all' stands alone. Beside others, write a range, as in 0-4,1+2."
+                )
             found.update((layer,) for layer in parse_layers(item) or [])
-        elif isinstance(item, Iterable) and getattr(item, "ndim", 1):
+        elif isinstance(item, Iterable) and getattr(item, "shape", None) != ():
             found.add(_concatenation(item))
         else:
             found.add((layer_number(item),))

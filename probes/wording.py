@@ -52,7 +52,7 @@ def task_text(row: Row) -> str:
         counts not in (None, "100-1000") and f"with targets seen {counts} times",
         row["train_word_limit"] and f"from {row['train_word_limit']:,} words",
     ]
-    return " ".join([row["task"], *filter(None, parts)])
+    return " ".join([row["task"], *(str(part) for part in parts if part)])
 
 
 def probe_text(row: Row) -> str:
@@ -67,7 +67,9 @@ def print_columns(rows: Iterable[Any], columns: Sequence[Column], text: Iterable
     print_table(headers, [[line[n] for n in kept] for line in cells], text_columns=text)
 
 
-def field(name: str, show: Callable[[Any], object] = lambda value: value) -> Callable[[Row], object]:
+def field(
+    name: str, show: Callable[[Any], object] = lambda value: value
+) -> Callable[[Row], object]:
     return lambda row: show(row.get(name))
 
 

@@ -74,7 +74,9 @@ def tagger_result(
     baselines = baselines_of(labelled, entry, entry)
     if stored:
         test = load_predictions(entry.layout, stored["id"])
-        return result_row(entry.name, scored(stored, labelled, test, baselines, corpus), cached=True)
+        return result_row(
+            entry.name, scored(stored, labelled, test, baselines, corpus), cached=True
+        )
 
     def accuracy(rows: Indices) -> float:
         gold = corpus.column(task, rows).cast(pa.string())

@@ -47,8 +47,9 @@ def labels_from_files(
                 )
             file, place, sentence = found_sentence
             if sentence.forms != forms[number]:
+                difference = _difference(sentence.forms, forms[number])
                 raise InputError(
-                    f"{file.path}, sentence {place:,}: {_difference(sentence.forms, forms[number])} "
+                    f"{file.path}, sentence {place:,}: {difference} "
                     f"in {corpus.name_sentence(number)} of {_part(corpus, name)}. The words and "
                     "their order must be the same. For a file of one split, give --split."
                 )

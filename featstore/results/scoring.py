@@ -62,7 +62,7 @@ def scored(
     by_vocabulary = baselines.by_vocabulary
     scores = {
         "baseline": _share(baselines.by_form.commonest == gold),
-        "majority_baseline": _share(baselines.majority == gold),
+        "majority_baseline": _share(np.equal(gold, baselines.majority)),
         "vocabulary_baseline": by_vocabulary and _share(by_vocabulary.commonest == gold),
         **{f"{kind}_accuracy": _share(right[chosen]) for kind, chosen in kinds.items()},
     }

@@ -55,4 +55,6 @@ def compare(
     if as_json:
         print_json(rows)
     else:
-        print_comparisons(rows, details or len(rows) == 1, every_example=bool(tag) or examples != "2")
+        print_comparisons(
+            rows, details or len(rows) == 1, every_example=bool(tag) or examples != "2"
+        )

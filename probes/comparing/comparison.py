@@ -14,7 +14,7 @@ from probes.comparing.runs import Pair, Runs
 from probes.comparing.statistics import SMALLEST_LEVEL, holm, randomization_p, trials_for
 from probes.parsing import Names, parse_names, whole_number
 from probes.stored.access import GivenStore, results_in
-from probes.stored.listing import Stored
+from probes.stored.listing import TAGGER, Stored
 from probes.stored.rows import spread
 from probes.tasks.label_maps import GivenMap, LabelMap, given_map
 
@@ -90,7 +90,9 @@ def tested(pairs: Sequence[Pair], trials: int | None) -> list[Record]:
         {
             **_side(pair.first, ""),
             **_side(pair.other, "other_"),
-            "seeds": list(max(pair.first.by_seed, pair.other.by_seed, key=len)),
+            "seeds": list(
+                (pair.other if pair.first.facets.probe == TAGGER else pair.first).by_seed
+            ),
             "words": pair.first.row["words"],
             "test_sentences": len(pair.first.right),
             "difference": pair.difference,

@@ -31,7 +31,9 @@ def class_differences(fine: Pair | None, coarse: Pair | None, label_map: LabelMa
     words: Counter[str] = Counter()
     if fine:
         classes = {NO_LABEL_CLASS: NO_LABEL_CLASS} | label_map.classes
-        tags = {t for side in (fine.first, fine.other) for r in side.results for t in r.outcome.tags}
+        tags = {
+            t for side in (fine.first, fine.other) for r in side.results for t in r.outcome.tags
+        }
         label_map.require(tags - {NO_LABEL_CLASS}, str(fine.first))
         for tag in tags:
             members.setdefault(classes[tag], set()).add(tag)

@@ -78,7 +78,9 @@ def _others(results: list[Stored], first: Facets, own: Tests, changed: Tests) ->
             return settled(matching(taggers, tests), tests | changed)
     if "seed" in own:
         tests["seed"] = own["seed"]
-    return settled(matching(results, tests), tests | ({"model": tests["meta"]} if "meta" in tests else {}))
+    return settled(
+        matching(results, tests), tests | ({"model": tests["meta"]} if "meta" in tests else {})
+    )
 
 
 def _paired(first: Runs, other: Runs) -> Pair:
@@ -120,7 +122,7 @@ def _parse_against(against: Against, results: list[Stored]) -> dict[str, Any]:
 
 
 def with_label_map(results: list[Stored], pair: Pair, label_map: LabelMap | None) -> Pair | None:
-    """The same two sides and seeds, probed with that map or with none. None if one is not stored."""
+    """The same two sides and seeds, with that map or with none. None if one is not stored."""
     wanted, sides = label_map and fingerprint(label_map.classes), []
     for side in (pair.first, pair.other):
         keys = {(each.facets._replace(label_map=wanted), each.seed) for each in side.results}

@@ -60,9 +60,9 @@ def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool
     ]
     print_columns(rows, columns, _TEXT)
     print_line(
-        f"\nApproximate randomization by sentence, {rows[0]['trials']:,} trials. Marks: Holm's p is "
-        "below 0.05, 0.01, 0.001.\nThe test is of these trained probes; sd shows how the difference "
-        "varies with the seed."
+        f"\nApproximate randomization by sentence, {rows[0]['trials']:,} trials. "
+        "Marks: Holm's p is below 0.05, 0.01, 0.001.\n"
+        "The test is of these trained probes. With several seeds, sd is that of the difference."
     )
     for row in rows if details else []:
         print_line(f"\nFirst: {name(row)}. Other: {name(_other(row))}.")
@@ -119,7 +119,10 @@ def _print_examples(row: Row, every: bool) -> None:
         ("right", field("right")),
         ("first", field("predicted")),
         ("other", field("other_predicted")),
-        ("sentence", lambda each: "{}>>{}<<{}".format(*excerpt(each["words"], each["position"], 5))),
+        (
+            "sentence",
+            lambda each: "{}>>{}<<{}".format(*excerpt(each["words"], each["position"], 5)),
+        ),
     ]
     print_columns([each for each in row["examples"] if each["tag"] in shown], columns, _TEXT)
     if len(shown) < len(tags):

@@ -135,9 +135,10 @@ def require_same_test(first: Stored, other: Stored) -> None:
     sides = " and ".join(
         f"{Runs.of([each])} ({each.outcome.words.sum():,} words)" for each in (first, other)
     )
+    how = "against different labels" if same_words else "on different test words"
     raise InputError(
-        f"{sides} were scored {'against different labels' if same_words else 'on different test words'}, "
-        "so they cannot be compared word by word. Probe both on the same corpus and task."
+        f"{sides} were scored {how}, so they cannot be compared word by word. "
+        "Probe both on the same corpus and task."
     )
 
 

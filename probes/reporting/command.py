@@ -1,3 +1,51 @@
+"""`featstore report`."""
+
+from pathlib import Path
+from typing import Any
+
 import click
+
+from featstore.terminal import print_json, print_line, store_options
+from probes.options import classes_option, given_flags, meta_option, result_options
+
+_KINDS = ((".pdf", ".png"), (".csv", ".tex"))
+
+
 @click.command()
-def report(): pass
+@click.option("--out", metavar="PATH", default="report", show_default=True, help="A folder.")
+@result_options()
+@meta_option
+@click.option("--group-by", metavar="KEYS", help="Average the models that agree on this metadata.")
+@click.option("--average-over", metavar="KEYS", help="Average the models that differ only in this.")
+@click.option("--x", metavar="KEY", help="Also plot accuracy against this metadata, such as step.")
+@click.option("--against-layer", type=int, help="For marks and F1.  [default: 1, else the lowest]")
+@click.option(
+    "--baseline",
+    type=click.Choice(["form", "vocabulary"]),
+    help="For points over baseline: most frequent tag by this.  [default: form]",
+)
+@classes_option
+@click.option(
+    "--details", is_flag=True, help="Confusions and examples for each model, not the best."
+)
+@click.option("--overwrite", is_flag=True, help="Replace files that are not from a report.")
+@store_options
+def report(out: str, store: str | None, as_json: bool, **flags: Any) -> None:
+    """Write stored results as one page, with each figure and table as files.
+
+    The flags of probe narrow the results; without them, all are shown. Nothing is trained.
+
+    \b
+    Example:
+      featstore report --out report/
+      featstore report --task sem --average-over target --x step
+    """
+    from probes.reporting import writing
+
+    page = writing.report(store, out, **given_flags(flags))
+    written = [str(page.parent / name) for name in writing.written_files(page.parent)]
+    figures, tables = ([n for n in written if Path(n).suffix in kinds] for kinds in _KINDS)
+    if as_json:
+        print_json({"page": str(page), "figures": figures, "tables": tables})
+    else:
+        print_line(f"Wrote {page}, with {len(figures) // 2} figures and {len(tables) // 2} tables.")

@@ -59,7 +59,7 @@ def plan(
         layer_sets = request.layers or [(layer,) for layer in entry.layers]
         layer_sets = [each for each in layer_sets if skips.passes(each, widths, entry, each)]
         specs = [
-            replace(request.template, name=entry.corpus.require_task(None) if not name else name)
+            replace(request.template, name=name or entry.corpus.require_task(None))
             for name in request.tasks or [""]
             if skips.passes(name, _require_columns, entry, name, request.template)
         ]
@@ -68,13 +68,17 @@ def plan(
             layer_sets, specs, request.fractions, tested, request.seeds
         ):
             sampled = replace(spec, train_fraction=fraction)
-            job = Job(entry, selection, layers, sampled, request.probe, request.settings, seed, other)
+            job = Job(
+                entry, selection, layers, sampled, request.probe, request.settings, seed, other
+            )
             line = _with_companions(entries, job, request)
             if skips.passes((spec.name, fraction, "words"), _prepare, line, shelf):
                 lines.append(line)
     skips.finish()
     if not lines:
-        raise NotFoundError("No entry has both these layers and these tasks. Check the notes above.")
+        raise NotFoundError(
+            "No entry has both these layers and these tasks. Check the notes above."
+        )
     return lines
 
 
@@ -115,7 +119,9 @@ def _with_companions(entries: Entries, job: Job, request: Request) -> Line:
                 "Make one with featstore build --untrained."
             )
     if request.skipgram:
-        line["skipgram"] = replace(_on_model(entries, job, request.skipgram, "--skipgram"), layers=(0,))
+        line["skipgram"] = replace(
+            _on_model(entries, job, request.skipgram, "--skipgram"), layers=(0,)
+        )
     return line
 
 

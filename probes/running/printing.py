@@ -59,7 +59,10 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
 def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
     if any(row["sd_accuracy"] is not None for row in rows):
         print_line("\nOver the seeds\n")
-        columns = [("mean", field("mean_accuracy", percent)), ("sd", field("sd_accuracy", deviation))]
+        columns = [
+            ("mean", field("mean_accuracy", percent)),
+            ("sd", field("sd_accuracy", deviation)),
+        ]
         print_columns(rows, [*names, *columns], _TEXT)
 
 
@@ -91,7 +94,9 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     print_columns(rows, names + columns, _TEXT)
     print_line("\nThe baseline gives each test word its most frequent training tag.")
     if any("skipgram_accuracy" in row and row["sd_accuracy"] is not None for row in rows):
-        print_line(f"The skip-gram figure is that of seed {rows[0]['seed']}; --json has the others.")
+        print_line(
+            f"The skip-gram figure is that of seed {rows[0]['seed']}; --json has the others."
+        )
 
 
 def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from featstore import Features
@@ -85,19 +85,21 @@ def run(
 
 
 def sweep_rows(
-    entries: Entries, chosen: list[tuple[OpenEntry, Rows]], request: Request, shelf: Shelf
+    entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], request: Request, shelf: Shelf
 ) -> list[tuple[Record, Job]]:
     selections = [(entry, Selection(rows, entry.corpus.record.words)) for entry, rows in chosen]
     lines = plan(entries, selections, request, shelf)
     mains = [line["main"] for line in lines]
     more: list[Record] = [{} for _ in lines]
     if taggers := entries.names("model", request.word2tag):
-        more = [{"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)]
+        more = [
+            {"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)
+        ]
     _warn(note for job in mains for note in _notes_on_entries(job))
     _compute([job for line in lines for job in line.values()], shelf, request)
     _warn(note for job in mains for note in _notes_on_result(job, shelf.record(job)))
     seeds = {
-        job: [shelf.record(each) for each in dict((j.id, j) for j in group).values()]
+        job: [shelf.record(each) for each in {j.id: j for j in group}.values()]
         for group in grouped(mains, lambda job: fingerprint(job.key | {"seed": None}))
         for job in group
     }

@@ -58,7 +58,9 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> Non
     settings = jobs[0].settings
     normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings).to(device)
     for group in grouped(jobs, lambda job: job.seed):
-        fits = fit(source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed)
+        fits = fit(
+            source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed
+        )
         for job, fitted in zip(group, fits, strict=True):
             record = result_record(
                 job.key,

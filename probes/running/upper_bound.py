@@ -3,12 +3,15 @@
 import logging
 
 import numpy as np
+import pyarrow as pa
 
 from featstore.errors import NotFoundError, listed
+from featstore.rows import Indices
 from featstore.storage.results import load_predictions, results_of
 from probes.running.entries import Entries, require_same_words
 from probes.running.jobs import Job, data_key
 from probes.running.shelf import Shelf
+from probes.tasks.label_maps import LabelMap
 from probes.tasks.spec import TaskSpec
 
 log = logging.getLogger(__name__)
@@ -50,10 +53,17 @@ def _accuracy(entries: Entries, model: str, job: Job, shelf: Shelf) -> float | N
         return None
     widest = max(current, key=lambda record: record["key"]["settings"]["beam"])
     predictions, task = load_predictions(entries.layout, widest["id"]), shelf.task(job)
-    shared = np.isin(predictions["row"].to_numpy(), task.test.rows)
-    if shared.sum() < len(task.test.rows):
+    return tagger_accuracy(predictions, task.test.rows, task.gold, job.spec.label_map)
+
+
+def tagger_accuracy(
+    predictions: pa.Table, rows: Indices, gold: pa.Array, label_map: LabelMap | None
+) -> float | None:
+    """None unless the tagger was scored on all of these rows."""
+    shared = np.isin(predictions["row"].to_numpy(), rows)
+    if shared.sum() < len(rows):
         return None
     tags = predictions["predicted"].filter(shared).to_pylist()
-    if job.spec.label_map:
-        tags = [job.spec.label_map.classes.get(tag) for tag in tags]
-    return float(np.mean([a == b for a, b in zip(tags, task.gold.to_pylist(), strict=True)]))
+    if label_map:
+        tags = [label_map.classes.get(tag) for tag in tags]
+    return float(np.mean([a == b for a, b in zip(tags, gold.to_pylist(), strict=True)]))

@@ -33,7 +33,7 @@ _SHORTEST_ID = 6
 
 
 def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
-    """A row for each stored result, as `probes.run` gives it. `selectors` are those of `compare`."""
+    """A row for each stored result, as `run` gives it. `selectors` are those of `compare`."""
     import pandas as pd
 
     tests = parse_selectors(selectors).values()
@@ -57,7 +57,9 @@ class Result:
     def __repr__(self) -> str:
         facets, accuracy = self._stored.facets, self._stored.saved["scores"]["accuracy"]
         layers = f", layer {layers_text(facets.layers)}" if facets.layers else ""
-        return f"<Result: {self._stored.tested.name}{layers}, {facets.task}, accuracy {accuracy:.3f}>"
+        return (
+            f"<Result: {self._stored.tested.name}{layers}, {facets.task}, accuracy {accuracy:.3f}>"
+        )
 
     @property
     def classes(self) -> list[str]:
@@ -102,7 +104,9 @@ class Result:
 
 
 def results_in(store: GivenStore) -> list[Stored]:
-    return stored_results(Layout((store if isinstance(store, Store) else featstore.open(store)).path))
+    return stored_results(
+        Layout((store if isinstance(store, Store) else featstore.open(store)).path)
+    )
 
 
 def by_id(found: list[Stored], given: str) -> Stored:

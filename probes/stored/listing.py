@@ -123,7 +123,10 @@ class Stored:
     @cached_property
     def outcome(self) -> Outcome:
         predictions = self.predictions()
-        rows, gold = predictions["row"].to_numpy(), predictions["label"].chunk(0).dictionary_encode()
+        rows, gold = (
+            predictions["row"].to_numpy(),
+            predictions["label"].chunk(0).dictionary_encode(),
+        )
         labels = [gold.dictionary.to_pylist(), bytes_fingerprint(gold.indices.to_numpy().tobytes())]
         return Outcome(
             *by_sentence(self.tested.corpus.sentence_numbers(rows), right_words(predictions)),

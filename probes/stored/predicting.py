@@ -1,4 +1,4 @@
-"""Applies stored weights to stored features, a bounded number of rows at a time and without torch."""
+"""Applies stored weights to stored features, in bounded memory and without torch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

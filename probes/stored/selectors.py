@@ -62,7 +62,9 @@ def parse_selectors(selectors: Mapping[str, Any]) -> Tests:
             tests[name] = _named(name, value)
     if "layers" in given:
         layers = parse_layer_sets(given["layers"])
-        tests["layers"] = having("layers", layers) if layers else lambda r: len(r.facets.layers) == 1
+        tests["layers"] = (
+            having("layers", layers) if layers else lambda r: len(r.facets.layers) == 1
+        )
     if "seed" in given:
         seeds = parse_seeds(given["seed"])
         tests["seed"] = lambda result: result.seed in seeds
@@ -131,7 +133,7 @@ def matching(results: list[Stored], tests: Tests) -> list[Stored]:
 
 
 def settled(results: list[Stored], tests: Tests) -> list[Stored]:
-    """Where a flag is not given, results have its default, or else the only value that is stored."""
+    """A flag that is not given has its default, or else the only value that is stored."""
     for name in ("model", "corpus", "task", "probe", *Facets._fields):
         if name in tests or name == "layers":
             continue

@@ -116,7 +116,7 @@ def parse_where(given: GivenWhere) -> dict[str, list[str]]:
         texts = {NO_VALUE if v is None else str(v) for v in (wanted if several else [wanted])}
         if not column or column in where or not texts or "" in texts:
             raise SettingError(
-                f"Cannot read --where for {column!r}. Name each column once, with its values, as in "
+                f"Cannot read --where for {column!r}. Name each column once, as in "
                 "upos=NOUN,PROPN. Write \\, for a comma and _ for no label."
             )
         where[column] = sorted(texts)

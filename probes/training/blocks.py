@@ -110,9 +110,7 @@ def block_runs(rows: Indices) -> list[slice]:
     return runs(np.diff(rows // BLOCK_ROWS) > 0)
 
 
-def shuffled_buffers(
-    cache: Source, rows: Indices, random: np.random.Generator
-) -> Iterator[Buffer]:
+def shuffled_buffers(cache: Source, rows: Indices, random: np.random.Generator) -> Iterator[Buffer]:
     """Every row once: runs of rows in random order, mixed within each buffer.
 
     Two buffers take turns, so each is valid only until the next but one is asked for.

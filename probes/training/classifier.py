@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from probes.training.settings import ProbeSettings
 from probes.training.normalisation import Normalisation
+from probes.training.settings import ProbeSettings
 
 Weights = dict[str, Tensor]
 
@@ -55,7 +55,9 @@ def unwhitened(weights: Weights, normalisation: Normalisation) -> Weights:
     if factors is None:
         return weights
     diagonal = factors.ndim == 1
-    return weights | {first: factors[:, None] * weights[first] if diagonal else factors @ weights[first]}
+    return weights | {
+        first: factors[:, None] * weights[first] if diagonal else factors @ weights[first]
+    }
 
 
 def logits(weights: Weights, centred: Tensor, dropout_mask: Tensor | None = None) -> Tensor:

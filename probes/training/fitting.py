@@ -12,11 +12,11 @@ from featstore import progress
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
-from probes.training.settings import ProbeSettings
 from probes.training.blocks import Source, block_runs, read_ahead, shuffled_buffers
 from probes.training.classifier import Weights, logits
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation
+from probes.training.settings import ProbeSettings
 
 _LEAST_STEPS = 100
 """Few training words get small batches, so that an epoch still has about this many steps."""

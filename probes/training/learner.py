@@ -10,9 +10,9 @@ from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
 from featstore.rows import Indices
-from probes.training.settings import ProbeSettings
 from probes.training.classifier import Weights, hidden_units, initial_weights, logits, unwhitened
 from probes.training.normalisation import Normalisation
+from probes.training.settings import ProbeSettings
 
 _LARGEST_SGD_NORM = 5.0
 """OpenNMT-py clips gradients here, without which a rate of 1 diverges."""

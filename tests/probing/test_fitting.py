@@ -6,10 +6,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from probes.config import PROBES
 from sklearn.linear_model import LogisticRegression
 
 from featstore.results.tasks import Split, Task
-from probes.config import PROBES
 from probes.training import blocks
 from probes.training.blocks import BlockCache, read_ahead, shuffled_buffers
 from probes.training.fitting import fit

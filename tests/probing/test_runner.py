@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import probes.sweep
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -11,7 +12,6 @@ from safetensors.numpy import load_file
 import encoders
 import featstore
 import probes
-import probes.sweep
 from featstore import InputError, SettingError
 from probes.training import blocks
 from support import SPLITS, TAGS, change_embedding, imports_of, tagged_sentences, write_corpus

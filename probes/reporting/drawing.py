@@ -1,0 +1,181 @@
+"""Charts as PDF, PNG and SVG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.ticker import MaxNLocator
+
+from featstore.terminal import printable
+from probes.reporting.content import Bars, HeatMap, Line, Lines
+
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+"""Okabe and Ito's, without the yellow that is faint on white. Markers and hatches repeat them."""
+_GREY = "#666666"
+_MARKERS = "osD^vPX*"
+_HATCHES = ("", "////", "....", "xxxx")
+_LEVEL_STYLES: tuple[Any, ...] = ("--", ":", "-.", (0, (8, 2, 1, 2, 1, 2)), (0, (1, 4)))
+_WIDTH = 5.5
+_MOST_TICKS = 9
+_WIDER_SCRIPTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
+_UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
+
+
+def render(chart: Lines | Bars | HeatMap) -> tuple[dict[str, bytes], bool]:
+    """The file of each format, and whether the fonts had every character."""
+    installed = {font.name for font in fontManager.ttflist}
+    style: Any = {
+        **mpl.rcParamsDefault,  # The user's own settings could turn on LaTeX.
+        "font.family": ["DejaVu Sans", *(name for name in _WIDER_SCRIPTS if name in installed)],
+        "font.size": 9,
+        "text.parse_math": False,
+        "pdf.fonttype": 42,
+        "svg.hashsalt": "featstore",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.axisbelow": True,
+        "grid.color": "#e3e3e3",
+        "hatch.linewidth": 0.5,
+    }
+    del style["backend"]
+    files = {}
+    with mpl.rc_context(style), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure = Figure(layout="constrained")
+        if isinstance(chart, HeatMap):
+            _heat_map(figure, chart)
+        elif isinstance(chart, Lines):
+            _lines(figure, chart)
+        else:
+            _bars(figure, chart)
+        for kind, metadata in _UNDATED.items():
+            figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
+            figure.set_layout_engine("none")  # Once is enough, and it is slow.
+            files[kind] = file.getvalue()
+    return files, not any("missing from" in str(warning.message) for warning in caught)
+
+
+def _lines(figure: Figure, chart: Lines) -> None:
+    axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
+    places = {name: number for number, name in enumerate(chart.categories)}
+    for line in chart.lines:
+        xs = [places[p.x] if isinstance(p.x, str) else p.x for p in line.points]
+        # A concatenation is no step on from the layer before it.
+        joined = [not (isinstance(p.x, str) and "+" in p.x) for p in line.points]
+        ys, colour = np.array([p.y for p in line.points]), _colour(line)
+        shape = "_" if line.style is None else _MARKERS[line.style % len(_MARKERS)]
+        marker: dict[str, Any] = {"marker": shape, "markersize": 4, "color": colour}
+        style = "--" if line.dashed else "-"
+        (drawn,) = axes.plot(xs, np.where(joined, ys, np.nan), linestyle=style, lw=1.3, **marker)
+        axes.plot(xs, np.where(joined, np.nan, ys), linestyle="none", **marker)
+        ends = [(x, *p.interval) for x, p in zip(xs, line.points, strict=True) if p.interval]
+        if ends:
+            axes.vlines(*zip(*ends, strict=True), color=colour, lw=1, alpha=0.7)
+        legend.append((drawn, line.label))
+    for number, (label, level) in enumerate(chart.levels.items()):
+        style = _LEVEL_STYLES[number % len(_LEVEL_STYLES)]
+        legend.append((axes.axhline(level, color=_GREY, linestyle=style, lw=1, zorder=1), label))
+    if chart.categories:
+        _category_axis(axes, chart.categories)
+    else:
+        _number_axis(axes, sorted({float(p.x) for line in chart.lines for p in line.points}))
+    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
+    axes.grid(axis="y")
+    _finish(figure, 3.0, legend)
+
+
+def _category_axis(axes: Axes, categories: list[str]) -> None:
+    crowded = sum(len(name) + 2 for name in categories) > 60
+    axes.set_xticks(range(len(categories)), map(_label, categories), rotation=90 * crowded)
+    axes.set_xlim(-0.4, len(categories) - 0.6)
+
+
+def _number_axis(axes: Axes, xs: list[float]) -> None:
+    positive = [x for x in xs if x > 0]
+    logarithmic = xs[0] >= 0 and len(positive) > 1 and positive[-1] / positive[0] >= 30
+    if logarithmic and xs[0] > 0:
+        axes.set_xscale("log")
+    elif logarithmic:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+    if logarithmic or len(xs) <= _MOST_TICKS:
+        # At the values themselves, but not where their labels would touch.
+        places = axes.xaxis.get_transform().transform(np.array(xs))
+        kept = [0]
+        for number in range(1, len(xs)):
+            if places[number] - places[kept[-1]] >= (places[-1] - places[0]) / (_MOST_TICKS + 1):
+                kept.append(number)
+        ticks = [xs[number] for number in kept]
+        axes.set_xticks(ticks, [f"{x:,.0f}" if abs(x) >= 1000 else f"{x:g}" for x in ticks])
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(x.is_integer() for x in xs)))
+
+
+def _bars(figure: Figure, chart: Bars) -> None:
+    axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
+    names = list(dict.fromkeys(str(p.x) for group in chart.groups for p in group.points))
+    height = 0.8 / len(chart.groups)
+    for number, group in enumerate(chart.groups):
+        ys = [names.index(str(p.x)) - 0.4 + height * (number + 0.5) for p in group.points]
+        look: dict[str, Any] = {"color": _colour(group), "hatch": _HATCHES[number % len(_HATCHES)]}
+        bars = axes.barh(ys, [p.y for p in group.points], height, edgecolor="white", lw=0, **look)
+        legend.append((bars[0], group.label))
+    axes.set_yticks(range(len(names)), map(_label, names))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.axvline(0, color="black", lw=0.8)
+    axes.set_xlabel(_label(chart.value_label, 60))
+    axes.grid(axis="x")
+    _finish(
+        figure,
+        0.7 + len(names) * (0.1 + 0.1 * len(chart.groups)),
+        legend if len(legend) > 1 else [],
+    )
+
+
+def _heat_map(figure: Figure, chart: HeatMap) -> None:
+    axes, values = figure.add_subplot(), np.array(chart.values, float)
+    few = max(values.shape) <= 8
+    mesh = axes.pcolormesh(np.ma.masked_invalid(values), cmap="Blues", vmin=0, vmax=100)
+    for (row, column), value in np.ndenumerate(values):
+        if value >= (0 if few else 0.5):
+            text, ink = f"{value:.{int(few)}f}", "white" if value > 60 else "black"
+            size = 9 if few else 6
+            axes.text(column + 0.5, row + 0.5, text, color=ink, size=size, ha="center", va="center")
+    labels = [[_label(name, 24) for name in names] for names in (chart.rows, chart.columns)]
+    turned = 90 * (sum(len(name) + 2 for name in labels[1]) > 45)
+    size = 9 if few else 7
+    axes.set_yticks(np.arange(len(chart.rows)) + 0.5, labels[0], size=size)
+    axes.set_xticks(np.arange(len(chart.columns)) + 0.5, labels[1], size=size, rotation=turned)
+    axes.set(xlabel=chart.column_label, ylabel=chart.row_label)
+    axes.invert_yaxis()
+    figure.colorbar(mesh, label=chart.value_label, fraction=0.04, aspect=30)
+    longest = max(map(len, labels[1])) if turned else 0
+    _finish(figure, 1 + len(chart.rows) * (0.45 if few else 0.19) + 0.055 * longest, [])
+
+
+def _finish(figure: Figure, height: float, legend: Sequence[tuple[Artist, str]]) -> None:
+    if legend:
+        labels = [textwrap.fill(printable(label), 70) for _, label in legend]
+        columns = max(1, min(4, 75 // (max(map(len, labels)) + 7)))
+        height += 0.19 * (-(-len(labels) // columns) + "".join(labels).count("\n"))
+        handles = [handle for handle, _ in legend]
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    figure.set_size_inches(_WIDTH, height)
+
+
+def _colour(line: Line) -> str:
+    return _GREY if line.style is None else COLOURS[line.style % len(COLOURS)]
+
+
+def _label(text: str, longest: int = 44) -> str:
+    """Tables have the whole of a name that is cut here."""
+    text = printable(text)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

@@ -1,0 +1,152 @@
+"""Sorts results into the sections of a report. Only like is ever shown with like."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from featstore.errors import InputError
+from probes.comparing.runs import Runs
+from probes.grouping import grouped
+from probes.reporting.content import Item, Section
+from probes.reporting.curves import curve_items
+from probes.reporting.errors import error_items
+from probes.reporting.identity import identity_items
+from probes.reporting.layers import layer_items, scores_table
+from probes.reporting.series import Grouping
+from probes.reporting.study import Study
+from probes.reporting.transfer import transfer_items
+from probes.running.entries import encoder_facts
+from probes.running.upper_bound import tagger_accuracy
+from probes.stored.listing import TAGGER, Stored
+from probes.tasks.label_maps import LabelMap
+from probes.tasks.labelling import NO_LABEL_CLASS
+from probes.wording import probe_text, task_text
+
+
+@dataclass(frozen=True)
+class Outline:
+    results: list[Stored]
+    """All in the store, since baselines and coarse tasks are drawn whatever is chosen."""
+    grouping: Grouping
+    against_layer: int | None
+    baseline: str
+    classes: LabelMap | None
+    details: bool
+
+    def sections(self, chosen: list[Stored]) -> list[Section]:
+        probed = [result for result in chosen if result.facets.probe != TAGGER]
+        at_home = [result for result in probed if not result.facets.test_corpus]
+        tagging = [result for result in at_home if result.spec.shift is None]
+        identity = [result for result in at_home if result.spec.shift is not None]
+        sections = [
+            *map(self._tagging, sorted(grouped(tagging, _question), key=lambda g: _title(g[0]))),
+            *map(self._identity, grouped(identity, lambda r: _like(r, task=None))),
+            *(
+                self._transfer(group)
+                for group in grouped(probed, lambda r: _like(r, corpus=None, test_corpus=None))
+                if any(result.facets.test_corpus for result in group)
+            ),
+        ]
+        if self.classes and not any(self._covers(self.classes, result) for result in tagging):
+            raise InputError(
+                f"--classes {self.classes.name} does not have all the tags of any task here. "
+                "Add a line for each tag, or choose another file."
+            )
+        return sections
+
+    def _tagging(self, results: list[Stored]) -> Section:
+        encoders = [result for result in results if not _is_skipgram(result)] or results
+        study, row = Study(encoders, self.grouping, self.against_layer), Runs.of(results[:1]).row
+        items: list[Item] = []
+        notes = []
+        if study.cells:
+            largest = study.any_at(study.fraction)
+            references = {} if _is_skipgram(encoders[0]) else dict(self._references(largest))
+            items = [
+                *layer_items(study, references),
+                scores_table(study),
+                *curve_items(study, self.grouping.x, self.baseline),
+                *error_items(study, self.details, self.results, self._maps(largest.first)),
+            ]
+            row = largest.row
+            share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
+            notes = [
+                f"{row['words']:,} test words in {row['test_sentences']:,} sentences, "
+                f"{row['classes']:,} classes, {row['train_words']:,} training words{share}.",
+                *results[0].entry.corpus.record.warnings,
+            ]
+        return Section(_title(results[0]), notes + study.notes, items)
+
+    def _identity(self, results: list[Stored]) -> Section:
+        row, notes = Runs.of(results[:1]).row, list[str]()
+        notes.append(
+            f"The targets are the {row['target_words']:,} words seen {row['target_counts']} times "
+            "in the training split."
+        )
+        items = list(identity_items(results, self.grouping, notes))
+        return Section(_title(results[0], "word identity") + _share(results[0]), notes, items)
+
+    def _transfer(self, results: list[Stored]) -> Section:
+        row, notes = Runs.of(results[:1]).row, list[str]()
+        items = list(transfer_items(results, self.grouping, notes))
+        title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
+        return Section(title, notes, items)
+
+    def _references(self, runs: Runs) -> Iterator[tuple[str, float]]:
+        first = runs.first
+        alike = [r for r in self.results if _like(r) == _like(first) and _is_skipgram(r)]
+        for group in grouped(alike, lambda result: result.facets):
+            yield f"skip-gram ({group[0].facets.model})", Runs.of(group).accuracy
+        taggers = [
+            result
+            for result in self.results
+            if result.facets.probe == TAGGER
+            and (result.entry.corpus, result.spec.name) == (first.entry.corpus, first.spec.name)
+        ]
+        for group in grouped(taggers, lambda result: result.facets.model):
+            widest = max(group, key=lambda result: result.saved["key"]["settings"]["beam"])
+            own = first.predictions()
+            accuracy = tagger_accuracy(
+                widest.predictions(), own["row"].to_numpy(), own["label"], first.spec.label_map
+            )
+            if accuracy is not None:
+                yield f"word2tag ({widest.facets.model})", accuracy
+
+    def _maps(self, result: Stored) -> list[LabelMap]:
+        """For a fine task: that of --classes, and those with which it was also probed."""
+        if result.spec.label_map:
+            return [result.spec.label_map]
+        alike = (r for r in self.results if _like(r, label_map=None) == _like(result))
+        maps = filter(None, [self.classes, *(each.spec.label_map for each in alike)])
+        distinct = grouped(maps, lambda each: frozenset(each.classes.items()))
+        return [same[0] for same in distinct if self._covers(same[0], result)]
+
+    @staticmethod
+    def _covers(label_map: LabelMap, result: Stored) -> bool:
+        tags = {*result.saved["classes"], *result.outcome.tags} - {NO_LABEL_CLASS}
+        return tags <= label_map.classes.keys()
+
+
+def _like(result: Stored, **ignored: Any) -> Hashable:
+    """Equal for results that differ only in model, layers, seed and what is ignored."""
+    words = None if "corpus" in ignored else result.entry.corpus.record.words_id
+    return result.facets._replace(model="", layers=(), **ignored), words
+
+
+def _question(result: Stored) -> Hashable:
+    return _like(result, train_fraction=None)
+
+
+def _is_skipgram(result: Stored) -> bool:
+    return encoder_facts(result.entry).get("objective") == "skipgram"
+
+
+def _title(result: Stored, task: str | None = None) -> str:
+    row = Runs.of([result]).row
+    name = task_text(row | {"task": task or row["task"]})
+    return f"{row['corpus']}: {name}, {probe_text(row)} probe"
+
+
+def _share(result: Stored) -> str:
+    fraction = result.facets.train_fraction
+    return f", {100 * fraction:g}% of the training sentences" * (fraction < 1)
