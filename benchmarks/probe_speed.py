@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import probes.runner
-import probes.sweep  # Like scikit-learn, loaded before the clock starts.
 from common import model_folder, parse_arguments, timed, verdict
 from sklearn.linear_model import LogisticRegression
 
 import encoders
+import probes
+import probes.running.sweep  # Like scikit-learn, loaded before the clock starts.
 
 TARGET = 5
 MOST_POINTS_LOST = 0.3

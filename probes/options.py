@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from featstore.terminal import together
-from probes.tasks.spec import MISSING
+from probes.defaults import MISSING
 from probes.training.settings import PROBES
 
 

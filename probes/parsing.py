@@ -9,9 +9,6 @@ from typing import Any, SupportsIndex
 from featstore.errors import SettingError
 from featstore.layers import layer_number, parse_layers
 
-DEFAULT_SEED = 0
-DEFAULT_MEMORY = "2GB"
-
 Names = str | Iterable[str] | None
 Layers = tuple[int, ...]
 """One layer, or several that are concatenated."""

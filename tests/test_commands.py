@@ -41,8 +41,9 @@ def test_the_main_job(corpus, format, command):
     promised = "id model corpus layer layers task probe seed metric score accuracy dev_accuracy"
     assert set(result) >= {*promised.split(), "baseline", "words", "cached"}
     assert (result["layer"], result["layers"], result["task"]) == (4, [4], "upos")
-    scores = (f"{100 * result[name]:.1f}" for name in ("dev_accuracy", "accuracy", "baseline"))
-    row = ["4", "upos", "linear", "0", *scores, str(result["words"]), "yes"]
+    names = ("dev_accuracy", "accuracy", "accuracy_low", "accuracy_high", "baseline")
+    scores = "{:.1f} {:.1f} {:.1f}-{:.1f} {:.1f}".format(*(100 * result[name] for name in names))
+    row = f"4 upos linear 0 {scores} {result['words']} {result['classes']} yes".split()
     assert row in map(str.split, command("probe --layer 4").stdout.splitlines())
     swept = json.loads(command("probe --layer all --task xpos --probe mlp --json").stdout)
     assert [(each["layer"], each["probe"]) for each in swept] == [(n, "mlp") for n in range(5)]

@@ -7,15 +7,15 @@ import pytest
 import encoders
 import probes
 from featstore.corpora.lines import read_lines
-from featstore.results.baselines import most_frequent_tag
+from featstore.results.baselines import baselines_of
 from featstore.results.tasks import load_task
 from support import real_corpus
 
 
 def baseline(features, task):
-    corpus = features._entry.corpus
-    loaded = load_task(corpus, range(len(features)), task)
-    return 100 * (most_frequent_tag(corpus, loaded) == loaded.test.labels).mean()
+    entry = features._entry
+    loaded = load_task(entry.corpus, range(len(features)), task)
+    return 100 * (baselines_of(loaded, entry, entry).by_form.commonest == loaded.test.labels).mean()
 
 
 def plain_baseline(words):

@@ -18,14 +18,15 @@ class Overlap:
         self._hashes[split].append(hash(tuple(forms)))
         self._lengths[split].append(len(forms))
 
-    def warnings(self, corpus: str) -> list[str]:
+    def warnings(self, corpus: str, trained_on: str | None = None) -> list[str]:
+        train = f"the train split of {trained_on}" if trained_on else "its train split"
         found = []
         for split in ("dev", "test"):
             if self._hashes[split]:
                 shared = np.isin(self._hashes[split], self._hashes["train"])
                 if (share := np.average(shared, weights=self._lengths[split])) > _MOST_SHARED:
                     found.append(
-                        f"{share:.0%} of the {split} words of {corpus} are in sentences that its "
-                        "train split has too, which inflates scores."
+                        f"{share:.0%} of the {split} words of {corpus} are in sentences that "
+                        f"{train} has too, which inflates scores."
                     )
         return found

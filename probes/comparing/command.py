@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from featstore.terminal import print_json, store_options
+from probes.defaults import EXAMPLES
 from probes.options import classes_option, given_flags, meta_option, result_options
 
 
@@ -21,7 +22,11 @@ from probes.options import classes_option, given_flags, meta_option, result_opti
 @classes_option
 @click.option("--trials", type=int, help="[default: 10,000, or 1,000 for each comparison]")
 @click.option(
-    "--examples", metavar="N", default="2", show_default=True, help="For each tag and side, or all."
+    "--examples",
+    metavar="N",
+    default=str(EXAMPLES),
+    show_default=True,
+    help="For each tag and side, or all.",
 )
 @click.option("--tag", metavar="TAGS", help="Examples of these gold tags only.")
 @click.option("--details", is_flag=True, help="Show tags and examples for several comparisons too.")
@@ -56,5 +61,5 @@ def compare(
         print_json(rows)
     else:
         print_comparisons(
-            rows, details or len(rows) == 1, every_example=bool(tag) or examples != "2"
+            rows, details or len(rows) == 1, every_example=bool(tag) or examples != str(EXAMPLES)
         )

@@ -12,6 +12,7 @@ from probes.comparing.differences import Disagreements, class_differences, tag_d
 from probes.comparing.pairing import Against, pairs_by_id, pairs_by_selectors, with_label_map
 from probes.comparing.runs import Pair, Runs
 from probes.comparing.statistics import SMALLEST_LEVEL, holm, randomization_p, trials_for
+from probes.defaults import EXAMPLES
 from probes.parsing import Names, parse_names, whole_number
 from probes.stored.access import GivenStore, results_in
 from probes.stored.listing import TAGGER, Stored
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-EXAMPLES = 2
 
 _DESCRIBING = (
     *("model", "corpus", "test_corpus", "layer", "layers", "task", "where", "selection"),

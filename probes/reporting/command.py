@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from featstore.terminal import print_json, print_line, store_options
+from probes.defaults import BASELINES
 from probes.options import classes_option, given_flags, meta_option, result_options
 
 _KINDS = ((".pdf", ".png"), (".csv", ".tex"))
@@ -21,7 +22,7 @@ _KINDS = ((".pdf", ".png"), (".csv", ".tex"))
 @click.option("--against-layer", type=int, help="For marks and F1.  [default: 1, else the lowest]")
 @click.option(
     "--baseline",
-    type=click.Choice(["form", "vocabulary"]),
+    type=click.Choice(list(BASELINES)),
     help="For points over baseline: most frequent tag by this.  [default: form]",
 )
 @classes_option

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from probes import wording
 from probes.comparing.runs import Runs
+from probes.defaults import BASELINES
 from probes.parsing import layers_text
 from probes.reporting.content import (
     Bars,
@@ -20,8 +21,6 @@ from probes.reporting.content import (
 from probes.reporting.layers import INTERVALS, MOST_FREQUENT
 from probes.reporting.series import ENCODER_DATA, Series, families
 from probes.reporting.study import Study, accuracy_point
-
-BASELINES = {"form": "baseline", "vocabulary": "vocabulary_baseline"}
 
 _BEST = "Each point is the layer with the best dev accuracy."
 _ACCURACY = "test accuracy, %"

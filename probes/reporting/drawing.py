@@ -93,7 +93,7 @@ def _lines(figure: Figure, chart: Lines) -> None:
 
 
 def _category_axis(axes: Axes, categories: list[str]) -> None:
-    crowded = sum(len(name) + 2 for name in categories) > 60
+    crowded = sum(len(name) + 1 for name in categories) > 65
     axes.set_xticks(range(len(categories)), map(_label, categories), rotation=90 * crowded)
     axes.set_xlim(-0.4, len(categories) - 0.6)
 

@@ -29,9 +29,10 @@ from probes.stored.listing import Stored
 from probes.tasks.label_maps import LabelMap
 
 _MOST_TAGS = 20
-_EXAMPLE_TAGS = 8
+_EXAMPLE_TAGS = 5
 _EXAMPLES = 2
 _REACH = 10
+_POINTS = "difference in F1, in points"
 
 
 def error_items(
@@ -74,14 +75,9 @@ def _name(series: Series, runs: Runs) -> str:
 def _differences(
     pair: Pair, names: list[str], results: list[Stored], maps: Sequence[LabelMap]
 ) -> Iterator[Item]:
-    title, label = " less ".join(names), "difference in F1, in points"
-    tags = tag_differences(pair)
-    shown = sorted(tags[:_MOST_TAGS], key=lambda tag: -tag["difference"])
-    bars = Line("", [Point(tag["tag"], 100 * tag["difference"]) for tag in shown], 0)
-    note = f"The {_MOST_TAGS} commonest of {len(tags):,} tags." * (len(tags) > _MOST_TAGS)
-    yield Figure(f"F1 by tag: {title}", Bars(label, [bars]), note)
-    records = [{"tag": t["tag"], "words": number(t["words"]), **_f1_cells(t, "", "")} for t in tags]
-    yield Table.of(f"F1 of every tag: {title}", records, folded=True)
+    title = " less ".join(names)
+    if not pair.first.first.spec.label_map:  # Or the classes below would repeat it.
+        yield from _by_tag(pair, title)
     kinds = {"direct_": "predicted directly", "fine_": "from fine tags"}
     for label_map in maps:
         classes = by_class(results, pair, label_map)
@@ -94,13 +90,23 @@ def _differences(
             f"Classes of {label_map.name}: {' and '.join(group.label for group in groups)}. "
             "From fine tags, F1 is micro-averaged within each class."
         )
-        yield Figure(f"F1 by coarse class: {title}", Bars(label, groups), note)
+        yield Figure(f"F1 by coarse class: {title}", Bars(_POINTS, groups), note)
         records = [
             {"class": c["class"], "words": number(c["words"])}
             | {h: cell for k, name in kinds.items() for h, cell in _f1_cells(c, k, name).items()}
             for c in classes
         ]
         yield Table.of(f"F1 of every class: {title}", records, folded=True)
+
+
+def _by_tag(pair: Pair, title: str) -> Iterator[Item]:
+    tags = tag_differences(pair)
+    shown = sorted(tags[:_MOST_TAGS], key=lambda tag: -tag["difference"])
+    bars = Line("", [Point(tag["tag"], 100 * tag["difference"]) for tag in shown], 0)
+    note = f"The {_MOST_TAGS} commonest of {len(tags):,} tags." * (len(tags) > _MOST_TAGS)
+    yield Figure(f"F1 by tag: {title}", Bars(_POINTS, [bars]), note)
+    records = [{"tag": t["tag"], "words": number(t["words"]), **_f1_cells(t, "", "")} for t in tags]
+    yield Table.of(f"F1 of every tag: {title}", records, folded=True)
 
 
 def _f1_cells(record: Record, prefix: str, kind: str) -> dict[str, Cell]:
@@ -155,11 +161,11 @@ def _disagreements(pair: Pair, names: list[str]) -> Iterator[Item]:
     yield Table.of(f"Disagreements: {title}", records, note, folded=True)
     records = [
         {
+            "sentence": Excerpt(*wording.excerpt(each["words"], each["position"], _REACH)),
             "gold": each["tag"],
             "right": each["right"],
             "first": each["predicted"],
             "other": each["other_predicted"],
-            "sentence": Excerpt(*wording.excerpt(each["words"], each["position"], _REACH)),
         }
         for each in found.examples(_EXAMPLES, [each["tag"] for each in counts[:_EXAMPLE_TAGS]])
         if each["right"] != "neither"

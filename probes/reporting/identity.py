@@ -8,7 +8,7 @@ from probes.parsing import Layers, layer_order, layers_text
 from probes.reporting.content import Figure, Item, Line, Lines, Point, Table, number
 from probes.reporting.layers import INTERVALS, score_cells
 from probes.reporting.series import Grouping
-from probes.reporting.study import Study, accuracy_point, dev_accuracy
+from probes.reporting.study import Study, accuracy_point, best_of
 from probes.stored.listing import Stored
 
 ByShift = dict[int, dict[Layers, Runs]]
@@ -36,8 +36,7 @@ def identity_items(
         return Figure(title, chart, note)
 
     lines = [
-        Line(label, _points(shifts, lambda by: max(by.values(), key=dev_accuracy)), *looks[label])
-        for label, shifts in found.items()
+        Line(label, _points(shifts, best_of), *looks[label]) for label, shifts in found.items()
     ]
     note = f"Each point is the layer with the best dev accuracy. {INTERVALS}"
     yield figure("Word identity by shift", lines, note)

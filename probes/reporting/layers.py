@@ -13,8 +13,8 @@ INTERVALS = "Bars are 95% bootstrap intervals over test sentences, of the mean o
 MOST_FREQUENT = "most frequent tag"
 
 _BY_LAYER = {
-    "selectivity": ("Selectivity by layer", "accuracy less the control's, in points", 100),
-    "compression": ("Compression by layer", "uniform code length / online code length", 1),
+    "selectivity": ("Selectivity by layer", "accuracy less the control's, points", 100),
+    "compression": ("Compression by layer", "uniform / online code length", 1),
 }
 
 
@@ -26,7 +26,10 @@ def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
     by_vocabulary = {_first(study, each).mean("vocabulary_baseline") for each in shown} - {None}
     if len(by_vocabulary) == 1:
         levels[f"{MOST_FREQUENT} by vocabulary"] = by_vocabulary.pop()
-    categories = [layers_text(layers) for layers in study.layers]
+    single = [layers[0] for layers in study.layers if len(layers) == 1]
+    # With the layers in between, so that a slope means the same throughout.
+    steps = [str(layer) for layer in range(single[0], single[-1] + 1)] if single else []
+    categories = steps + [layers_text(layers) for layers in study.layers if len(layers) > 1]
 
     def line(series: Series, points: list[Point]) -> Line:
         return Line(series.label, points, series.style, series.untrained)
@@ -84,12 +87,14 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
         note += (
             f" Marks show a difference from the column's layer {layers_text(study.reference)}: "
             f"* p < 0.05, ** p < 0.01, *** p < 0.001, by approximate randomization over sentences "
-            f"({trials:,} trials), with Holm's correction for these {len(study.tests)} tests."
+            f"({trials:,} trials), with Holm's correction for a family of {len(study.tests)}."
         )
     if untested := [s.label for s in shown if study.reference not in study.by_layer(s)]:
         note += (
             f" Not tested, for lack of layer {layers_text(study.reference)}: {', '.join(untested)}."
         )
+    if texts := {str(s.facts["scored_on"]): None for s in shown if "scored_on" in s.facts}:
+        note += f" BLEU and perplexity are on {', '.join(texts)}."
     headers = ["layer", *(each.label for each in shown)]
     return Table("Layer by model", headers, [row for row in rows if any(row[1:])], note)
 

@@ -87,7 +87,8 @@ class Outline:
         return Section(_title(results[0], "word identity") + _share(results[0]), notes, items)
 
     def _transfer(self, results: list[Stored]) -> Section:
-        row, notes = Runs.of(results[:1]).row, list[str]()
+        row = Runs.of(results[:1]).row
+        notes = list(dict.fromkeys(w for each in results for w in each.saved.get("warnings", [])))
         items = list(transfer_items(results, self.grouping, notes))
         title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
         return Section(title, notes, items)

@@ -1,5 +1,6 @@
 """Models as a report shows them: alone, or averaged by their metadata."""
 
+import logging
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,10 @@ from probes.running.entries import encoder_facts
 from probes.stored.listing import Stored
 from probes.stored.selectors import metadata
 
+log = logging.getLogger(__name__)
+
 ENCODER_DATA = "encoder_sentences"
+_SCORES = ("bleu", "perplexity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,13 @@ class Grouping:
                     f"No model of these results has {key!r}. They have: {listed(known)}. "
                     f"Add it by running each build again with --meta {key}=VALUE."
                 )
+        models = [same[0] for same in grouped(results, lambda result: result.facets.model)]
+        if self.average_over and len(grouped(models, self._key)) == len(models):
+            log.warning(
+                "Nothing is averaged, as no two models differ only in %s. Name the other keys in "
+                "which they differ too, or use --group-by. They have: %s.",
+                *(listed(self.average_over), listed(known)),
+            )
 
     def series(self, results: Sequence[Stored]) -> list[Series]:
         models = [same[0] for same in grouped(results, lambda result: result.facets.model)]
@@ -82,7 +93,9 @@ class Grouping:
 
 def _traits(model: Stored) -> Record:
     facts = encoder_facts(model.entry) | model.entry.name.meta
-    return _rounded({key: value for key, value in facts.items() if key != "encoder_words"})
+    return _rounded(
+        {key: value for key, value in facts.items() if key not in (*_SCORES, "encoder_words")}
+    )
 
 
 def _rounded(facts: Record) -> Record:
@@ -96,7 +109,7 @@ def _shared(every: list[Record]) -> Record:
         return every[0]
     first, *others = map(_rounded, every)
     shared = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
-    for score in ("bleu", "perplexity"):
+    for score in _SCORES:
         if all(isinstance(each.get(score), int | float) for each in every):
             shared[score] = fmean(each[score] for each in every)
     return shared

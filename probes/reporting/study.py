@@ -31,6 +31,10 @@ class Study:
         self.series = [each for each in self.series if any(p[0] is each for p in self.cells)]
         self.layers = sorted({layers for _, layers, _ in self.cells}, key=layer_order)
         self.fractions = sorted({fraction for _, _, fraction in self.cells})
+        if partial := [each.label for each in self.series if not self.by_layer(each)]:
+            self.notes.append(
+                f"Probed only on less data, and so not shown by layer: {listed(partial)}."
+            )
         usual = (1,) if (1,) in self.layers or not self.layers else self.layers[0]
         self.reference: Layers = usual if against_layer is None else (against_layer,)
 
@@ -62,8 +66,7 @@ class Study:
         return {layers: self.cells[place] for layers, place in places if place in self.cells}
 
     def best(self, series: Series, fraction: float | None = None) -> Runs | None:
-        """The layer that dev picks. Test never does."""
-        return max(self.by_layer(series, fraction).values(), key=dev_accuracy, default=None)
+        return best_of(self.by_layer(series, fraction))
 
     def any_at(self, fraction: float) -> Runs:
         return next(runs for place, runs in self.cells.items() if place[2] == fraction)
@@ -86,6 +89,15 @@ class Study:
             if (note := f"Not compared: {error}") not in self.notes:
                 self.notes.append(note)
             return None
+
+
+def best_of(by_layer: dict[Layers, Runs]) -> Runs | None:
+    """The layer that dev picks. A concatenation is wider, so it competes only with its like."""
+    return max(by_layer.values(), key=rank, default=None)
+
+
+def rank(runs: Runs) -> tuple[int, float]:
+    return -len(runs.facets.layers), dev_accuracy(runs)
 
 
 def dev_accuracy(runs: Runs) -> float:

@@ -8,7 +8,7 @@ from probes.parsing import Layers, layers_text
 from probes.reporting.content import Cell, Figure, HeatMap, Item, Table, number, percent
 from probes.reporting.layers import score_cells
 from probes.reporting.series import Grouping
-from probes.reporting.study import Study, dev_accuracy
+from probes.reporting.study import Study, rank
 from probes.stored.listing import Stored
 
 Matrix = dict[tuple[str, str], dict[Layers, Runs]]
@@ -51,7 +51,7 @@ def _matrix(label: str, matrix: Matrix) -> Iterator[Item]:
         row = [matrix.get((corpus, other), {}) for other in tested]
         # Of the layers that were tested on the most corpora, the one that its own dev picks.
         every = [(layers, runs) for by_layer in row for layers, runs in by_layer.items()]
-        ranks = {n: (sum(n in by for by in row), dev_accuracy(runs)) for n, runs in every}
+        ranks = {n: (sum(n in by for by in row), rank(runs)) for n, runs in every}
         chosen[corpus] = max(ranks, key=ranks.__getitem__)
         cells.append([by[chosen[corpus]].accuracy if chosen[corpus] in by else None for by in row])
     names = [f"{corpus}, layer {layers_text(chosen[corpus])}" for corpus in trained]

@@ -16,10 +16,10 @@ from featstore import progress
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
 from featstore.terminal import printable
+from probes.defaults import BASELINES
 from probes.parsing import Names, parse_names, whole_number
 from probes.reporting import content
 from probes.reporting.content import Figure, Section, Table
-from probes.reporting.curves import BASELINES
 from probes.reporting.drawing import render
 from probes.reporting.formats import as_csv, as_latex
 from probes.reporting.sections import Outline

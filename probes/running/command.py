@@ -6,10 +6,8 @@ import click
 
 import featstore
 from featstore.terminal import device_option, print_json, store_options
+from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, TARGET_COUNTS, TWIN
 from probes.options import given_flags, result_options
-from probes.parsing import DEFAULT_MEMORY, DEFAULT_SEED
-from probes.running.request import TWIN, Request
-from probes.tasks.spec import MISSING, TARGET_COUNTS
 from probes.training.settings import DEFAULT_PROBE
 
 
@@ -64,6 +62,7 @@ def probe(
     from featstore.storage.layout import Layout
     from probes.running.entries import Entries
     from probes.running.printing import print_results
+    from probes.running.request import Request
     from probes.running.runner import run, sweep_rows
     from probes.running.shelf import Shelf
     from probes.stored.tags import confusion_rows, tag_rows

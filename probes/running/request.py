@@ -1,10 +1,11 @@
 """The arguments of `probe`, checked before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice
+from probes.defaults import MISSING, TWIN
 from probes.parsing import (
     Layers,
     Names,
@@ -16,17 +17,8 @@ from probes.parsing import (
     whole_number,
 )
 from probes.tasks.label_maps import given_map
-from probes.tasks.spec import (
-    MISSING,
-    TaskSpec,
-    parse_target_counts,
-    parse_where,
-    shift_of,
-    task_name,
-)
+from probes.tasks.spec import TaskSpec, parse_target_counts, parse_where, shift_of, task_name
 from probes.training.settings import ProbeSettings, checked_flags, probe_settings
-
-TWIN = "{model}-untrained"
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,8 @@ class Request:
             target_counts=TaskSpec.target_counts if counts is None else parse_target_counts(counts),
             train_words=None if limit is None else whole_number("--train-words", limit, 1),
         )
+        for name in tasks:
+            replace(template, name=name, control=given["control"])  # It refuses what does not fit.
         return cls(
             layers=parse_layer_sets(given["layers"]),
             tasks=list(dict.fromkeys(tasks)),

@@ -15,8 +15,9 @@ from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import dev_is_held_out
 from featstore.rows import Rows
 from featstore.storage.records import Record
+from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING
 from probes.grouping import grouped
-from probes.parsing import DEFAULT_MEMORY, DEFAULT_SEED, LayerSets, Names
+from probes.parsing import LayerSets, Names
 from probes.running.entries import Entries
 from probes.running.jobs import Job, Selection
 from probes.running.planning import Line, plan
@@ -26,7 +27,7 @@ from probes.running.transfer import at_home, transfer_jobs
 from probes.running.upper_bound import word2tag_accuracies
 from probes.stored.rows import row_of
 from probes.tasks.label_maps import GivenMap
-from probes.tasks.spec import MISSING, GivenWhere
+from probes.tasks.spec import GivenWhere
 from probes.training.settings import DEFAULT_PROBE
 
 if TYPE_CHECKING:
@@ -143,6 +144,7 @@ def _notes_on_entries(job: Job) -> Iterable[str]:
 
 def _notes_on_result(job: Job, record: Record) -> Iterable[str]:
     spec, counts = job.spec, record["counts"]
+    yield from record.get("warnings", [])
     if counts["classes"] == 1:
         yield f"All training words have the same {spec.name}, so there is nothing to learn."
     if spec.train_fraction == 1 and counts["train_words"] < (spec.train_words or 0):

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 from functools import reduce
+from itertools import chain, islice
 
 import numpy as np
 
 from featstore import progress
+from featstore.corpora.corpus import Corpus
+from featstore.corpora.overlap import Overlap
 from probes.grouping import grouped
 from probes.running.jobs import Job
 from probes.running.shelf import Shelf
@@ -18,6 +21,12 @@ def at_home(job: Job) -> Job:
 
 
 def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
+    warnings = {
+        job: found
+        for group in grouped(jobs, lambda job: (job.entry.name.corpus, job.tested.name.corpus))
+        for found in [_shared_sentences(group[0].entry.corpus, group[0].tested.corpus)]
+        for job in group
+    }
     with progress.track("Testing", len(jobs), "probes") as bar:
         for group in grouped(jobs, lambda job: (job.tested.id, job.layers)):
             rows = reduce(np.union1d, (shelf.task(job).test.rows for job in group))
@@ -31,7 +40,17 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
                     "scores": {"dev_accuracy": home["scores"]["dev_accuracy"]},
                     "counts": {name: home["counts"][name] for name in ("epochs", "best_epoch")},
                     **{name: home[name] for name in ("dev_history", "run")},
+                    "warnings": warnings[job],
                 }
                 own = predicted[np.searchsorted(rows, shelf.task(job).test.rows)]
                 shelf.keep_classifier(job, record, own, arrays)
             bar.advance(len(group))
+
+
+def _shared_sentences(trained: Corpus, tested: Corpus) -> list[str]:
+    overlap = Overlap()
+    for corpus, split in ((trained, "train"), (tested, "test")):
+        wanted = corpus.sentences_over(corpus.split_rows(split))
+        for forms in islice(chain.from_iterable(corpus.scan_forms()), wanted.start, wanted.stop):
+            overlap.add(forms, split)
+    return overlap.warnings(tested.record.name, trained.record.name)

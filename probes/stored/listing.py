@@ -19,12 +19,13 @@ from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
+from probes.defaults import TARGET_COUNTS
 from probes.grouping import grouped
 from probes.parsing import Layers
 from probes.running.entries import Entries
 from probes.running.jobs import ALGORITHM, data_key
 from probes.tasks.loading import load
-from probes.tasks.spec import TARGET_COUNTS, TaskSpec, where_text
+from probes.tasks.spec import TaskSpec, where_text
 from probes.training.settings import changed_flags
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from featstore.errors import NotFoundError, SettingError, listed, require_choice
 from featstore.fingerprints import fingerprint
 from featstore.meta import parse_meta
 from featstore.storage.records import Record
+from probes.defaults import MISSING
 from probes.parsing import (
     layers_text,
     parse_fractions,
@@ -19,7 +20,7 @@ from probes.parsing import (
 from probes.running.entries import encoder_facts
 from probes.stored.listing import Facets, Stored
 from probes.tasks.label_maps import given_map
-from probes.tasks.spec import MISSING, parse_target_counts, parse_where, task_name, where_text
+from probes.tasks.spec import parse_target_counts, parse_where, task_name, where_text
 from probes.training.settings import FLAGS, PROBES, checked_flags, probe_settings
 
 Test = Callable[[Stored], bool]

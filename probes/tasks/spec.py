@@ -8,11 +8,10 @@ from typing import Any
 from featstore.corpora.corpus import SENTENCE_COLUMNS, Corpus
 from featstore.errors import SettingError
 from featstore.storage.records import Record
+from probes.defaults import MISSING, TARGET_COUNTS
 from probes.parsing import split_list, whole_number
 from probes.tasks.label_maps import LabelMap
 
-MISSING = ("skip", "class")
-TARGET_COUNTS = (100, 1000)
 NO_VALUE = "_"
 
 GivenWhere = str | Iterable[str] | Mapping[str, Any] | None

@@ -1,12 +1,14 @@
 """The classifiers on made-up features, where the best possible accuracy is known."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from probes.config import PROBES
 from sklearn.linear_model import LogisticRegression
 
 from featstore.results.tasks import Split, Task
@@ -14,6 +16,7 @@ from probes.training import blocks
 from probes.training.blocks import BlockCache, read_ahead, shuffled_buffers
 from probes.training.fitting import fit
 from probes.training.normalisation import measure
+from probes.training.settings import PROBES
 
 TRAIN, DEV, TEST = slice(0, 4000), slice(4000, 5000), slice(5000, 7000)
 RANDOM = np.random.default_rng(0)
@@ -29,9 +32,9 @@ def cache_of(vectors, memory=10**9):
 def fitted(vectors, labels, probe="linear", seed=0, device="cpu"):
     rows = np.arange(len(labels))
     splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
-    task = Task("made up", [str(n) for n in range(labels.max() + 1)], *splits)
+    task = Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]))
     cache, settings = cache_of(vectors), PROBES[probe]
-    normalisation = measure(cache, task.train.rows, settings.ridge).to(device)
+    normalisation = measure(cache, task.train.rows, settings).to(device)
     return fit(cache, [task], normalisation, settings, seed)[0]
 
 
@@ -56,7 +59,7 @@ def test_only_the_mlp_learns_what_is_not_linear():
     assert accuracy(X, XOR, "mlp") > 0.95
 
 
-@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_random_labels_stay_at_chance_and_stop_early(probe):
     labels = np.random.default_rng(1).integers(0, 4, len(X))
     result = fitted(X, labels, probe)
@@ -65,7 +68,7 @@ def test_random_labels_stay_at_chance_and_stop_early(probe):
     assert result.history[result.best_epoch - 1].accuracy == max(h.accuracy for h in result.history)
 
 
-@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_the_scale_of_a_layer_changes_nothing(probe):
     plain = fitted(X, NOISY, probe).predictions
     np.testing.assert_array_equal(fitted(X * 2.0**-14, NOISY, probe).predictions, plain)
@@ -79,7 +82,7 @@ def test_constant_units_are_harmless():
     assert set(fitted(padded[:, -2:], NOISY).predictions) == {np.bincount(NOISY[TRAIN]).argmax()}
 
 
-@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_test_words_change_no_weight(probe):
     vectors, labels = X.copy(), NOISY.copy()
     vectors[TEST], labels[TEST] = 9, 0
@@ -89,7 +92,7 @@ def test_test_words_change_no_weight(probe):
 def test_statistics_equal_numpys():
     rows = np.arange(100, 6000, 3)
     vectors = X + X[:, :1] + 1000
-    measured = measure(cache_of(vectors), rows, ridge=1e-9)
+    measured = measure(cache_of(vectors), rows, replace(PROBES["linear"], ridge=1e-9))
     np.testing.assert_allclose(measured.mean, vectors[rows].astype(float).mean(axis=0), rtol=1e-6)
     whitened = (vectors[rows] - measured.mean.numpy()) @ measured.whitening.numpy()
     np.testing.assert_allclose(np.cov(whitened.T), np.eye(12), atol=0.01)
@@ -108,7 +111,7 @@ def test_an_epoch_gives_every_row_once_with_its_place(monkeypatch, share, memory
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_cuda_agrees_with_the_cpu(probe):
     on_cpu = accuracy(X, NOISY, probe)
     assert accuracy(X, NOISY, probe, device="cuda") == pytest.approx(on_cpu, abs=0.01)

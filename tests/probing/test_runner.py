@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-import probes.sweep
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 import encoders
 import featstore
 import probes
+import probes.running.sweep
 from featstore import InputError, SettingError
 from probes.training import blocks
 from support import SPLITS, TAGS, change_embedding, imports_of, tagged_sentences, write_corpus
@@ -182,7 +182,7 @@ def test_a_store_that_cannot_be_written_still_answers(store, features, caplog):
 
 
 def test_a_stopped_sweep_keeps_its_finished_layers(features, monkeypatch, command):
-    fit, calls = probes.sweep.fit, iter([True, False])
+    fit, calls = probes.running.sweep.fit, iter([True, False])
 
     def fit_once(*arguments):
         if not next(calls):
@@ -190,7 +190,7 @@ def test_a_stopped_sweep_keeps_its_finished_layers(features, monkeypatch, comman
         return fit(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(probes.sweep, "fit", fit_once)
+        patch.setattr(probes.running.sweep, "fit", fit_once)
         command("probe", code=130)
     assert list(probes.run(features)["cached"]) == [True, False, False]
 

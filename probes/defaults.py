@@ -1,0 +1,10 @@
+"""Defaults and choices, apart from the code that uses them, so that --help loads little."""
+
+DEFAULT_SEED = 0
+DEFAULT_MEMORY = "2GB"
+MISSING = ("skip", "class")
+TARGET_COUNTS = (100, 1000)
+TWIN = "{model}-untrained"
+EXAMPLES = 2
+BASELINES = {"form": "baseline", "vocabulary": "vocabulary_baseline"}
+"""The field of the most frequent tag, by what it tells words apart."""

@@ -1,0 +1,41 @@
+"""Stores of planted features, in which it is known what each layer can tell."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+import featstore
+from support import tagged_sentences, write_corpus
+
+SIZES = {"train": 150, "dev": 30, "test": 60}
+COARSE = {"NOUN": "open", "VERB": "open", "ADJ": "open", "DET": "closed"}
+
+
+def made_up_splits(seed=0):
+    return {name: tagged_sentences(n, seed + k) for k, (name, n) in enumerate(SIZES.items())}
+
+
+def code(text):
+    return np.random.default_rng(zlib.crc32(text.encode())).standard_normal(12)
+
+
+def plant(model, splits=None, corpus="made-up", noise=(2.5, 1.2), store="store", **settings):
+    """Layer 0 tells only the word. Each layer above tells the tag, under the noise given."""
+    splits = splits or made_up_splits()
+    words = [word for sentences in splits.values() for sentence in sentences for word in sentence]
+    forms, tags = (np.array([code(word[side]) for word in words]) for side in (0, 1))
+    random = np.random.default_rng(zlib.crc32(model.encode()))
+    layers = [forms, *(tags + size * random.standard_normal(tags.shape) for size in noise)]
+    folder = Path(store).absolute().parent
+    files = [folder / f"planted-layer{number}.npy" for number in range(len(layers))]
+    for file, values in zip(files, layers, strict=True):
+        np.save(file, values.astype(np.float32))
+    source = write_corpus(folder / f"corpus-{zlib.crc32(corpus.encode())}", splits)
+    names = {"model_name": model, "corpus_name": corpus}
+    return featstore.open(store, create=True).import_files(files, source, **names, **settings)
+
+
+def sentences(text):
+    """From "a/X b/Y | c/Z"."""
+    return [[tuple(word.rsplit("/", 1)) for word in part.split()] for part in text.split("|")]
