@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_examples_run(command, tmp_path, monkeypatch):
-    shutil.copytree(SAMPLE, tmp_path / "examples" / "sample")
+    shutil.copytree(SAMPLE.parent, tmp_path / "examples")
     monkeypatch.setenv("PATH", str(SCRIPT.parent), prepend=os.pathsep)
     ran = []
     for page in sorted(PAGES, key=lambda page: page.stem != "getting-started"):

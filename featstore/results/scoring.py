@@ -33,6 +33,10 @@ _COUNTS = (
     *("unlabelled_words", "unlabelled_train_words", "unlabelled_dev_words"),
     *("unseen_label_words", "unseen_labels", "classes", "target_words", "epochs", "best_epoch"),
 )
+_PLAIN_TASK = {
+    **dict.fromkeys(["where", "selection", "label_map", "target_counts", "train_word_limit"]),
+    **{"missing": "skip", "train_fraction": 1.0, "probe_options": None},
+}
 
 
 def predictions_table(task: Task, predicted: pa.Array) -> pa.Table:
@@ -135,6 +139,10 @@ def result_row(
         "score": record["scores"]["accuracy"],
         **{field: record["scores"].get(field) for field in _SCORES},
         **{field: record["counts"].get(field) for field in _COUNTS},
+        "mean_accuracy": record["scores"]["accuracy"],
+        "sd_accuracy": None,
+        "test_corpus": name.corpus,
+        **_PLAIN_TASK,
         **(more or {}),
         "cached": cached,
     }

@@ -15,7 +15,7 @@ from probes.comparing.statistics import SMALLEST_LEVEL, holm, randomization_p, t
 from probes.defaults import EXAMPLES
 from probes.parsing import Names, parse_names, whole_number
 from probes.stored.access import GivenStore, results_in
-from probes.stored.listing import TAGGER, Stored
+from probes.stored.listing import Stored
 from probes.stored.rows import spread
 from probes.tasks.label_maps import GivenMap, LabelMap, given_map
 
@@ -90,9 +90,6 @@ def tested(pairs: Sequence[Pair], trials: int | None) -> list[Record]:
         {
             **_side(pair.first, ""),
             **_side(pair.other, "other_"),
-            "seeds": list(
-                (pair.other if pair.first.facets.probe == TAGGER else pair.first).by_seed
-            ),
             "words": pair.first.row["words"],
             "test_sentences": len(pair.first.right),
             "difference": pair.difference,
@@ -118,6 +115,7 @@ def by_class(results: list[Stored], pair: Pair, label_map: LabelMap | None) -> l
 def _side(side: Runs, prefix: str) -> Record:
     fields = {
         "ids": [result.id for result in side.results],
+        "seeds": [result.seed for result in side.results],
         **{name: side.row[name] for name in _DESCRIBING},
         "accuracy": side.accuracy,
         "sd_accuracy": side.sd,

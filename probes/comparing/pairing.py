@@ -17,6 +17,7 @@ from probes.stored.selectors import (
     matching,
     metadata,
     parse_selectors,
+    require_each,
     settled,
 )
 from probes.tasks.label_maps import LabelMap
@@ -49,8 +50,12 @@ def pairs_by_selectors(
     if "model" in changed and "model" not in own:
         chosen = [result for result in chosen if not changed["model"](result)] or chosen
     pairs: dict[frozenset[Facets], Pair] = {}
-    for first in _runs(settled(chosen, own)):
-        for other in _runs(_others(results, first.facets, own, changed)):
+    chosen = settled(chosen, own)
+    require_each(chosen, selectors)
+    found = [(first, _others(results, first.facets, own, changed)) for first in _runs(chosen)]
+    require_each([result for _, others in found for result in others], changes)
+    for first, others in found:
+        for other in _runs(others):
             sides = frozenset([first.facets, other.facets])
             if len(sides) == 2 and sides not in pairs:
                 pairs[sides] = _paired(first, other)

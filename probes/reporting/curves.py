@@ -19,7 +19,7 @@ from probes.reporting.content import (
     percent,
 )
 from probes.reporting.layers import INTERVALS, MOST_FREQUENT
-from probes.reporting.series import ENCODER_DATA, Series, families
+from probes.reporting.series import ENCODER_DATA, Series, families, natural
 from probes.reporting.study import Study, accuracy_point
 
 _BEST = "Each point is the layer with the best dev accuracy."
@@ -50,12 +50,13 @@ def _against(
     if len(values) < (1 if by_layer else 2):
         return
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
-    categories = [] if numeric else sorted(map(str, values))
+    categories = [] if numeric else sorted(map(str, values), key=natural)
+    order = categories or sorted(values)
     levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).row["baseline"]}
 
     def line(label: str, points: dict[Series, Runs | None], style: int) -> Line:
         placed = {s.facts[x] if numeric else str(s.facts[x]): r for s, r in points.items() if r}
-        return Line(label, [accuracy_point(at, placed[at]) for at in sorted(placed)], style)
+        return Line(label, [accuracy_point(at, placed[at]) for at in order if at in placed], style)
 
     lines = [
         line(label, {each: study.best(each) for each in family}, family[0].style)

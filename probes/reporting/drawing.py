@@ -105,7 +105,7 @@ def _number_axis(axes: Axes, xs: list[float]) -> None:
         axes.set_xscale("log")
     elif logarithmic:
         axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
-    if logarithmic or len(xs) <= _MOST_TICKS:
+    if logarithmic or (len(xs) <= _MOST_TICKS and all(x == round(x, 2) for x in xs)):
         # At the values themselves, but not where their labels would touch.
         places = axes.xaxis.get_transform().transform(np.array(xs))
         kept = [0]
@@ -113,7 +113,7 @@ def _number_axis(axes: Axes, xs: list[float]) -> None:
             if places[number] - places[kept[-1]] >= (places[-1] - places[0]) / (_MOST_TICKS + 1):
                 kept.append(number)
         ticks = [xs[number] for number in kept]
-        axes.set_xticks(ticks, [f"{x:,.0f}" if abs(x) >= 1000 else f"{x:g}" for x in ticks])
+        axes.set_xticks(ticks, [f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}" for x in ticks])
         axes.minorticks_off()
     else:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(x.is_integer() for x in xs)))

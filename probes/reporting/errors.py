@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from featstore.errors import listed
 from featstore.results.metrics import TagCounts, confusions
 from featstore.storage.records import Record
 from probes import wording
@@ -103,7 +104,8 @@ def _by_tag(pair: Pair, title: str) -> Iterator[Item]:
     tags = tag_differences(pair)
     shown = sorted(tags[:_MOST_TAGS], key=lambda tag: -tag["difference"])
     bars = Line("", [Point(tag["tag"], 100 * tag["difference"]) for tag in shown], 0)
-    note = f"The {_MOST_TAGS} commonest of {len(tags):,} tags." * (len(tags) > _MOST_TAGS)
+    note = f"Means over the seeds that both sides have: {listed(pair.first.by_seed)}."
+    note += f" The {_MOST_TAGS} commonest of {len(tags):,} tags." * (len(tags) > _MOST_TAGS)
     yield Figure(f"F1 by tag: {title}", Bars(_POINTS, [bars]), note)
     records = [{"tag": t["tag"], "words": number(t["words"]), **_f1_cells(t, "", "")} for t in tags]
     yield Table.of(f"F1 of every tag: {title}", records, folded=True)

@@ -7,21 +7,22 @@ from probes.grouping import grouped
 from probes.parsing import Layers, layer_order, layers_text
 from probes.reporting.content import Figure, Item, Line, Lines, Point, Table, number
 from probes.reporting.layers import INTERVALS, score_cells
-from probes.reporting.series import Grouping
+from probes.reporting.series import Series
 from probes.reporting.study import Study, accuracy_point, best_of
 from probes.stored.listing import Stored
+from probes.wording import ratio
 
 ByShift = dict[int, dict[Layers, Runs]]
 
 
 def identity_items(
-    results: Sequence[Stored], grouping: Grouping, notes: list[str]
+    results: Sequence[Stored], every: list[Series], notes: list[str]
 ) -> Iterator[Item]:
     found: dict[str, ByShift] = {}
     looks, baselines = {}, {}
     ordered = sorted(results, key=lambda result: result.spec.shift or 0)
     for same in grouped(ordered, lambda result: result.spec.shift):
-        shift, study = same[0].spec.shift or 0, Study(same, grouping)
+        shift, study = same[0].spec.shift or 0, Study(same, every)
         notes += [f"At shift {shift}: {note}" for note in study.notes]
         for series in study.series:
             looks[series.label] = (series.style, series.untrained)
@@ -53,6 +54,7 @@ def identity_items(
     records = [
         {"model": label, "layer": layers_text(layers), "shift": number(shift, "{:g}".format)}
         | score_cells(runs)
+        | {"compression": number(runs.mean("compression"), ratio)}
         | {"targets": number(runs.mean("target_words"))}
         for label, shifts in found.items()
         for shift, by_layer in shifts.items()

@@ -89,6 +89,8 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
             f"* p < 0.05, ** p < 0.01, *** p < 0.001, by approximate randomization over sentences "
             f"({trials:,} trials), with Holm's correction for a family of {len(study.tests)}."
         )
+    if fewer := study.tested_on_fewer_seeds:
+        note += f" Tested only on the seeds that both layers have: {'; '.join(fewer)}."
     if untested := [s.label for s in shown if study.reference not in study.by_layer(s)]:
         note += (
             f" Not tested, for lack of layer {layers_text(study.reference)}: {', '.join(untested)}."
@@ -106,6 +108,9 @@ def scores_table(study: Study) -> Table:
             "layer": layers_text(layers),
             "fraction": number(fraction, "{:g}".format) if study.fractions != [1] else None,
             **score_cells(runs),
+            "code bits": number(runs.mean("code_length")),
+            "compression": number(runs.mean("compression"), wording.ratio),
+            "control's compression": number(runs.mean("control_compression"), wording.ratio),
             "p": number(study.tests.get((series, layers, fraction), {}).get("p"), wording.p_text),
             "Holm's p": number(
                 study.tests.get((series, layers, fraction), {}).get("p_holm"), wording.p_text
@@ -135,8 +140,5 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
         "sd": percent(runs.sd, wording.deviation),
         "seeds": number(len(runs.by_seed)),
         **{header: percent(runs.mean(field)) for header, field in shares.items()},
-        "code bits": number(runs.mean("code_length")),
-        "compression": number(runs.mean("compression"), wording.ratio),
-        "control's compression": number(runs.mean("control_compression"), wording.ratio),
         **{header: number(runs.mean(field)) for header, field in counts.items()},
     }

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from featstore.errors import InputError
+from featstore.errors import InputError, listed
 from probes.comparing.runs import Runs
 from probes.grouping import grouped
 from probes.reporting.content import Item, Section
@@ -12,12 +12,13 @@ from probes.reporting.curves import curve_items
 from probes.reporting.errors import error_items
 from probes.reporting.identity import identity_items
 from probes.reporting.layers import layer_items, scores_table
-from probes.reporting.series import Grouping
+from probes.reporting.series import Grouping, Series
 from probes.reporting.study import Study
 from probes.reporting.transfer import transfer_items
-from probes.running.entries import encoder_facts
 from probes.running.upper_bound import tagger_accuracy
 from probes.stored.listing import TAGGER, Stored
+from probes.stored.rows import cautions
+from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap
 from probes.tasks.labelling import NO_LABEL_CLASS
 from probes.wording import probe_text, task_text
@@ -56,7 +57,8 @@ class Outline:
 
     def _tagging(self, results: list[Stored]) -> Section:
         encoders = [result for result in results if not _is_skipgram(result)] or results
-        study, row = Study(encoders, self.grouping, self.against_layer), Runs.of(results[:1]).row
+        series = self.grouping.series(encoders)
+        study = Study(encoders, series, self.against_layer)
         items: list[Item] = []
         notes = []
         if study.cells:
@@ -72,24 +74,26 @@ class Outline:
             share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
             notes = [
                 f"{row['words']:,} test words in {row['test_sentences']:,} sentences, "
-                f"{row['classes']:,} classes, {row['train_words']:,} training words{share}.",
-                *results[0].entry.corpus.record.warnings,
+                f"{row['classes']:,} classes, {row['train_words']:,} training words{share}."
             ]
-        return Section(_title(results[0]), notes + study.notes, items)
+        return Section(_title(results[0]), notes + _notes(encoders, series) + study.notes, items)
 
     def _identity(self, results: list[Stored]) -> Section:
-        row, notes = Runs.of(results[:1]).row, list[str]()
-        notes.append(
+        row, series = Runs.of(results[:1]).row, self.grouping.series(results)
+        notes = [
             f"The targets are the {row['target_words']:,} words seen {row['target_counts']} times "
-            "in the training split."
-        )
-        items = list(identity_items(results, self.grouping, notes))
+            "in the training split.",
+            *_notes(results, series),
+        ]
+        items = list(identity_items(results, series, notes))
         return Section(_title(results[0], "word identity") + _share(results[0]), notes, items)
 
     def _transfer(self, results: list[Stored]) -> Section:
-        row = Runs.of(results[:1]).row
-        notes = list(dict.fromkeys(w for each in results for w in each.saved.get("warnings", [])))
-        items = list(transfer_items(results, self.grouping, notes))
+        moved = {result.facets.model for result in results if result.facets.test_corpus}
+        results = [result for result in results if result.facets.model in moved]
+        row, series = Runs.of(results[:1]).row, self.grouping.series(results)
+        notes = _notes(results, series)
+        items = list(transfer_items(results, series, notes))
         title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
         return Section(title, notes, items)
 
@@ -128,6 +132,15 @@ class Outline:
         return tags <= label_map.classes.keys()
 
 
+def _notes(results: list[Stored], series: list[Series]) -> list[str]:
+    found = (note for each in results for note in cautions(each.entry.corpus, each.saved))
+    means = (each for each in series if each.models != [each.label])
+    return [
+        *dict.fromkeys(found),
+        *(f"{s.label} is the mean of {listed(s.models)}." for s in means),
+    ]
+
+
 def _like(result: Stored, **ignored: Any) -> Hashable:
     """Equal for results that differ only in model, layers, seed and what is ignored."""
     words = None if "corpus" in ignored else result.entry.corpus.record.words_id
@@ -139,7 +152,7 @@ def _question(result: Stored) -> Hashable:
 
 
 def _is_skipgram(result: Stored) -> bool:
-    return encoder_facts(result.entry).get("objective") == "skipgram"
+    return metadata(result).get("objective") == "skipgram"
 
 
 def _title(result: Stored, task: str | None = None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from featstore.errors import NotFoundError, SettingError, listed
+from featstore.errors import InputError, NotFoundError, SettingError, listed
 from featstore.storage.records import Record
 from probes.grouping import grouped
 from probes.running.entries import encoder_facts
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 ENCODER_DATA = "encoder_sentences"
 _SCORES = ("bleu", "perplexity")
+_MAKE_UP = ("depth", "width", "seed")
+_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*[kKmM]?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Grouping:
                     f"No model of these results has {key!r}. They have: {listed(known)}. "
                     f"Add it by running each build again with --meta {key}=VALUE."
                 )
-        models = [same[0] for same in grouped(results, lambda result: result.facets.model)]
+        models = _models(results)
         if self.average_over and len(grouped(models, self._key)) == len(models):
             log.warning(
                 "Nothing is averaged, as no two models differ only in %s. Name the other keys in "
@@ -62,11 +64,24 @@ class Grouping:
             )
 
     def series(self, results: Sequence[Stored]) -> list[Series]:
-        models = [same[0] for same in grouped(results, lambda result: result.facets.model)]
-        groups = grouped(sorted(models, key=lambda m: _natural(m.facets.model)), self._key)
+        groups = grouped(_models(results), self._key)
+        for group in groups if self.average_over else []:
+            self._refuse_repeats(group)
         shared = [dict(key) for group in groups if isinstance(key := self._key(group[0]), tuple)]
         telling = {k for key in shared for k in key if any(key[k] != o.get(k) for o in shared)}
         return [self._series(group, telling) for group in groups]
+
+    def _refuse_repeats(self, group: list[Stored]) -> None:
+        def values(model: Stored) -> str:
+            return ", ".join(f"{key}={metadata(model).get(key)}" for key in self.average_over)
+
+        for same in grouped(group, values):
+            if len(same) > 1:
+                raise InputError(
+                    f"{listed(model.facets.model for model in same)} all have {values(same[0])}, "
+                    "and no metadata tells them apart, so they would be in one mean. Choose among "
+                    "them with --model, add --meta to their builds, or use --group-by."
+                )
 
     def _key(self, model: Stored) -> tuple[tuple[str, object], ...] | str:
         """A model that lacks a key stays alone, and an untrained one is never in a trained mean."""
@@ -74,7 +89,8 @@ class Grouping:
         if not named or not all(key in facts for key in named):
             return model.facets.model
         keys = self.group_by or [k for k in _traits(model) if k not in self.average_over]
-        kept = {key: facts.get(key) for key in (*sorted(keys), *filter(None, [self.x]))}
+        x = [self.x] if self.x and self.x not in _SCORES else []
+        kept = {key: facts.get(key) for key in (*sorted(keys), *x)}
         untrained = {"objective": "untrained"} if facts.get("objective") == "untrained" else {}
         return tuple((kept | untrained).items())
 
@@ -89,6 +105,13 @@ class Grouping:
         return Series(
             label, names, facts, traits, self._styles.setdefault(label, len(self._styles))
         )
+
+
+def _models(results: Sequence[Stored]) -> list[Stored]:
+    """A result of each, from the entry that says most about it."""
+    groups = grouped(results, lambda result: result.facets.model)
+    models = (max(same, key=lambda result: len(result.entry.name.columns)) for same in groups)
+    return sorted(models, key=lambda model: natural(model.facets.model))
 
 
 def _traits(model: Stored) -> Record:
@@ -115,43 +138,50 @@ def _shared(every: list[Record]) -> Record:
     return shared
 
 
-def _natural(name: str) -> list[object]:
+def natural(name: str) -> list[object]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def families(series: Sequence[Series], x: str) -> dict[str, list[Series]]:
     """The series that differ only in x, as far as their names and metadata tell, by a label."""
-    placed = sorted((s for s in series if x in s.facts), key=lambda s: _natural(s.label))
+    placed = sorted((s for s in series if x in s.facts), key=lambda s: natural(s.label))
 
     def without_x(each: Series) -> str:
         return re.sub(rf"(?<![0-9]){re.escape(str(each.facts[x]))}(?![0-9])", "*", each.label)
 
     def without_numbers(each: Series) -> str:
-        return re.sub(r"[0-9]+(?:[.,][0-9]+)*[kKmM]?", "*", each.label)
+        return _NUMBER.sub("*", each.label)
 
-    def traits(each: Series) -> str:
-        return ", ".join(f"{k}={v}" for k, v in sorted(each.traits.items()) if k != x)
+    def traits(each: Series) -> Hashable:
+        return tuple((key, value) for key, value in sorted(each.traits.items()) if key != x)
 
-    def kind(each: Series) -> Hashable:
-        return each.facts.get("objective")
+    def traits_without_numbers(each: Series) -> Hashable:
+        """Amounts, such as of words seen, may grow along with x. A model's make-up may not."""
+        return tuple(
+            (key, value if key in _MAKE_UP else _NUMBER.sub("*", str(value)))
+            for key, value in sorted(each.traits.items())
+            if key != x
+        )
 
     ways: list[tuple[Callable[[Series], str], Callable[[Series], Hashable]]] = [
         (without_x, traits),
         (without_numbers, traits),
-        (without_numbers, kind),
+        (without_numbers, traits_without_numbers),
         (lambda _: "", traits),
     ]
     best = {each.label: [each] for each in placed}
     for label, rest in ways:
-        groups = grouped(placed, lambda each: (label(each), rest(each)))  # noqa: B023
+        # A mean over fewer models is no further point of the same line.
+        keys = {each: (label(each), rest(each), len(each.models)) for each in placed}
+        groups = grouped(placed, keys.__getitem__)
         distinct = all(len({each.facts[x] for each in group}) == len(group) for group in groups)
         if distinct and len(groups) < len(best):
             names = [label(group[0]) if len(group) > 1 else group[0].label for group in groups]
             best = {
                 name
                 if name and names.count(name) == 1
-                else listed((s.label for s in group), 3): group
-                for name, group in zip(names, groups, strict=True)
+                else listed((s.label for s in each), 3): each
+                for name, each in zip(names, groups, strict=True)
             }
             if label is not without_x:
                 break

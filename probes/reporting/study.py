@@ -10,7 +10,7 @@ from probes.comparing.runs import Pair, Runs
 from probes.grouping import grouped
 from probes.parsing import Layers, layer_order, layers_text
 from probes.reporting.content import Point
-from probes.reporting.series import Grouping, Series
+from probes.reporting.series import Series
 from probes.stored.listing import Stored
 
 Place = tuple[Series, Layers, float]
@@ -18,14 +18,9 @@ Place = tuple[Series, Layers, float]
 
 class Study:
     def __init__(
-        self, results: Sequence[Stored], grouping: Grouping, against_layer: int | None = None
+        self, results: Sequence[Stored], series: list[Series], against_layer: int | None = None
     ) -> None:
-        self.series, self.cells = grouping.series(results), dict[Place, Runs]()
-        self.notes = [
-            f"{each.label} is the mean of {listed(each.models)}."
-            for each in self.series
-            if each.models != [each.label]
-        ]
+        self.series, self.cells, self.notes = series, dict[Place, Runs](), list[str]()
         for each in self.series:
             self._add(each, [result for result in results if result.facets.model in each.models])
         self.series = [each for each in self.series if any(p[0] is each for p in self.cells)]
@@ -81,6 +76,18 @@ class Study:
                 if other != self.reference and (pair := self.paired(runs, layers[self.reference])):
                     pairs[series, other, self.fraction] = pair
         return dict(zip(pairs, tested(list(pairs.values()), None), strict=True))
+
+    @property
+    def tested_on_fewer_seeds(self) -> list[str]:
+        return [
+            f"{series.label}, layer {layers_text(layers)} (seed {listed(seeds)})"
+            for (series, layers, fraction), test in self.tests.items()
+            for seeds in [sorted(set(test["seeds"]))]
+            if any(
+                list(self.cells[series, n, fraction].by_seed) != seeds
+                for n in (layers, self.reference)
+            )
+        ]
 
     def paired(self, first: Runs, other: Runs) -> Pair | None:
         try:

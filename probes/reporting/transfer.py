@@ -7,7 +7,7 @@ from probes.grouping import grouped
 from probes.parsing import Layers, layers_text
 from probes.reporting.content import Cell, Figure, HeatMap, Item, Table, number, percent
 from probes.reporting.layers import score_cells
-from probes.reporting.series import Grouping
+from probes.reporting.series import Series
 from probes.reporting.study import Study, rank
 from probes.stored.listing import Stored
 
@@ -16,12 +16,12 @@ Matrix = dict[tuple[str, str], dict[Layers, Runs]]
 
 
 def transfer_items(
-    results: Sequence[Stored], grouping: Grouping, notes: list[str]
+    results: Sequence[Stored], every: list[Series], notes: list[str]
 ) -> Iterator[Item]:
     """`results` include those on each corpus's own test words, which make the diagonal."""
     found: dict[str, Matrix] = {}
     for same in grouped(results, lambda result: (result.facets.corpus, result.tested.name.corpus)):
-        corpora, study = (same[0].facets.corpus, same[0].tested.name.corpus), Study(same, grouping)
+        corpora, study = (same[0].facets.corpus, same[0].tested.name.corpus), Study(same, every)
         notes += [f"From {corpora[0]} to {corpora[1]}: {note}" for note in study.notes]
         for series in study.series:
             found.setdefault(series.label, {})[corpora] = study.by_layer(series)

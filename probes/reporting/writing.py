@@ -16,7 +16,7 @@ from featstore import progress
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
 from featstore.terminal import printable
-from probes.defaults import BASELINES
+from probes.defaults import BASELINES, TWIN
 from probes.parsing import Names, parse_names, whole_number
 from probes.reporting import content
 from probes.reporting.content import Figure, Section, Table
@@ -25,7 +25,8 @@ from probes.reporting.formats import as_csv, as_latex
 from probes.reporting.sections import Outline
 from probes.reporting.series import Grouping
 from probes.stored.access import GivenStore, results_in
-from probes.stored.selectors import matching, parse_selectors
+from probes.stored.listing import Stored
+from probes.stored.selectors import Tests, matching, parse_selectors, require_each
 from probes.tasks.label_maps import GivenMap, given_map
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,8 @@ def report(
         raise ConflictError(f"{folder} is a file. Give --out a folder.")
     results = results_in(store)
     chosen = matching(results, tests)
+    require_each(chosen, selectors)
+    chosen += _twins(results, chosen, tests)
     grouping.check(chosen)
     outline = Outline(results, grouping, against_layer, baseline, given_map(classes), details)
     if not (sections := outline.sections(chosen)):
@@ -69,6 +72,14 @@ def report(
     ids = sorted({result.id for result in chosen})
     _write(folder, _files(sections, len(ids)), ids, overwrite)
     return folder / PAGE
+
+
+def _twins(results: list[Stored], chosen: list[Stored], tests: Tests) -> list[Stored]:
+    """A model's untrained twin is one of its baselines, so choosing the model chooses it too."""
+    models = {result.facets.model for result in chosen}
+    twins = {TWIN.format(model=model) for model in models} - models
+    others = [test for name, test in tests.items() if name not in ("model", "meta")]
+    return [r for r in results if r.facets.model in twins and all(test(r) for test in others)]
 
 
 def written_files(folder: Path) -> list[str]:

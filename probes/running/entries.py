@@ -10,6 +10,7 @@ from featstore.reading.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names
 from featstore.storage.records import Record
+from probes.defaults import TWIN
 from probes.parsing import Names, parse_names
 
 log = logging.getLogger(__name__)
@@ -110,6 +111,8 @@ def encoder_facts(entry: OpenEntry) -> Record:
     plan = entry.plan()
     training, shape = (plan.description.get(part, {}) for part in ("training", "shape"))
     untrained = plan.fingerprint.get("weights") == "untrained" or training.get("epochs") == 0
+    # Imports and models in memory say nothing of their training, but their names may.
+    untrained |= not training and entry.name.model.endswith(TWIN.format(model=""))
     facts = {
         "objective": "untrained" if untrained else training.get("objective"),
         "encoder_sentences": None if untrained else training.get("sentences"),

@@ -79,6 +79,8 @@ def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
     ]
     print_line("")
     print_columns(rows, names + columns, _TEXT)
+    if any("code_length" in row and row["test_corpus"] != row["corpus"] for row in rows):
+        print_line("Code lengths are those of the training labels, whatever the test corpus.")
 
 
 def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:

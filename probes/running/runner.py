@@ -12,8 +12,8 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import format_layers
 from featstore.reading.entry import OpenEntry
-from featstore.results.tasks import dev_is_held_out
 from featstore.rows import Rows
+from featstore.storage.names import read_corpus_name
 from featstore.storage.records import Record
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING
 from probes.grouping import grouped
@@ -25,7 +25,7 @@ from probes.running.request import Request
 from probes.running.shelf import Shelf
 from probes.running.transfer import at_home, transfer_jobs
 from probes.running.upper_bound import word2tag_accuracies
-from probes.stored.rows import row_of
+from probes.stored.rows import cautions, row_of
 from probes.tasks.label_maps import GivenMap
 from probes.tasks.spec import GivenWhere
 from probes.training.settings import DEFAULT_PROBE
@@ -89,6 +89,7 @@ def sweep_rows(
     entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], request: Request, shelf: Shelf
 ) -> list[tuple[Record, Job]]:
     selections = [(entry, Selection(rows, entry.corpus.record.words)) for entry, rows in chosen]
+    _warn(note for entry, _ in chosen for note in _notes_on_entry(entry))
     lines = plan(entries, selections, request, shelf)
     mains = [line["main"] for line in lines]
     more: list[Record] = [{} for _ in lines]
@@ -96,9 +97,8 @@ def sweep_rows(
         more = [
             {"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)
         ]
-    _warn(note for job in mains for note in _notes_on_entries(job))
     _compute([job for line in lines for job in line.values()], shelf, request)
-    _warn(note for job in mains for note in _notes_on_result(job, shelf.record(job)))
+    _warn(note for job in mains for note in cautions(job.entry.corpus, shelf.record(job)))
     seeds = {
         job: [shelf.record(each) for each in {j.id: j for j in group}.values()]
         for group in grouped(mains, lambda job: fingerprint(job.key | {"seed": None}))
@@ -131,24 +131,15 @@ def _warn(notes: Iterable[str]) -> None:
         log.warning("%s", note)
 
 
-def _notes_on_entries(job: Job) -> Iterable[str]:
-    entry, name = job.entry, job.entry.name
-    yield from entry.corpus.record.warnings
-    if dev_is_held_out(entry.corpus):
-        yield f"{name.corpus} has no dev split, so a tenth of its train sentences stand in."
+def _notes_on_entry(entry: OpenEntry) -> Iterable[str]:
+    name, opened = entry.name, entry.corpus.record
     if name.pending and name.pending.id != entry.id:
         yield f"An --overwrite of {name} is unfinished, so this probes the old features."
     elif name.pending:
         yield f"Layers {format_layers(name.pending.layers)} of {name} are unfinished."
-
-
-def _notes_on_result(job: Job, record: Record) -> Iterable[str]:
-    spec, counts = job.spec, record["counts"]
-    yield from record.get("warnings", [])
-    if counts["classes"] == 1:
-        yield f"All training words have the same {spec.name}, so there is nothing to learn."
-    if spec.train_fraction == 1 and counts["train_words"] < (spec.train_words or 0):
+    now = read_corpus_name(entry.layout, name.corpus, opened.words_id)
+    if now and (now.labels, now.splits) != (opened.labels, opened.splits):
         yield (
-            f"{job.entry.name.corpus} has only {counts['train_words']:,} training words for "
-            f"{spec.name}, fewer than --train-words, so the corpora are not evened out."
+            f"The labels or splits of {name.corpus} have changed since these features were opened, "
+            "and this probes the old ones. Call store.features again to have the new."
         )

@@ -1,5 +1,6 @@
 """What one sweep has at hand: its tasks, and its results, whether stored or not."""
 
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -57,6 +58,14 @@ class Shelf:
         predictions = predictions_table(task, pa.array(task.classes, pa.string()).take(predicted))
         if job.spec.shift is not None:
             record["counts"]["target_words"] = len(target_words(job.entry.corpus, job.spec))
+        if job.spec.train_words:
+            whole = self.task(replace(job, spec=replace(job.spec, train_fraction=1.0))).train.rows
+            if len(whole) < job.spec.train_words:
+                record["warnings"] = [
+                    *record.get("warnings", []),
+                    f"{job.entry.name.corpus} has only {len(whole):,} training words for "
+                    f"{task.name}, fewer than --train-words, so the corpora are not evened out.",
+                ]
         self.keep(job, self._scored(job, record, predictions), predictions, weights)
 
     def keep(self, job: Job, record: Record, predictions: pa.Table, weights: Arrays) -> None:

@@ -1,10 +1,12 @@
 """A result as a row: its settings, its scores, and those of the results that go with it."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from featstore.corpora.corpus import Corpus
 from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import result_row
+from featstore.results.tasks import dev_is_held_out
 from featstore.storage.records import Record
 from probes.tasks.spec import TaskSpec, where_text
 from probes.training.settings import changed_flags
@@ -51,6 +53,17 @@ def companion_scores(records: Mapping[str, Record]) -> Record:
         if role in scores:
             fields[f"{role}_accuracy"] = scores[role]["accuracy"]
     return fields
+
+
+def cautions(corpus: Corpus, record: Record) -> Iterator[str]:
+    """What a reader of this result should know, given the corpus that it was trained on."""
+    yield from corpus.record.warnings
+    if dev_is_held_out(corpus):
+        yield f"{corpus.record.name} has no dev split, so a tenth of its train sentences stand in."
+    yield from record.get("warnings", [])
+    if record["counts"]["classes"] == 1:
+        task = record["key"]["task"]
+        yield f"All training words have the same {task}, so there is nothing to learn."
 
 
 def spread(values: Sequence[float]) -> float | None:

@@ -133,6 +133,31 @@ def matching(results: list[Stored], tests: Tests) -> list[Stored]:
     return results
 
 
+def require_each(results: list[Stored], selectors: Mapping[str, Any]) -> None:
+    """A list that silently lost an item would also shrink a family of tests."""
+    for given, value in selectors.items():
+        name = "layers" if given == "layer" else given
+        for item in _items(name, value, results):
+            if not any(map(parse_selectors({name: [item]})[name], results)):
+                shown = layers_text(item) if name == "layers" else item
+                raise NotFoundError(
+                    f"No stored result has {_flag(name)} {shown} and fits the rest. Those that do "
+                    f"have: {_choices(results, name)}. Probe it first, or leave it out."
+                )
+
+
+def _items(name: str, value: Any, results: list[Stored]) -> list[Any]:
+    if value is None or (isinstance(value, str) and value == "all"):
+        return []
+    if name in ("model", "corpus", "test_corpus"):
+        known = {each for r in results for each in (*r.facets[:2], r.tested.name.corpus)}
+        return parse_names(name, value, known)
+    if name in ("task", "probe"):
+        return parse_names(name, value)
+    lists = {"layers": parse_layer_sets, "seed": parse_seeds, "train_fraction": parse_fractions}
+    return list(lists[name](value) or []) if name in lists else []
+
+
 def settled(results: list[Stored], tests: Tests) -> list[Stored]:
     """A flag that is not given has its default, or else the only value that is stored."""
     for name in ("model", "corpus", "task", "probe", *Facets._fields):

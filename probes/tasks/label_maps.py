@@ -62,7 +62,7 @@ def _pair(path: Path, line: Line, split: Callable[[str], list[str]]) -> list[str
     fields = split(text)
     if len(fields) == 2 and all(fields):
         return fields
-    if text.startswith("#"):
+    if text.startswith("#") or not any(fields):
         return None
     raise malformed(path, number, f"expected a tag, a tab and its class, but found {text[:80]!r}.")
 

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import featstore
 import probes
-from featstore import ConflictError
+from featstore import ConflictError, InputError
 from probes.reporting.content import Figure
 from probes.reporting.drawing import render
 from probes.reporting.sections import Outline
@@ -134,6 +134,53 @@ def test_a_mean_is_over_all_its_models_or_is_left_out(study, how):
     for group, kind in zip(classes.chart.groups, ("direct", "fine"), strict=True):
         expected = np.mean([row[0][f"{kind}_difference"] for row in each["classes"]])
         assert group.points[0].y == pytest.approx(100 * expected)
+
+
+def test_only_like_models_are_averaged_or_joined():
+    for name, meta in {
+        "de-1": {"target": "de", "step": 1},
+        "de-2": {"target": "de", "step": 2},
+        "de-3": {"target": "de", "step": 3},
+        "fr-1": {"target": "fr", "step": 1},
+        "fr-2": {"target": "fr", "step": 2},
+        "de-1-untrained": {"target": "de", "step": 1},
+        "l2-7": {"depth": 2, "step": 7},
+        "l4-8": {"depth": 4, "step": 8},
+    }.items():
+        probes.run(plant(name, meta=meta), 2, epochs=1)
+
+    def joined(**how):
+        figure = outline("store", x="step", **how).popitem()[1]["Accuracy against step"]
+        return sorted(list(points) for points in lines(figure).values())
+
+    assert joined() == [[1], [1, 2], [1, 2, 3], [7], [8]]
+    assert joined(average_over=["target"]) == [[1], [1, 2], [3], [7], [8]]
+    assert "de-1-untrained" in probes.report("store", model="de-1").read_text()
+    probes.run(plant("again", meta={"target": "de", "step": 1}), 2, epochs=1)
+    with pytest.raises(InputError, match="again, de-1 all have target=de"):
+        joined(average_over=["target"])
+
+
+def test_a_matrix_or_a_curve_has_the_same_models_throughout():
+    for target in ("de", "fr"):
+        home = plant(target, meta={"target": target})
+        for corpus in ("b", "c") if target == "de" else ("b",):
+            plant(target, made_up_splits(5), corpus)
+            probes.run(home, 2, test_corpus=corpus, epochs=1)
+        shifts = "word@-1,word@1" if target == "de" else "word@1"
+        probes.run(home, 2, shifts, target_counts="1-999", epochs=1)
+    _, identity, transfer = outline("store", average_over=["target"]).values()
+    assert list(lines(identity["Word identity by shift"])["mean over target"]) == [1]
+    assert transfer["Transfer: mean over target"].chart.columns == ["b", "made-up"]
+    assert any(note.startswith("From made-up to c: Left out") for note in transfer["notes"])
+
+
+def test_marks_from_fewer_seeds_than_their_number_say_so():
+    features = plant("m")
+    probes.run(features, "0,1")
+    probes.run(features, 2, seed=[0, 1])
+    note = outline("store").popitem()[1]["Layer by model"].note
+    assert "only on the seeds that both layers have: m, layer 2 (seed 0)." in note
 
 
 def test_the_best_layer_is_chosen_on_dev():

@@ -223,3 +223,5 @@ def test_results_are_the_rows_that_were_printed_while_they_are_current(caplog):
     featstore.open().add_labels("made-up", {"upos": ["X"] * len(features)}, overwrite=True)
     assert probes.results("store").empty
     assert "have changed since are left out (5)" in caplog.text
+    probes.run(features, 1)
+    assert "have changed since these features were opened" in caplog.text

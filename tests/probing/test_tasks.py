@@ -76,7 +76,7 @@ def test_a_label_map_makes_the_coarse_task_and_must_cover_it():
         b'NN\tnoun\n,\tmark\n#\tmark\n"\tmark\n',
         b'\xef\xbb\xbffine\tcoarse\r\nNN \t noun\t\r\n\r\n,\tmark\r\n#\tmark\r\n""""\tmark',
         b'# From the Penn Treebank\nNN   noun\n, mark\n# mark\n" mark\nNN noun\n',
-        b'tag,class\nNN,noun\n",",mark\n#,mark\n"""",mark\n',
+        b'tag,class\nNN,noun\n",",mark\n,\n#,mark\n"""",mark\n',
         'NN;noun\n,;mark\n#;mark\n"""";mark\n'.encode("utf-16"),
     ],
 )
@@ -148,7 +148,7 @@ def test_train_words_is_exact_nested_and_says_when_it_cannot_be_met(caplog):
     assert set(small) < set(half) < set(large)
     assert probes.run(features, 1, train_words=50)["train_words"][0] == 50
     assert "not evened out" not in caplog.text
-    probes.run(features, 1, train_words=10**6)
+    probes.run(features, 1, train_words=10**6, train_fraction=0.5)
     assert "not evened out" in caplog.text
 
 
