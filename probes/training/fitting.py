@@ -97,12 +97,20 @@ def train(
         with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
             for buffer in read_ahead(shuffled_buffers(cache, rows, order)):
                 vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
-                for learner in active:
-                    learner.learn(vectors, buffer.places, batch_size)
+                _learn(active, vectors, buffer.places, batch_size)
                 bar.advance(len(vectors))
         for learner, dev in on_dev(active):
             learner.end_epoch(dev)
     return learners
+
+
+def _learn(learners: list[Learner], centred: Tensor, places: Indices, batch_size: int) -> None:
+    """Each batch goes to all the learners in turn, while the processor's cache holds it."""
+    batches = -(-len(places) // batch_size)
+    labels = [learner.labels_at(places).tensor_split(batches) for learner in learners]
+    for number, vectors in enumerate(centred.tensor_split(batches)):
+        for learner, own in zip(learners, labels, strict=True):
+            learner.step(vectors, own[number])
 
 
 @torch.no_grad()

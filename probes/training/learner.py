@@ -49,12 +49,8 @@ class Learner:
     def stopped(self) -> bool:
         return self._stalls >= self._settings.patience
 
-    def learn(self, centred: Tensor, places: Indices, batch_size: int) -> None:
-        """One step per batch. `places` says which training words the vectors are."""
-        labels = torch.from_numpy(self.task.train.labels[places]).long().to(self._device)
-        batches = -(-len(labels) // batch_size)
-        for x, y in zip(centred.tensor_split(batches), labels.tensor_split(batches), strict=True):
-            self._step(x, y)
+    def labels_at(self, places: Indices) -> Tensor:
+        return torch.from_numpy(self.task.train.labels[places]).long().to(self._device)
 
     def candidate(self) -> Weights:
         """As a rule the mean of this epoch's weights, which has less noise than the last."""
@@ -88,7 +84,7 @@ class Learner:
         drop = 1 - score.loss / max(min(past.loss for past in self.history), 1e-9)
         return gain < self._settings.least_gain and drop < self._settings.least_drop
 
-    def _step(self, centred: Tensor, labels: Tensor) -> None:
+    def step(self, centred: Tensor, labels: Tensor) -> None:
         with torch.enable_grad():
             weights = unwhitened(self._weights, self._normalisation)
             scores = logits(weights, centred, self._dropout_mask(len(labels)))
