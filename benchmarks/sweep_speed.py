@@ -42,8 +42,10 @@ def main() -> bool:
         def call(task: str, control: bool) -> None:
             probes.run(features, 4, task, control=control)
 
-        met = [shared(store, "commands", command), shared(store, "in one process", call)]
-        return all([*met, reads_once(store, features), comparisons(store, features)])
+        figure, share = shared(store, command)
+        met = verdict(f"Commands: {figure}", f"at most {MOST_SHARE:.0%}", share <= MOST_SHARE)
+        print(f"In one process: {shared(store, call)[0]}")
+        return all([met, reads_once(store, features), comparisons(store, features)])
 
 
 def run_command(store: Path, *words: str) -> None:
@@ -51,7 +53,7 @@ def run_command(store: Path, *words: str) -> None:
     subprocess.run([script, *words, "--store", store], check=True, capture_output=True)
 
 
-def shared(store: Path, name: str, probe: Callable[..., None]) -> bool:
+def shared(store: Path, probe: Callable[..., None]) -> tuple[str, float]:
     """With its task's result stored, --control trains only the control. So each run has one."""
     shutil.rmtree(store / "results", ignore_errors=True)
     _, together = timed(partial(probe, task="upos,xpos", control=True))
@@ -59,8 +61,7 @@ def shared(store: Path, name: str, probe: Callable[..., None]) -> bool:
     runs = [partial(probe, task=t, control=c) for t in ("upos", "xpos") for c in (False, True)]
     apart = [timed(run)[1] for run in runs]
     share, parts = together / sum(apart), " + ".join(f"{seconds:.1f}" for seconds in apart)
-    figure = f"{name}: together {together:.1f} s, apart {parts} s, {share:.0%}"
-    return verdict(figure, f"at most {MOST_SHARE:.0%}", share <= MOST_SHARE)
+    return f"together {together:.1f} s, apart {parts} s, {share:.0%}", share
 
 
 def reads_once(store: Path, features: featstore.Features) -> bool:

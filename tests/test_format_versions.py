@@ -1,6 +1,7 @@
 """What each format version wrote must open, whole, and still count as cached."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import featstore
 import probes
 from featstore.storage.layout import Layout
 from featstore.storage.results import load_result
-from support import ROOT, plain_layers
+from support import ROOT, contents, plain_layers
 from transformer_support import Plain, assert_rows
 
 SENTENCES = [
@@ -89,3 +90,34 @@ def test_a_tagger_of_format_2_and_its_result_are_still_cached(second):
     settings = {"depth": 1, "width": 3, "embedding_width": 2, "epochs": 3}
     assert encoders.train("corpus", second / "tagger", objective="word2tag", **settings).cached
     assert encoders.evaluate(second / "tagger", "corpus", store=second / "store").result["cached"]
+
+
+def test_an_old_result_gains_the_newer_scores_without_being_rewritten(old, format):
+    before = contents(old / format)
+    ran = probes.run(featstore.open(old / format).features(), layers=[1])
+    assert probes.results(old / format).equals(ran)
+    assert (ran["unseen_words"][0], ran["majority_baseline"][0]) == (1, 1 / 3)
+    assert ran["accuracy_low"][0] == ran["accuracy"][0]  # There is one test sentence.
+    assert contents(old / format) == before
+
+
+def test_each_kind_of_result_keeps_its_key_and_its_meaning(tmp_path):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "results-1" / "store", "store")
+    store, run = featstore.open("store"), partial(probes.run, epochs=1)
+    features = store.features("random", "corpus")
+    coarse = {"label_map": {"DET": "closed", "NOUN": "open", "VERB": "open"}, "missing": "class"}
+    sampled = {"where": "position=0,1", "train_fraction": 0.5, "train_words": 4}
+    frames = [
+        run(features, 1, control=True, mdl=True, test_corpus="corpus"),
+        run(features, 1, test_corpus="other"),
+        run(features, "0+1", "word@-1", target_counts="1-9", probe="zhang2018", hidden=2),
+        run(features, 0, probe="belinkov2017", standardize=True, **coarse, **sampled),
+    ]
+    rows = [frame.iloc[0] for frame in frames]
+    assert all(row["cached"] for row in rows)
+    assert set(probes.results(store)["id"]) == {row["id"] for row in rows}
+    for row in rows:
+        result, tested = probes.load(store, row["id"]), store.features("random", row["test_corpus"])
+        predictions = result.predictions()
+        assert list(result.predict(tested)[predictions["row"]]) == list(predictions["predicted"])
+    assert list(features.words["long"][:3]) == ["False", "False", "True"]
