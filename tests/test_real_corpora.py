@@ -37,6 +37,7 @@ def test_ud_ewt(model):
     assert sizes.to_numpy().tolist() == [[12_544, 204_577], [2_001, 25_147], [2_077, 25_094]]
     (result,) = probes.run(features).itertuples()
     assert (round(100 * result.baseline, 1), result.classes, result.words) == (86.2, 17, 25_094)
+    assert (result.unseen_words, result.seen_words) == (2_292, 25_094 - 2_292)
     assert baseline(features, "xpos") == pytest.approx(83.8, abs=0.1)
     lines = (line for _, line in read_lines(next(folder.glob("*dev.conllu*"))))
     texts = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
@@ -62,3 +63,6 @@ def test_pmb_with_its_fourth_split(model):
         assert ours == pytest.approx(plain_baseline(words))
         # On so few words, the rule for ties moves the last digit.
         assert ours == pytest.approx(published, abs=0.15)
+    classes = real_corpus("semtag-classes.tsv")
+    assert probes.run(built.features, task="sem", label_map=classes, epochs=1)["classes"][0] == 13
+    assert probes.run(built.features, task="ccg", epochs=1)["classes"][0] == 294

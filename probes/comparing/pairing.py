@@ -17,6 +17,7 @@ from probes.stored.selectors import (
     matching,
     metadata,
     parse_selectors,
+    passing,
     require_each,
     settled,
 )
@@ -29,6 +30,7 @@ Against = Mapping[str, Any] | Iterable[str] | str | None
 
 _FOLLOWS = {"probe": ["probe_options"], "corpus": ["test_corpus"], "meta": ["model"]}
 """What may change along with what --against names."""
+_OF_THE_TASK = ("corpus", "task", "where", "selection", "missing", "label_map")
 
 
 def pairs_by_id(results: list[Stored], ids: Sequence[str]) -> list[Pair]:
@@ -49,11 +51,11 @@ def pairs_by_selectors(
     chosen = matching(results, own)
     if "model" in changed and "model" not in own:
         chosen = [result for result in chosen if not changed["model"](result)] or chosen
-    pairs: dict[frozenset[Facets], Pair] = {}
     chosen = settled(chosen, own)
     require_each(chosen, selectors)
     found = [(first, _others(results, first.facets, own, changed)) for first in _runs(chosen)]
     require_each([result for _, others in found for result in others], changes)
+    pairs: dict[frozenset[Facets], Pair] = {}
     for first, others in found:
         for other in _runs(others):
             sides = frozenset([first.facets, other.facets])
@@ -65,27 +67,20 @@ def pairs_by_selectors(
 
 
 def _others(results: list[Stored], first: Facets, own: Tests, changed: Tests) -> list[Stored]:
+    """The results that are as the first side in all but what --against names."""
     free = {facet for name in changed for facet in _FOLLOWS.get(name, [])}
-    if "test_corpus" in own:
-        free.discard("test_corpus")
-    tests = {name: having(name, [value]) for name, value in first._asdict().items()}
+    tests = {name: having(name, [v]) for name, v in first._asdict().items() if name not in free}
     if "test_corpus" in own:
         tested = first.test_corpus or first.corpus
         tests["test_corpus"] = lambda result: result.tested.name.corpus == tested
-    tests = {name: test for name, test in tests.items() if name not in free} | changed
-    taggers = [result for result in results if result.facets.probe == TAGGER]
-    named = [changed[name] for name in ("model", "probe") if name in changed]
-    if named and (taggers := [each for each in taggers if all(test(each) for test in named)]):
-        probed = any(all(test(each) for test in tests.values()) for each in results)
-        if not probed:  # A tagger has no layer, classifier or seed to match.
-            kept = ("corpus", "task", "where", "selection", "missing", "label_map")
-            tests = {name: test for name, test in tests.items() if name in kept}
-            return settled(matching(taggers, tests), tests | changed)
-    if "seed" in own:
-        tests["seed"] = own["seed"]
-    return settled(
-        matching(results, tests), tests | ({"model": tests["meta"]} if "meta" in tests else {})
-    )
+    tests |= changed | {name: test for name, test in own.items() if name == "seed"}
+    named = {name: changed[name] for name in ("model", "probe") if name in changed}
+    taggers = passing(results, named | {"tagger": having("probe", [TAGGER])}) if named else []
+    if taggers and not passing(results, tests):
+        # A tagger has no layer, classifier or seed to match.
+        results, tests = taggers, {name: t for name, t in tests.items() if name in _OF_THE_TASK}
+    decided = {*tests, *named, *(["model"] if "meta" in tests else [])}
+    return settled(matching(results, tests), decided)
 
 
 def _paired(first: Runs, other: Runs) -> Pair:

@@ -26,7 +26,7 @@ from probes.reporting.sections import Outline
 from probes.reporting.series import Grouping
 from probes.stored.access import GivenStore, results_in
 from probes.stored.listing import Stored
-from probes.stored.selectors import Tests, matching, parse_selectors, require_each
+from probes.stored.selectors import Tests, having, matching, parse_selectors, passing, require_each
 from probes.tasks.label_maps import GivenMap, given_map
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,8 @@ def _twins(results: list[Stored], chosen: list[Stored], tests: Tests) -> list[St
     """A model's untrained twin is one of its baselines, so choosing the model chooses it too."""
     models = {result.facets.model for result in chosen}
     twins = {TWIN.format(model=model) for model in models} - models
-    others = [test for name, test in tests.items() if name not in ("model", "meta")]
-    return [r for r in results if r.facets.model in twins and all(test(r) for test in others)]
+    others = {name: test for name, test in tests.items() if name not in ("model", "meta")}
+    return passing(results, others | {"model": having("model", twins)})
 
 
 def written_files(folder: Path) -> list[str]:

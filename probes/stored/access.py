@@ -21,7 +21,7 @@ from probes.running.entries import require_same_model
 from probes.stored.listing import Stored, stored_results
 from probes.stored.predicting import predict
 from probes.stored.rows import row_of
-from probes.stored.selectors import parse_selectors
+from probes.stored.selectors import parse_selectors, passing
 from probes.stored.tags import confusion_rows, tag_rows
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
     """A row for each stored result, as `run` gives it. `selectors` are those of `compare`."""
     import pandas as pd
 
-    tests = parse_selectors(selectors).values()
-    found = [each for each in results_in(store) if all(test(each) for test in tests)]
+    tests = parse_selectors(selectors)
+    found = passing(results_in(store), tests)
     seeds = grouped(found, lambda result: result.facets)
     rows = [stored_row(result, group) for group in seeds for result in group]
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["id", "model", "accuracy"])

@@ -1,6 +1,6 @@
 """Chooses among stored results by the flags that made them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from featstore.errors import NotFoundError, SettingError, listed, require_choice
@@ -119,6 +119,10 @@ def _with_meta(given: Mapping[str, Any] | Iterable[str] | str) -> Test:
     return lambda result: all(metadata(result).get(key) in wanted[key] for key in wanted)
 
 
+def passing(results: list[Stored], tests: Tests) -> list[Stored]:
+    return [result for result in results if all(test(result) for test in tests.values())]
+
+
 def matching(results: list[Stored], tests: Tests) -> list[Stored]:
     """At least one. The error names the first flag that leaves none."""
     if not results:
@@ -158,10 +162,10 @@ def _items(name: str, value: Any, results: list[Stored]) -> list[Any]:
     return list(lists[name](value) or []) if name in lists else []
 
 
-def settled(results: list[Stored], tests: Tests) -> list[Stored]:
+def settled(results: list[Stored], given: Collection[str]) -> list[Stored]:
     """A flag that is not given has its default, or else the only value that is stored."""
     for name in ("model", "corpus", "task", "probe", *Facets._fields):
-        if name in tests or name == "layers":
+        if name in given or name == "layers":
             continue
         values = {getattr(result.facets, name) for result in results}
         if name in Facets._field_defaults and Facets._field_defaults[name] in values:

@@ -17,6 +17,8 @@ NO_LABEL_CLASS = "(none)"
 def tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
     """A label map must cover the tags of the `used` rows."""
     labelling = Labelling.of_column(corpus, spec.name)
+    if not spec.label_map and spec.missing != "class":
+        return labelling  # In the column's own order, which for numbers is not that of text.
     names: list[str | None] = list(labelling.values)
     if spec.label_map:
         present = {labelling.values[code] for code in np.unique(labelling.codes[used]) if code >= 0}

@@ -225,3 +225,13 @@ def test_results_are_the_rows_that_were_printed_while_they_are_current(caplog):
     assert "have changed since are left out (5)" in caplog.text
     probes.run(features, 1)
     assert "have changed since these features were opened" in caplog.text
+
+
+def test_a_store_that_cannot_be_written_still_transfers(command):
+    plant("m")
+    plant("m", made_up_splits(5), "b")
+    line = "--corpus made-up --test-corpus b --layer 2 --control --mdl --details --epochs 2"
+    (results := featstore.open().path / "results").symlink_to("nowhere")
+    unstored = rows_of(command, line)
+    results.unlink()
+    assert unstored == rows_of(command, line)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import encoders
 import probes
 from featstore import InputError, SettingError
 from featstore.features import unwrap
@@ -222,3 +223,10 @@ def test_layers_as_people_write_them():
     for wrong in ("1+1", "1+", "1+a", "all,1+2", "0-2+3", [()]):
         with pytest.raises(SettingError):
             parse_layer_sets(wrong)
+
+
+def test_heads_keep_the_order_of_numbers_that_stored_weights_have(model):
+    lines = (f"{n}\tw\t_\tX\t_\t_\t{n - 1}\tdep\t_\t_\n" for n in range(1, 13))
+    Path("chain.conllu").write_text(("".join(lines) + "\n") * 10)
+    features = encoders.build("store", model, "chain.conllu").features
+    assert task_of(features, "head").classes == [str(n) for n in range(12)]
