@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/featstore probe --layer all --store demo/store
 
 test: dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check .

@@ -22,6 +22,7 @@ COMMANDS = {
     "label": "featstore.commands:label",
     "ls": "featstore.commands:ls",
     "info": "featstore.commands:info",
+    "verify": "featstore.checking.command:verify",
     "rm": "featstore.commands:rm",
     "import": "featstore.exchange.commands:import_",
     "export": "featstore.exchange.commands:export",
@@ -71,7 +72,12 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, FeatstoreError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "The disk is full. Make room and run the command again; finished work is kept."
+        where = f" (writing {error.filename})" if error.filename else ""
+        return (
+            f"The disk is full{where}. Make room and run the command again; finished work is kept."
+        )
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return f"{error.filename} is in a read-only folder. Choose another --store or --out."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     return f"{type(error).__name__}: {error}. Run again with --debug to see the traceback."

@@ -14,6 +14,7 @@ import encoders
 from encoders.lstm.folder import WEIGHTS, read_model
 from encoders.lstm.network import load_stacks
 from encoders.lstm.vocabulary import BOUNDARY_ID
+from featstore.corpora.options import ReadOptions
 from featstore.corpora.source import find_source
 
 TARGET = 5
@@ -23,7 +24,7 @@ TARGET = 5
 def sentence_loop(model: Path, corpus: Path, out: Path) -> None:
     saved = read_model(model)
     (network,) = load_stacks(saved.shape, (model / WEIGHTS).read_bytes())
-    files = find_source(corpus, {}, None).files
+    files = find_source([corpus], {}, ReadOptions()).files
     sentences = (s.forms for _, file in files for s in file.sentences(lambda _: None))
     with h5py.File(out, "w") as file:
         for number, forms in enumerate(sentences):

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 from common import model_folder, parse_arguments, verdict
 
-from featstore.corpora.lines import read_lines
+from featstore.corpora.formats.lines import read_lines
+from featstore.corpora.options import ReadOptions
 from featstore.corpora.source import find_source
 
 TIMES = 10
@@ -33,7 +34,7 @@ def peak_in(status: str) -> float:
 
 def repeat_corpus(corpus: Path, folder: Path, times: int) -> Path:
     folder.mkdir()
-    for split, file in find_source(corpus, {}, None).files:
+    for split, file in find_source([corpus], {}, ReadOptions()).files:
         text = "".join(f"{line}\n" for _, line in read_lines(file.path)) + "\n"
         with (folder / f"{split}.conllu").open("a", encoding="utf-8") as out:
             out.writelines([text] * times)

@@ -16,6 +16,7 @@ from neurox.data.extraction.transformers_extractor import extract_representation
 import encoders
 import featstore
 from featstore.corpora.files import inspect_file
+from featstore.corpora.options import ReadOptions
 
 SPEED_TARGET = 3.5
 SIZE_TARGET = 0.52
@@ -37,7 +38,8 @@ def main() -> bool:
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         lines = [
-            " ".join(each.forms) + "\n" for each in inspect_file(corpus).sentences(lambda _: None)
+            " ".join(each.forms) + "\n"
+            for each in inspect_file(corpus, ReadOptions()).sentences(lambda _: None)
         ]
         for name, chosen in {"words.txt": lines, "first.txt": lines[:5]}.items():
             (scratch / name).write_text("".join(chosen), encoding="utf-8")

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from encoders.building import BuildResult, build
     from encoders.evaluation.run import EvaluateResult, evaluate
     from encoders.live.tapped import TappedModel
+    from encoders.previewing import Preview, preview
     from encoders.protocol import Encoder
     from encoders.training.run import TrainResult, train
 
@@ -15,10 +16,12 @@ __all__ = [
     "BuildResult",
     "Encoder",
     "EvaluateResult",
+    "Preview",
     "TappedModel",
     "TrainResult",
     "build",
     "evaluate",
+    "preview",
     "train",
 ]
 
@@ -27,9 +30,11 @@ __getattr__, __dir__ = lazy_exports(
     BuildResult="building",
     Encoder="protocol",
     EvaluateResult="evaluation.run",
+    Preview="previewing",
     TappedModel="live.tapped",
     TrainResult="training.run",
     build="building",
     evaluate="evaluation.run",
+    preview="previewing",
     train="training.run",
 )

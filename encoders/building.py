@@ -1,31 +1,21 @@
 """Build: run a model over a corpus once, and store its layers."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import featstore
-from encoders.batching import memory_explained
 from encoders.config import ModelConfig
 from encoders.filling import fill_entry
-from encoders.opening import default_name, is_saved, open_model
+from encoders.preparing import prepared, source_of
 from featstore import Features, Store
-from featstore.corpora.given import Given, given_source
-from featstore.layers import LayerChoice, parse_layers
-from featstore.meta import MetaValue, checked_meta
+from featstore.corpora.given import Given, LabelFiles
+from featstore.corpora.options import Columns
+from featstore.layers import LayerChoice
+from featstore.meta import MetaValue
 from featstore.paths import PathLike
-from featstore.storage.layout import Layout
 from featstore.writing.choices import DEFAULT_DTYPE
-from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import known_facts, stored_fingerprints, write_entry
-from featstore.writing.request import EntryRequest, Storing
-
-_MEMORY_ADVICE = (
-    "and smaller batches do not help. Finished parts are kept: free some memory or choose another "
-    "--device, and run the build again. Fewer --layers or, for long sentences, a smaller --window "
-    "need less."
-)
+from featstore.writing.entry_writer import write_entry
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,10 @@ def build(
     train: Given = None,
     dev: Given = None,
     test: Given = None,
-    columns: str | Sequence[str] | None = None,
+    labels: LabelFiles = None,
+    columns: Columns = None,
+    corpus_format: str | None = None,
+    encoding: str | None = None,
     layers: LayerChoice = None,
     pooling: str = ModelConfig.pooling,
     input: str = ModelConfig.input,
@@ -79,33 +72,12 @@ def build(
     with its `tokenizer`, a `TappedModel` or an `Encoder`, and the corpus may be lists of words.
     The store is made if it does not exist.
     """
-    started = time.perf_counter()
-    asked = parse_layers(layers)
-    config = ModelConfig(
-        *(pooling, input, window, tokenizer, revision),
-        *(untrained, seed, trust_remote_code, device, context),
-    )
-    source = given_source(corpus, train, dev, test, columns)
-    name = default_name(model) + config.name_suffix if model_name is None else model_name
-    corpus_name = source.name if corpus_name is None else corpus_name
-    storing = Storing(name, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
-    layout = Layout.at(store.path if isinstance(store, Store) else store)
-    layout.exists()  # Refuses a folder that is not a store before the corpus is read.
-    with (
-        memory_explained(f"{name}, {_MEMORY_ADVICE}"),
-        open_model(model, config) as producer,
-        staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
-    ):
-        made_from = dict(producer.fingerprint(staged))
-        if not is_saved(model):
-            made_from |= _apart_from_others(layout, storing)
-        request = EntryRequest(
-            storing, staged, made_from, asked, producer.number_words, producer.scores
-        )
-        facts = known_facts(layout, request) or producer.facts(staged)
-        chosen = request.layers_among(facts.widths)
+    given, started = dict(locals()), time.perf_counter()
+    with prepared(given, *source_of(given)) as (layout, request, facts, producer):
+        chosen, staged = request.layers_among(facts.widths), request.corpus
         with write_entry(layout, request, facts) as entry:
             encoded = fill_entry(entry, producer, staged)
+    name, corpus_name = request.storing.model_name, request.storing.corpus_name
     unknown = entry.audit.get("unknown_words")
     return BuildResult(
         model=name,
@@ -116,13 +88,6 @@ def build(
         encoded_sentences=encoded,
         seconds=round(time.perf_counter() - started, 3),
         unknown_share=None if unknown is None else unknown / staged.record.words,
-        features=featstore.open(layout.root).features(name, corpus_name),
+        features=Store(layout).features(name, corpus_name),
         audit=dict(entry.audit),
     )
-
-
-def _apart_from_others(layout: Layout, storing: Storing) -> dict[str, object]:
-    """No hash sees every change to code in memory, so a new name or `overwrite` encodes anew."""
-    earlier = max((f.get("overwrites", 0) for f in stored_fingerprints(layout, storing)), default=0)
-    names = [storing.model_name, storing.corpus_name]
-    return {"names": names, "overwrites": earlier + bool(storing.overwrite)}

@@ -1,6 +1,5 @@
 """`featstore build`."""
 
-from dataclasses import fields
 from typing import Any
 
 import click
@@ -8,38 +7,36 @@ import click
 import encoders
 from encoders.config import CONTEXTS, INPUTS, POOLINGS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
-from featstore.layers import format_layers
 from featstore.meta import parse_meta
 from featstore.terminal import (
     corpus_options,
     device_option,
-    print_json,
-    print_line,
     store_options,
     storing_options,
 )
 
+_TAKE_PATTERNS = ("--model", "--train", "--dev", "--test", "--labels")
 
-class _ModelsCommand(click.Command):
+
+class _PatternsCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A shell turns an unquoted pattern into several values after one --model."""
+        """A shell turns an unquoted pattern into several values after one flag."""
         spelled: list[str] = []
         for arg in args:
-            if spelled[-2:-1] == ["--model"] and not arg.startswith("-"):
-                spelled.append("--model")
+            if len(spelled) > 1 and spelled[-2] in _TAKE_PATTERNS and not arg.startswith("-"):
+                spelled.append(spelled[-2])
             spelled.append(arg)
         return super().parse_args(ctx, spelled)
 
 
-@click.command(cls=_ModelsCommand, context_settings={"show_default": True})
+@click.command(cls=_PatternsCommand, context_settings={"show_default": True})
 @click.option(
     "--model",
     "patterns",
     metavar="MODEL",
-    required=True,
     multiple=True,
     help="A name on the Hugging Face Hub, or a folder saved by transformers or featstore train. "
-    "Repeat it, or give a pattern such as 'run/checkpoint-*', for several.",
+    "Repeat it, or give a pattern such as 'run/checkpoint-*', for several.  [required]",
 )
 @corpus_options
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2; 0 is the embedding.  [default: all]")
@@ -73,12 +70,18 @@ class _ModelsCommand(click.Command):
     help="{name} in it stands for the default.  [default: the last part of --model]",
 )
 @storing_options
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Show how the corpus is read and the disk space needed, and write nothing.",
+)
 @device_option
 @store_options
 def build(
     patterns: tuple[str, ...],
     model_name: str | None,
     meta: tuple[str, ...],
+    dry_run: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -90,31 +93,19 @@ def build(
     Example:
       featstore build --model google-bert/bert-base-cased --corpus ud-ewt/ --layers 0-4
     """
+    from encoders.printing import print_build, print_preview
+
+    if not patterns:
+        if not dry_run:
+            raise click.UsageError("Missing option '--model'.")
+        print_preview(encoders.preview(**settings), as_json)
     given_meta, models = parse_meta(meta), expand_models(patterns)
     suffix = ModelConfig(untrained=settings["untrained"], seed=settings["seed"]).name_suffix
     for model, name in zip(models, distinct_names(models, model_name, suffix), strict=True):
         step = None if settings["untrained"] else step_of(model, settings["revision"])
         columns = given_meta if step is None else {"step": step} | given_meta
-        _print_build(
-            encoders.build(model=model, model_name=name, meta=columns, **settings), as_json
-        )
-
-
-def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
-    from encoders.pieces.audit import audit_lines
-
-    if as_json:
-        names = [field.name for field in fields(result) if field.name != "features"]
-        print_json({name: getattr(result, name) for name in names}, one_line=True)
-        return
-    work = "Nothing needed encoding."
-    if result.encoded_sentences:
-        work = f"Encoded {result.encoded_sentences:,} sentences in {result.seconds:.1f} s."
-    print_line(
-        f"Stored {result.model} on {result.corpus}: layers {format_layers(result.layers)}, "
-        f"{result.sentences:,} sentences, {result.words:,} words. {work}"
-    )
-    if result.unknown_share is not None:
-        print_line(f"The model's vocabulary lacks {result.unknown_share:.1%} of these words.")
-    for line in audit_lines(result.audit):
-        print_line(line)
+        arguments: dict[str, Any] = {**settings, "model": model, "model_name": name, "meta": columns}
+        if dry_run:
+            print_preview(encoders.preview(**arguments), as_json)
+        else:
+            print_build(encoders.build(**arguments), as_json)

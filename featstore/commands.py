@@ -8,14 +8,14 @@ import click
 import featstore
 from featstore.layers import format_layers, parse_layers
 from featstore.terminal import (
-    columns_option,
     entry_options,
     print_json,
     print_line,
     print_table,
-    size_text,
+    reading_options,
     store_options,
 )
+from featstore.wording import size_text
 
 if TYPE_CHECKING:
     from featstore.storage.names import EntryName
@@ -130,7 +130,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
 @click.command()
 @click.argument("path")
 @click.option("--corpus", metavar="NAME", required=True, help="The corpus's name in the store.")
-@columns_option
+@reading_options
 @click.option("--split", metavar="NAME", help="The one split that a file holds.")
 @click.option("--overwrite", is_flag=True, help="Replace labels that differ, for every model.")
 @store_options

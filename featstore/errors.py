@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
+REPAIR = "Run featstore verify --repair, then the build again, which makes only what is lost."
+
 
 class FeatstoreError(Exception):
     """Base of all the errors below."""
@@ -34,6 +36,14 @@ class StoreError(FeatstoreError, OSError):
 
 class DamageError(StoreError):
     """A stored file is missing or does not match its checksum."""
+
+    problem = "is damaged"
+
+    @classmethod
+    def at(cls, path: object, problem: str = problem, advice: str = REPAIR) -> "DamageError":
+        error = cls(f"{path} {problem}. {advice}")
+        error.problem = problem
+        return error
 
 
 class MissingExtraError(FeatstoreError, ImportError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def bytes_fingerprint(data: bytes) -> str:
 def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH]
+
+
+def is_id(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(f"[0-9a-f]{{{ID_LENGTH}}}", text))
 
 
 def random_id() -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from featstore.errors import SettingError, StoreError, listed
+from featstore.corpora.options import Columns, ReadOptions
+from featstore.errors import SettingError, listed
 from featstore.features import Features
 from featstore.layers import LayerChoice, parse_layers
 from featstore.meta import MetaValue, checked_meta
@@ -23,19 +23,20 @@ if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
 
-    from featstore.corpora.given import Given
+    from featstore.corpora.given import Given, LabelFiles
 
 
-def open(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:
-    """Open the store at `path`, else at $FEATSTORE_STORE, else at ./store."""
-    layout = Layout.at(path)
+def open(
+    path: PathLike | None = None, *, create: bool = False, results: PathLike | None = None
+) -> Store:
+    """Open the store at `path`, else at $FEATSTORE_STORE, else at ./store.
+
+    With `results`, else $FEATSTORE_RESULTS, new probe results go into that folder instead.
+    """
+    layout = Layout.at(path, results)
     if create:
         layout.create()
-    if not layout.exists():
-        raise StoreError(
-            f"There is no store at {layout.root}. Check the path (--store), or make one with "
-            "featstore build or featstore.open(path, create=True)."
-        )
+    layout.require()
     return Store(layout)
 
 
@@ -92,7 +93,10 @@ class Store:
         train: Given = None,
         dev: Given = None,
         test: Given = None,
-        columns: str | Sequence[str] | None = None,
+        labels: LabelFiles = None,
+        columns: Columns = None,
+        corpus_format: str | None = None,
+        encoding: str | None = None,
         layers: LayerChoice = None,
         format: str | None = None,
         dtype: str = DEFAULT_DTYPE,
@@ -107,7 +111,8 @@ class Store:
         from featstore.writing.request import Storing
 
         paths = given_paths(files)
-        source = given_source(corpus, train, dev, test, columns)
+        options = ReadOptions.parse(columns, corpus_format, encoding)
+        source = given_source(corpus, train, dev, test, labels, options)
         model = default_name(paths[0]) if model_name is None else model_name
         corpus_name = source.name if corpus_name is None else corpus_name
         storing = Storing(model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
@@ -119,7 +124,9 @@ class Store:
         corpus: str,
         labels: PathLike | Mapping[str, Iterable[Any]],
         *,
-        columns: str | Sequence[str] | None = None,
+        columns: Columns = None,
+        corpus_format: str | None = None,
+        encoding: str | None = None,
         split: str | None = None,
         overwrite: bool = False,
     ) -> dict[str, int]:
@@ -130,9 +137,32 @@ class Store:
         """
         from featstore.writing.labels import add_labels
 
-        return add_labels(self._layout, corpus, labels, columns, split, overwrite)
+        options = ReadOptions.parse(columns, corpus_format, encoding)
+        return add_labels(self._layout, corpus, labels, options, split, overwrite)
+
+    def verify(
+        self, model: str | None = None, corpus: str | None = None, *, repair: bool = False
+    ) -> pd.DataFrame:
+        """Read everything, or the matching entries, and give a row for each damaged file.
+
+        `repair` drops those, so that the next build or probe makes them again.
+        """
+        import pandas as pd
+
+        from featstore.checking.damage import COLUMNS
+        from featstore.checking.verifying import verify
+
+        found = verify(self._layout, model, corpus, repair).damage
+        return pd.DataFrame(found, columns=list(COLUMNS)).astype(
+            {"layer": "Int64", "part": "Int64"}
+        )
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""
         name = catalog.only_name(self._layout, model, corpus)
         return remove_layers(self._layout, name.model, name.corpus, parse_layers(layers))
+
+
+def layout_of(store: Store | PathLike | None) -> Layout:
+    """For the other packages, and not public. The store need not exist."""
+    return store._layout if isinstance(store, Store) else Layout.at(store)

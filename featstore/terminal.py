@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from featstore.corpora.options import CORPUS_FORMATS
 from featstore.writing.choices import DEFAULT_DTYPE, DTYPES, FORMATS
 
 DEBUG = "featstore.debug"
@@ -27,9 +29,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 device_option = click.option(
     "--device", default="auto", show_default=True, help="cpu, cuda or cuda:N; auto prefers CUDA."
 )
-columns_option = click.option(
-    "--columns", metavar="NAMES", help="Of tab-separated files, as in form,sem; _ skips one."
-)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -43,20 +42,52 @@ store_options = together(
     json_option,
     debug_option,
 )
+results_option = click.option(
+    "--results",
+    metavar="DIR",
+    help="A folder for results outside the store, as for one that is read-only.  "
+    "[default: $FEATSTORE_RESULTS]",
+)
 entry_options = together(
     click.option("--model", metavar="NAME", help="The model's name in the store."),
     click.option("--corpus", metavar="NAME", help="The corpus's name in the store."),
 )
+reading_options = together(
+    click.option("--columns", metavar="NAMES", help="Of a table, as in form,sem; _ skips one."),
+    click.option(
+        "--corpus-format",
+        type=click.Choice(CORPUS_FORMATS),
+        metavar="NAME",
+        help=f"{', '.join(CORPUS_FORMATS)}.  [default: by content]",
+    ),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: UTF-8]"),
+)
+
+
+def _paths_option(flag: str, text: str) -> Callable[[Any], Any]:
+    return click.option(
+        flag,
+        metavar="PATH",
+        multiple=True,
+        callback=lambda _, __, given: list(map(Path, given)) or None,
+        help=text,
+    )
+
+
 corpus_options = together(
     click.option(
         "--corpus",
         metavar="PATH",
-        help="A folder with train, dev and test in its file names, or one file to split 80/10/10.",
+        help="A folder with train, dev and test in its file names, or a file or quoted pattern to "
+        "split 80/10/10.",
     ),
-    click.option("--train", metavar="FILE", help="The training split, instead of --corpus."),
-    click.option("--dev", metavar="FILE", help="The dev split, instead of --corpus."),
-    click.option("--test", metavar="FILE", help="The test split, instead of --corpus."),
-    columns_option,
+    _paths_option(
+        "--train", "The training split, instead of --corpus: files, folders or patterns."
+    ),
+    _paths_option("--dev", "The dev split, likewise."),
+    _paths_option("--test", "The test split, likewise."),
+    _paths_option("--labels", "A line of tags for each line of words. Repeat it for each split."),
+    reading_options,
 )
 storing_options = together(
     click.option("--corpus-name", metavar="NAME", help="[default: the last part of --corpus]"),
@@ -104,11 +135,3 @@ def print_table(
     for row in rows:
         table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
     Console(width=10_000).print(table)
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.95:
-            return f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"

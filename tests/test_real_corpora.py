@@ -6,7 +6,7 @@ import pytest
 
 import encoders
 import probes
-from featstore.corpora.lines import read_lines
+from featstore.corpora.formats.lines import read_lines
 from featstore.results.baselines import baselines_of
 from featstore.results.tasks import load_task
 from support import real_corpus

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from encoders.config import DEFAULT_BEAM
 from encoders.lstm.folder import SavedModel
-from encoders.text.finding import Columns, files_of, find_text
+from encoders.text.finding import files_of, find_text
 from encoders.text.looks import looks_of
 from encoders.text.reading import Text
 from encoders.text.survey import survey
 from featstore.corpora.files import without_extensions
+from featstore.corpora.options import ReadOptions
 from featstore.errors import SettingError
 from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.paths import PathLike, last_part
@@ -22,12 +23,16 @@ ALGORITHM = 1
 
 
 def held_out_text(
-    saved: SavedModel, source: PathLike, target: PathLike | None, columns: Columns, task: str | None
+    saved: SavedModel,
+    source: PathLike,
+    target: PathLike | None,
+    options: ReadOptions,
+    task: str | None,
 ) -> Text:
     if task is not None and not saved.objective.tags:
         raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
     task = task or saved.training.get("task")
-    text = find_text(saved.objective, source, target, "test", columns, task)
+    text = find_text(saved.objective, source, target, "test", options, task)
     if text.part:
         log.warning("Only %s is scored. For all of a file, put test in its name.", text)
     moses = saved.vocabularies.moses_languages
@@ -38,10 +43,10 @@ def held_out_text(
     return replace(text, cuts_lines=saved.training.get("cut_lines", True) and not moses[0])
 
 
-def is_whole_corpus(source: PathLike, text: Text, columns: Columns) -> bool:
+def is_whole_corpus(source: PathLike, text: Text, options: ReadOptions) -> bool:
     """Whether `text` is the test split of what a build would store."""
     path = Path(source).expanduser()
-    if text.part or (path.is_dir() and files_of(path, ("test",), columns)):
+    if text.part or (path.is_dir() and files_of(path, ("test",), options)):
         return True
     log.warning("No result is stored. For that, name a whole labelled corpus with --corpus.")
     return False

@@ -13,9 +13,9 @@ from encoders.evaluation.held_out import default_name, held_out_text, is_whole_c
 from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
-from encoders.text.finding import Columns
 from featstore import Store
 from featstore.corpora.files import without_extensions
+from featstore.corpora.options import Columns, ReadOptions
 from featstore.devices import check_device
 from featstore.errors import InputError, require_integer
 from featstore.fingerprints import file_fingerprint, fingerprint
@@ -23,6 +23,7 @@ from featstore.meta import plain_scalar
 from featstore.paths import PathLike, last_part
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
+from featstore.store import layout_of
 from featstore.writing.model_scores import copy_scores
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ def evaluate(
     target: PathLike | None = None,
     *,
     columns: Columns = None,
+    corpus_format: str | None = None,
+    encoding: str | None = None,
     task: str | None = None,
     beam: int = DEFAULT_BEAM,
     name: str | None = None,
@@ -81,7 +84,8 @@ def evaluate(
     require_integer("beam", beam, 1)
     check_device(device)
     saved = _read_scorable(folder)
-    text = held_out_text(saved, source, target, columns, task)
+    options = ReadOptions.parse(columns, corpus_format, encoding)
+    text = held_out_text(saved, source, target, options, task)
     weights = file_fingerprint(folder / WEIGHTS)
 
     @cache
@@ -90,8 +94,8 @@ def evaluate(
 
         return LoadedModel(folder, saved, weights, device)
 
-    layout = Layout.at(store.path if isinstance(store, Store) else store)
-    stores_result = saved.objective.tags and is_whole_corpus(source, text, columns)
+    layout = layout_of(store)
+    stores_result = saved.objective.tags and is_whole_corpus(source, text, options)
     if store is not None and not stores_result:
         featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
     name, key = name or default_name(saved, text, beam), score_key(saved, text, beam)
@@ -114,6 +118,8 @@ def evaluate(
             model_name=model_name or last_part(folder),
             corpus_name=corpus_name or without_extensions(last_part(Path(source).expanduser())),
             columns=columns,
+            corpus_format=corpus_format,
+            encoding=encoding,
             overwrite=overwrite,
             device=device,
         )

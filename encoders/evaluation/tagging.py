@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from encoders.building import build
 from encoders.lstm.folder import SavedModel
+from featstore import Store
 from featstore.corpora.corpus import Corpus
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
@@ -49,7 +50,7 @@ def tagger_entry(
             if name.entry and plan and plan.fingerprint.get("weights") == weights:
                 layers = list(name.entry.layers)
                 settings |= {k: v for k, v in plan.fingerprint.items() if k in ("dtype", "context")}
-    return unwrap(build(layout.root, folder, layers=layers, **settings).features)[0]
+    return unwrap(build(Store(layout), folder, layers=layers, **settings).features)[0]
 
 
 def tagger_result(

@@ -1,8 +1,6 @@
 """Scores a model on a text: its perplexity and, if it has a decoder, its output."""
 
-import tempfile
 from itertools import chain, groupby, pairwise
-from pathlib import Path
 
 from sacrebleu import BLEU
 
@@ -14,6 +12,7 @@ from encoders.text.reading import NO_TAG, Example, Text
 from encoders.text.splits import Split
 from featstore.errors import InputError
 from featstore.rows import Indices
+from featstore.scratch import scratch_folder
 from featstore.storage.records import Record
 from featstore.writing.entry_writer import UNKNOWN_ID
 
@@ -27,10 +26,10 @@ def score_text(
     """The scores, and the output's lines."""
     source, target = saved.vocabularies.source, saved.vocabularies.predicted
     # A corpus file's words are not split again, as in a build.
-    plain = text.sources[0].format == "text"
+    plain = text.sources[0].is_plain
     languages = [language if plain else None for language in saved.vocabularies.moses_languages]
-    with tempfile.TemporaryDirectory() as scratch:
-        split = Split(Path(scratch), "test", saved.objective)
+    with scratch_folder() as scratch:
+        split = Split(scratch, "test", saved.objective)
         split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)
         split.number(saved.vocabularies)
         unknown_share = int(split.target.counts[UNKNOWN_ID]) / split.target.words

@@ -1,5 +1,6 @@
 """From `--source` and `--target` to the files that they mean."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,14 +9,16 @@ from pathlib import Path
 
 from encoders.objectives import Objective
 from encoders.text.reading import Text
-from featstore.corpora.columns import parse_columns
 from featstore.corpora.corpus import choose_task
-from featstore.corpora.files import CorpusFile, require_file
-from featstore.corpora.source import SPLIT_WORDS, find_source, split_of
+from featstore.corpora.files import CorpusFile, inspect_file, require_file
+from featstore.corpora.finding.split_names import SPLIT_WORDS, split_of
+from featstore.corpora.formats.plain import Plain
+from featstore.corpora.options import ReadOptions
+from featstore.corpora.source import find_source
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
 
-Columns = str | Sequence[str] | None
+log = logging.getLogger(__name__)
 
 _SENTENCES_TO_INSPECT = 10_000
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
@@ -26,7 +29,7 @@ def find_text(
     source: PathLike,
     target: PathLike | None,
     split: str,
-    columns: Columns,
+    options: ReadOptions,
     task: str | None,
 ) -> Text:
     """Of a folder, the files of `split`."""
@@ -38,43 +41,50 @@ def find_text(
                 "--objective translation."
             )
         paths = [require_file(each) for each in (path, Path(target).expanduser())]
-        if any(".conll" in each.name.lower() for each in paths):
+        if options.format not in (None, "text") or any(".conll" in p.name.lower() for p in paths):
             raise InputError(
                 f"With --target, {listed(paths)} must be plain text, a sentence a line. For "
                 "word2tag on a treebank, give --task instead."
             )
-        return Text(objective, (CorpusFile(paths[0], "text"),), paths[1], task)
+        return Text(objective, (CorpusFile(paths[0], Plain(), options.encoding),), paths[1], task)
     if objective.parallel and not objective.tags:
         raise SettingError("translation needs --target: the source's translation, line by line.")
-    files = files_of(path, (None, split), columns)
+    found = find_source([path], {}, options).files
+    files = tuple(file for own, file in found if own in (None, split))
+    for doubt in (doubt for file in files[:1] for doubt in file.doubts):
+        log.warning("%s", doubt)
     if not files:
         raise InputError(f"{path} has no file with {split} in its name. Name the file to use.")
     if not objective.tags:
         return Text(objective, files)
     # Or the tagger would be trained on the sentences that a build of this file tests on.
-    whole = split_of(files[0].path) is None and split in ("train", "test")
+    whole = found[0][0] is None and split_of(files[0].path) is None and split in ("train", "test")
     return Text(objective, files, task=_task_of(files[0], task), part=split if whole else None)
 
 
-def find_dev_text(train: Text, source: PathLike, columns: Columns) -> Text | None:
+def find_dev_text(train: Text, source: PathLike, options: ReadOptions) -> Text | None:
     """A folder's dev split, or valid.en beside train.en."""
     path = Path(source).expanduser()
     if train.part:
         return replace(train, part="dev")
-    if path.is_dir():
-        files = files_of(path, ("dev",), columns)
+    if not path.is_file():
+        files = files_of(path, ("dev",), options)
         return Text(train.objective, files, task=train.task) if files else None
     for word in (word for word, split in SPLIT_WORDS.items() if split == "dev"):
         twins = [each.with_name(_TRAIN.sub(word, each.name)) for each in train.paths]
         if all(twin.is_file() and twin not in train.paths for twin in twins):
             like = train.sources[0]
-            file = CorpusFile(twins[0], like.format, like.columns)
+            file = (
+                replace(like, path=twins[0]) if like.is_plain else inspect_file(twins[0], options)
+            )
             return Text(train.objective, (file,), train.target and twins[1], train.task)
     return None
 
 
-def files_of(path: Path, splits: Sequence[str | None], columns: Columns) -> tuple[CorpusFile, ...]:
-    found = find_source(path, {}, None if columns is None else parse_columns(columns)).files
+def files_of(
+    path: Path, splits: Sequence[str | None], options: ReadOptions
+) -> tuple[CorpusFile, ...]:
+    found = find_source([path], {}, options).files
     return tuple(file for split, file in found if split in splits)
 
 

@@ -31,7 +31,7 @@ class Look(NamedTuple):
 
 def looks_of(text: Text) -> list[Look]:
     """Of each side that is plain words. Corpus files and tagged text have none."""
-    if text.objective.tags or text.sources[0].format != "text":
+    if text.objective.tags or not text.sources[0].is_plain:
         return []
     whole_lines = replace(text, cuts_lines=False).examples("Reading")
     examples = [example for example in islice(whole_lines, _LINES) if example.complete]

@@ -6,15 +6,13 @@ from itertools import compress, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from encoders.objectives import Objective
 from encoders.text.paragraphs import split_paragraph
 from featstore import progress
 from featstore.corpora.files import CorpusFile
-from featstore.corpora.lines import read_lines
-from featstore.corpora.plain import split_words
-from featstore.corpora.splitting import SPLITS, split_sentences
+from featstore.corpora.formats.fields import split_words
+from featstore.corpora.formats.lines import read_lines
+from featstore.corpora.splitting import SPLITS, assign_splits
 from featstore.errors import InputError, listed
 
 NO_TAG = "_"
@@ -65,8 +63,8 @@ class Text:
                 yield from self._line_by_line(self.sources[0].path, self.target, bar.advance)
 
     def _in_part(self, part: str) -> Iterable[bool]:
-        opens = [not example.follows for example in self._of_sources(lambda _: None)]
-        splits, _ = split_sentences(np.cumsum(opens) - 1)
+        every = ((file, each) for file in self.sources for each in file.sentences(lambda _: None))
+        splits, _ = assign_splits(every)
         return [code == SPLITS.index(part) for code in splits]
 
     def _of_sources(self, on_bytes: Callable[[int], None]) -> Iterator[Example]:
@@ -80,7 +78,7 @@ class Text:
                     tags = [NO_TAG if label is None else str(label) for label in labels]
                     yield Example(sentence.forms, tags, follows, line)
                     continue
-                paragraph = self.cuts_lines and file.format == "text"
+                paragraph = self.cuts_lines and file.is_plain
                 for words in split_paragraph(sentence.forms) if paragraph else [sentence.forms]:
                     yield Example(words, None, follows, line)
                     follows = True
@@ -88,7 +86,8 @@ class Text:
     def _line_by_line(
         self, source: Path, target: Path, on_bytes: Callable[[int], None]
     ) -> Iterator[Example]:
-        sides = [_without_final_blanks(path, on_bytes) for path in (source, target)]
+        encoding = self.sources[0].encoding
+        sides = [_without_final_blanks(path, encoding, on_bytes) for path in (source, target)]
         for line, (words, targets) in enumerate(zip_longest(*sides), 1):
             if words is None or targets is None:
                 ours, theirs = (
@@ -108,9 +107,11 @@ class Text:
             yield Example(words, targets, True, line)
 
 
-def _without_final_blanks(path: Path, on_bytes: Callable[[int], None]) -> Iterator[list[str]]:
+def _without_final_blanks(
+    path: Path, encoding: str | None, on_bytes: Callable[[int], None]
+) -> Iterator[list[str]]:
     last = 0
-    for number, line in read_lines(path, on_bytes, lone_cr_is_space=True):
+    for number, line in read_lines(path, on_bytes, encoding=encoding, lone_cr_is_space=True):
         if line:
             yield from ([] for _ in range(number - last - 1))
             yield split_words(line)

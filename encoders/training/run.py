@@ -7,13 +7,14 @@ from pathlib import Path
 
 from encoders.batching import memory_explained
 from encoders.lstm.folder import SavedModel, read_model
-from encoders.text.finding import Columns, find_dev_text, find_text
+from encoders.text.finding import find_dev_text, find_text
 from encoders.text.reading import Text
 from encoders.training.data import Data, TrainingText
 from encoders.training.identity import Identity
 from encoders.training.log import Tally
 from encoders.training.settings import TrainConfig
 from encoders.training.workspace import Workspace
+from featstore.corpora.options import Columns, ReadOptions
 from featstore.devices import check_device, resolve_device
 from featstore.errors import SettingError, require_extra
 from featstore.paths import PathLike
@@ -50,6 +51,8 @@ def train(
     dev_source: PathLike | None = None,
     dev_target: PathLike | None = None,
     columns: Columns = None,
+    corpus_format: str | None = None,
+    encoding: str | None = None,
     task: str | None = None,
     tokenize: str | None = None,
     truecase: bool | None = None,
@@ -93,11 +96,12 @@ def train(
     check_device(device)
     if config.kind.embeddings_only:
         require_extra("gensim", "skipgram", "The skipgram objective")
-    files = find_text(config.kind, source, target, "train", columns, config.task)
+    options = ReadOptions.parse(columns, corpus_format, encoding)
+    files = find_text(config.kind, source, target, "train", options, config.task)
     config = replace(config, task=files.task)
     dev = None
     if config.epochs and not config.kind.embeddings_only:
-        dev = _dev_text(files, source, dev_source, dev_target, columns)
+        dev = _dev_text(files, source, dev_source, dev_target, options)
     text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
     folder, identity = Path(out).expanduser(), Identity(config, text.fingerprints)
     tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)
@@ -144,13 +148,13 @@ def _dev_text(
     source: PathLike,
     dev_source: PathLike | None,
     dev_target: PathLike | None,
-    columns: Columns,
+    options: ReadOptions,
 ) -> Text | None:
     if dev_source is None and dev_target is None:
-        return find_dev_text(train, source, columns)
+        return find_dev_text(train, source, options)
     if dev_source is None or (dev_target is None) != (train.target is None):
         raise SettingError("Give --dev-source, and --dev-target if and only if you give --target.")
-    return find_text(train.objective, dev_source, dev_target, "dev", columns, train.task)
+    return find_text(train.objective, dev_source, dev_target, "dev", options, train.task)
 
 
 def _planned_model(data: Data, identity: Identity) -> SavedModel:

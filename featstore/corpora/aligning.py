@@ -1,15 +1,16 @@
 """Lines up labels from files or from Python with the words of a stored corpus."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from featstore.corpora.columns import parse_columns
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.files import CorpusFile
+from featstore.corpora.finding.split_names import split_of
+from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Label
-from featstore.corpora.source import find_source, split_of
+from featstore.corpora.source import find_source
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 from featstore.meta import plain_scalar
 
@@ -17,12 +18,10 @@ Given = dict[str, dict[int, Label]]
 """For each column, the label of each row that the source speaks of."""
 
 
-def labels_from_files(
-    corpus: Corpus, path: Path, columns: str | Sequence[str] | None, split: str | None
-) -> Given:
-    source = find_source(path, {}, None if columns is None else parse_columns(columns))
-    if split is not None and len(source.files) > 1:
-        raise SettingError(f"--split is for a single file, and {path} has several.")
+def labels_from_files(corpus: Corpus, path: Path, options: ReadOptions, split: str | None) -> Given:
+    source = find_source([path], {}, options)
+    if split is not None and len({found for found, _ in source.files}) > 1:
+        raise SettingError(f"--split is for the files of one split, and {path} has several.")
     by_split: dict[str | None, list[CorpusFile]] = {}
     for found, file in source.files:
         # A corpus that came as one file was split by the store, whatever that file's name says.

@@ -119,9 +119,8 @@ class Corpus:
     def require_task(self, task: str | None) -> str:
         name, tasks = self.record.name, list(self.label_tables)
         if not tasks:
-            raise NotFoundError(
-                f"{name} has no labels. Build it from CoNLL-U, or from columns with --columns."
-            )
+            advice = "Check how its files are read, with featstore build --dry-run."
+            raise NotFoundError(f"{name} has no labels. {advice}")
         return choose_task(task, tasks, name)
 
     def texts(self, sentences: Rows) -> list[str]:
@@ -153,9 +152,14 @@ class Corpus:
 
 
 def choose_task(task: str | None, tasks: list[str], corpus: object) -> str:
-    """The label column meant: as named, else upos, else the only one."""
+    """The label column meant: as named, else upos, else the only one.
+
+    A table of two columns has `label`, and the same again under the name in its header.
+    """
     if task is None and ("upos" in tasks or len(tasks) == 1):
         return "upos" if "upos" in tasks else tasks[0]
+    if task is None and len(tasks) == 2 and "label" in tasks:
+        return "label"
     if task not in tasks:
         problem = "has several tasks" if task is None else f"has no task {task!r}"
         raise NotFoundError(f"{corpus} {problem}. Choose --task from: {listed(tasks, 100)}.")

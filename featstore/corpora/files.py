@@ -1,64 +1,104 @@
-"""One corpus file: its format, told from its content, and its sentences."""
+"""One corpus file, with any files that hold its labels, and its sentences."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
-from typing import Literal, cast
 
-from featstore.corpora import conllu
-from featstore.corpora.columns import is_comment, read_columns
-from featstore.corpora.lines import Line, malformed, read_lines
-from featstore.corpora.plain import read_plain
-from featstore.corpora.sentence import Sentence
-from featstore.errors import InputError, NotFoundError
+from featstore.corpora.formats.detection import choose_parser
+from featstore.corpora.formats.fields import split_words
+from featstore.corpora.formats.lines import blamed_on, malformed, read_lines
+from featstore.corpora.formats.parser import Parser
+from featstore.corpora.formats.plain import Plain
+from featstore.corpora.formats.sample import Sample
+from featstore.corpora.options import ReadOptions
+from featstore.corpora.sentence import Sentence, as_labels
+from featstore.errors import InputError, NotFoundError, listed
 from featstore.fingerprints import file_fingerprint
 
-TWO_COLUMNS = ("form", "label")
+OnBytes = Callable[[int], None]
 
-_LINES_TO_INSPECT = 50
-_EXTENSIONS = re.compile(r"(\.(conllu|conll|tsv|txt|tokens|tok))?(\.gz)?$", re.IGNORECASE)
+_EXTENSIONS = re.compile(
+    r"(\.(conllu|conllup|conllx|conll|tsv|txt|tokens|tok|csv|jsonl|mrg|auto))?(\.(gz|bz2|xz))?$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class CorpusFile:
     path: Path
-    format: Literal["conllu", "columns", "text"]
-    columns: tuple[str, ...] = ()
+    parser: Parser
+    encoding: str | None = None
+    label_files: tuple[tuple[str, Path], ...] = ()
+    """Each with its column's name. Line for line, they have a tag for each word."""
+    doubts: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @property
     def name(self) -> str:
         return self.path.name
 
     @property
+    def paths(self) -> list[Path]:
+        return [self.path, *(path for _, path in self.label_files)]
+
+    @property
+    def is_plain(self) -> bool:
+        return isinstance(self.parser, Plain) and not self.label_files
+
+    @property
     def identity(self) -> list[object]:
-        return [self.name, self.format, self.columns, file_fingerprint(self.path)]
+        reading = [type(self.parser).__name__, asdict(self.parser), self.encoding, self.doubts]
+        columns = [name for name, _ in self.label_files]
+        return [self.name, reading, columns, list(map(file_fingerprint, self.paths))]
 
     @property
     def size(self) -> int:
-        return self.path.stat().st_size
+        return sum(path.stat().st_size for path in self.paths)
 
     def describe(self) -> str:
-        if self.columns:
-            return f"tab-separated columns {','.join(self.columns)}"
-        return "CoNLL-U" if self.format == "conllu" else "plain text without labels"
+        if self.label_files:
+            return f"words with files of labels ({listed(name for name, _ in self.label_files)})"
+        return self.parser.describe()
 
-    def sentences(self, on_bytes: Callable[[int], None]) -> Iterator[Sentence]:
-        lines = read_lines(self.path, on_bytes, keep_tabs=bool(self.columns))
-        if self.columns:
-            words = conllu.without_non_words(lines) if self.format == "conllu" else lines
-            sentences = read_columns(self.path, words, self.columns)
-        elif self.format == "conllu":
-            sentences = conllu.read_conllu(self.path, lines)
-        else:
-            sentences = read_plain(lines)
-        first = next(sentences, None)
-        if first is None:
+    def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]:
+        keep_tabs, found = self.parser.keeps_tabs, False
+        lines = read_lines(self.path, on_bytes, encoding=self.encoding, keep_tabs=keep_tabs)
+        with closing(lines), blamed_on(self.path):
+            sentences = self.parser.read(lines)
+            for name, path in self.label_files:
+                sentences = self._labelled(sentences, name, path, on_bytes)
+            for sentence in sentences:
+                found = True
+                yield sentence
+        if not found:
             raise InputError(f"{self.path} holds no sentences. Check that it is the right file.")
-        yield first
-        yield from sentences
+
+    def _labelled(
+        self, sentences: Iterator[Sentence], name: str, path: Path, on_bytes: OnBytes
+    ) -> Iterator[Sentence]:
+        with closing(read_lines(path, on_bytes, encoding=self.encoding)) as lines:
+            pairs = zip_longest(sentences, (line for line in lines if line[1]))
+            for count, (sentence, line) in enumerate(pairs):
+                if sentence is None or line is None:
+                    short, long = (path, self.path) if line is None else (self.path, path)
+                    raise InputError(
+                        f"{short} ends after {count:,} sentences, but {long} goes on. Each line "
+                        "of words needs its line of labels: check that the files are a pair."
+                    )
+                if len(tags := split_words(line[1])) != len(sentence.forms):
+                    raise malformed(
+                        path,
+                        line[0],
+                        f"there are {len(tags)} labels, but {len(sentence.forms)} words in line "
+                        f"{sentence.line} of {self.path}. Give each word one, with spaces between.",
+                    )
+                sentence.labels[name], sentence.starts_document = as_labels(tags), False
+                yield sentence
 
 
 def without_extensions(name: str) -> str:
@@ -73,38 +113,14 @@ def require_file(path: Path) -> Path:
     return path
 
 
-def inspect_file(path: Path, columns: tuple[str, ...] | None = None) -> CorpusFile:
-    require_file(path)
-    with closing(cast(Generator[Line], read_lines(path))) as lines:
-        content = (line for line in lines if line[1] and not is_comment(line[1]))
-        sample = list(islice(content, _LINES_TO_INSPECT))
-    looks_conllu = bool(sample) and _starts_conllu(sample[0][1])
-    if columns:
-        return CorpusFile(path, "conllu" if looks_conllu else "columns", columns)
-    if looks_conllu or ".conllu" in path.name.lower():
-        return CorpusFile(path, "conllu")
-    tabbed = [line for line in sample if "\t" in line[1].lstrip()]
-    if 2 * len(tabbed) <= len(sample) and not re.search(r"\.(tsv|conll)\b", path.name.lower()):
-        return CorpusFile(path, "text")
-    if not sample:
-        return CorpusFile(path, "columns", TWO_COLUMNS)
-    number, line = (tabbed or sample)[0]
-    fields = line.split("\t")
-    if len(fields) != len(TWO_COLUMNS):
-        raise malformed(
-            path,
-            number,
-            f"cannot tell which of the {len(fields)} tab-separated columns is which in "
-            f"{line[:80]!r}. Name them, as in --columns form,_,pos (_ skips a column).",
-        )
-    firsts, seconds = ({row.split("\t")[n] for _, row in tabbed} for n in (0, -1))
-    if len(seconds) > 1.5 * len(firsts):
-        raise InputError(
-            f"{path} has more different values in its second column than in its first, so the "
-            "words may come second. Give --columns label,form, or else --columns form,label."
-        )
-    return CorpusFile(path, "columns", TWO_COLUMNS)
+def sample_of(path: Path, encoding: str | None) -> Sample:
+    with closing(read_lines(require_file(path), encoding=encoding)) as lines:
+        return Sample.of(path.name, lines)
 
 
-def _starts_conllu(line: str) -> bool:
-    return line.count("\t") == conllu.FIELDS - 1 and bool(re.match(r"(1|1-\d+|0\.1) *\t", line))
+def inspect_file(path: Path, options: ReadOptions) -> CorpusFile:
+    sample = sample_of(path, options.encoding)
+    with blamed_on(path):
+        parser = choose_parser(sample, options)
+    doubts = (f"{path.name} is read as {parser.describe()}, but {d}" for d in sample.doubts)
+    return CorpusFile(path, parser, options.encoding, doubts=tuple(doubts))

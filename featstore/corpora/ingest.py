@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,20 @@ import pyarrow as pa
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
+from featstore.corpora.finding.split_names import SPLIT_ORDER
+from featstore.corpora.formats import limits
+from featstore.corpora.formats.lines import blamed_on
 from featstore.corpora.overlap import Overlap
 from featstore.corpora.sentence import Label, Sentence
 from featstore.corpora.source import SentenceFile, Source
-from featstore.corpora.splitting import SPLITS, split_sentences
+from featstore.corpora.splitting import SPLITS, assign_splits
+from featstore.errors import InputError, listed
 from featstore.fingerprints import ListFingerprint
 from featstore.storage.names import CorpusName
 from featstore.storage.tables import TableWriter
 
+_MOST_DOUBTS = 3
+_SUSPICIOUS_LONE_WORDS = 20
 _WORD_SCHEMA = pa.schema(
     {
         "sentence": pa.int64(),
@@ -57,29 +64,19 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
     files = [file for _, file in source.files]
     unsplit = source.files[0][0] is None
     passes = 1 + len(SPLITS) if unsplit else 1
-    notes = [f"Read {name} as {' and '.join(sorted({file.describe() for file in files}))}."]
     with (
         progress.track(f"Reading {name}", passes * sum(f.size for f in files), "bytes") as bar,
         ExitStack() as stack,
     ):
         tables = _Tables(folder, stack)
-        if unsplit:
-            documents = np.fromiter((at.document for _, at in _sentences(files, bar)), np.int64)
-            splits, unit = split_sentences(documents)
-            for code, split in enumerate(SPLITS):
-                for sentence, origin in _sentences(files, bar):
-                    if splits[origin.index_in_file] == code:
-                        tables.add(sentence, split, origin)
-            counts = np.bincount(splits, minlength=len(SPLITS))
-            notes.append(
-                f"{files[0].name} is a single file, so it was split 80/10/10 by {unit}: "
-                f"{counts[0]:,} train, {counts[1]:,} dev and {counts[2]:,} test sentences."
+        how_split = _split_and_add(files, tables, bar) if unsplit else _add(source, tables, bar)
+        formats = listed(sorted({file.describe() for file in files}), 3)
+        doubts = [doubt for file in files for doubt in file.doubts][:_MOST_DOUBTS]
+        if tables.words.rows == tables.sentences.rows >= _SUSPICIOUS_LONE_WORDS:
+            doubts.append(
+                f"Each sentence of {name} is a single word. If its files have a word a line and "
+                "blank lines between sentences, give --columns form, or make them tables."
             )
-        else:
-            for sentence, origin in _sentences(files, bar):
-                tables.add(sentence, str(source.files[origin.file][0]), origin)
-            placed = (f"{file.name} ({split})" for split, file in source.files)
-            notes.append(f"Files: {', '.join(placed)}.")
         record = CorpusName(
             name=name,
             words_id=tables.words_id.result(),
@@ -91,10 +88,43 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
             labels=tables.finish_labels(),
             files=[file.name for file in files],
             source_id=source_id,
-            notes=notes,
+            notes=[f"Read {name} as {formats}.", how_split],
+            notices=[*doubts, *tables.overlap.notices(name)],
             warnings=tables.overlap.warnings(name),
         )
     return Corpus(folder, record)
+
+
+def _add(source: Source[SentenceFile], tables: "_Tables", bar: progress.Bar) -> str:
+    for sentence, origin in _sentences([file for _, file in source.files], bar):
+        split, file = source.files[origin.file]
+        tables.add(file, sentence, str(split), origin)
+    placed = []
+    for split, group in groupby(source.files, lambda each: each[0]):
+        names = [file.name for _, file in group]
+        shown = names if len(names) < 4 else [f"{len(names):,} from {names[0]} to {names[-1]}"]
+        placed += [f"{name} ({split})" for name in shown]
+    return f"Files: {', '.join(placed)}."
+
+
+def _split_and_add(files: list[SentenceFile], tables: "_Tables", bar: progress.Bar) -> str:
+    splits, how = assign_splits((files[at.file], each) for each, at in _sentences(files, bar))
+    counts = {SPLIT_ORDER[code]: np.sum(splits == code) for code in np.unique(splits)}
+    for split in counts:
+        for pair, code in zip_longest(_sentences(files, bar), splits):
+            if pair is None or code is None:
+                raise InputError(f"{listed(files, 3)} changed while it was read. Try again.")
+            if SPLIT_ORDER[code] == split:
+                tables.add(files[pair[1].file], pair[0], split, pair[1])
+    *others, last = (
+        f"{counts.get(split, 0):,} {split}" for split in dict.fromkeys([*SPLITS, *counts])
+    )
+    what = (
+        f"{files[0].name} is a single file"
+        if len(files) == 1
+        else f"{len(files):,} files make one corpus"
+    )
+    return f"{what}, so it was split {how}: {', '.join(others)} and {last} sentences."
 
 
 def _sentences(files: list[SentenceFile], bar: progress.Bar) -> Iterator[tuple[Sentence, _Origin]]:
@@ -116,7 +146,11 @@ class _Tables:
         self.overlap = Overlap()
         self.splits: dict[str, list[int]] = {}
 
-    def add(self, sentence: Sentence, split: str, origin: _Origin) -> None:
+    def add(self, source: SentenceFile, sentence: Sentence, split: str, origin: _Origin) -> None:
+        if sentence.line:  # Lists are in memory already.
+            with blamed_on(source):
+                limits.check_sentence(sentence)
+                limits.check_columns(sentence.line, len(self._labels.keys() | sentence.labels))
         first_row, length = self.words.rows, len(sentence.forms)
         positions = range(length)
         multiwords = [sentence.multiwords.get(position) for position in positions]

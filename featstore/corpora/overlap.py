@@ -19,14 +19,28 @@ class Overlap:
         self._lengths[split].append(len(forms))
 
     def warnings(self, corpus: str, trained_on: str | None = None) -> list[str]:
+        """Of so much overlap that every probe should say it."""
         train = f"the train split of {trained_on}" if trained_on else "its train split"
-        found = []
-        for split in ("dev", "test"):
-            if self._hashes[split]:
-                shared = np.isin(self._hashes[split], self._hashes["train"])
-                if (share := np.average(shared, weights=self._lengths[split])) > _MOST_SHARED:
-                    found.append(
-                        f"{share:.0%} of the {split} words of {corpus} are in sentences that "
-                        f"{train} has too, which inflates scores."
-                    )
-        return found
+        return [
+            f"{share:.0%} of the {split} words of {corpus} are in sentences that {train} has too, "
+            "which inflates scores."
+            for split in ("dev", "test")
+            if (share := self._shared(split)[1]) > _MOST_SHARED
+        ]
+
+    def notices(self, corpus: str) -> list[str]:
+        """Of less."""
+        count, share = self._shared("test")
+        if not count or share > _MOST_SHARED:
+            return []
+        return [
+            f"{count:,} of the {len(self._hashes['test']):,} test sentences of {corpus} also occur "
+            f"in train. They hold {share:.1%} of the test words."
+        ]
+
+    def _shared(self, split: str) -> tuple[int, float]:
+        """How many sentences of the split train has too, and their share of its words."""
+        if not self._hashes[split]:
+            return 0, 0.0
+        shared = np.isin(self._hashes[split], self._hashes["train"])
+        return int(shared.sum()), float(np.average(shared, weights=self._lengths[split]))

@@ -1,5 +1,6 @@
 """What every corpus reader yields."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ RESERVED_COLUMNS = frozenset(
     }
 )
 """Columns that the store provides itself, so no label may be named so."""
+
+
+def as_labels(values: Iterable[str]) -> list[Label]:
+    return [None if value in NO_LABEL else value for value in values]
 
 
 class Multiword(NamedTuple):
@@ -37,6 +42,10 @@ class Sentence:
     """By the position of their first word."""
     number: int = field(default=-1, compare=False)
     """Its place in a stored corpus."""
+    line: int = field(default=0, compare=False)
+    """Where it begins in its file."""
+    split: str | None = None
+    """Where the file itself says so."""
 
     def written(self) -> tuple[str, list[tuple[int, int]]]:
         """The natural text, and where in it each word's token starts and stops."""

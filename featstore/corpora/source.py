@@ -1,36 +1,26 @@
 """The files that make up a corpus, and the split that each belongs to."""
 
-import logging
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
+from featstore.corpora.finding.folders import Placed, by_their_names, folder_files, joined
+from featstore.corpora.finding.pairs import paired
+from featstore.corpora.finding.patterns import expand, fixed_part, is_pattern
+from featstore.corpora.finding.split_names import SPLIT_ORDER, split_of, without_split
+from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Sentence
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import fingerprint
-from featstore.paths import last_part
+from featstore.paths import absolute, last_part
 
-log = logging.getLogger(__name__)
-
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise it when the same file would be read differently: stored corpora are then read again."""
-
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "eval": "eval",
-}
-SPLIT_ORDER = ("train", "dev", "test", "eval")
-_NOT_DATA = re.compile(r"^[.~]|~$|\.(md|xml|log|json|py|sh|bak)$", re.IGNORECASE)
-_PAPERWORK = re.compile(r"readme|licen[sc]e", re.IGNORECASE)
-_PIECE = re.compile(r"(.*train(?:ing)?)(?:[-_.]?[0-9]+|[-_.][a-z])", re.IGNORECASE)
-_CHOOSE = "Name the files one by one (build takes --train, --dev and --test)."
 
 
 class SentenceFile(Protocol):
@@ -46,6 +36,10 @@ class SentenceFile(Protocol):
     @property
     def size(self) -> int: ...
 
+    @property
+    def doubts(self) -> Sequence[str]:
+        """Other ways in which it could have been meant."""
+
     def describe(self) -> str: ...
 
     def sentences(self, on_bytes: Callable[[int], None]) -> Iterator[Sentence]: ...
@@ -58,7 +52,7 @@ File = TypeVar("File", bound=SentenceFile, covariant=True)
 class Source(Generic[File]):
     name: str
     files: tuple[tuple[str | None, File], ...]
-    """Each with its split, in row order. None marks a single file that is yet to be split."""
+    """Each with its split, in row order. None marks files that are yet to be split."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,77 +62,85 @@ class Source(Generic[File]):
 
 
 def find_source(
-    corpus: Path | None, by_split: Mapping[str, Path], columns: tuple[str, ...] | None
+    corpus: Sequence[Path],
+    by_split: Mapping[str, Sequence[Path]],
+    options: ReadOptions,
+    labels: Sequence[Path] = (),
 ) -> Source[CorpusFile]:
     """Resolve `--corpus`, or else `--train`, `--dev` and `--test`."""
-    if (corpus is None) == (not by_split):
+    if bool(corpus) == bool(by_split):
         raise SettingError("Give either --corpus, or the files one by one: --train, --dev, --test.")
-    paths: list[tuple[str | None, Path]]
-    if corpus is None:
-        paths = [(split, by_split[split]) for split in SPLIT_ORDER if split in by_split]
-        name = _shared_name([path for _, path in paths])
-        if len({path.resolve() for _, path in paths}) < len(paths):
-            raise SettingError("--train, --dev and --test must be different files.")
-        if list(by_split) == ["train"]:
-            paths = [(None, by_split["train"])]
+    given: dict[str | None, Sequence[Path]] = {None: corpus}
+    if by_split:
+        alone = list(by_split) == ["train"]
+        given = {None if alone else s: by_split[s] for s in SPLIT_ORDER if s in by_split}
+    first = next(iter(given.values()))
+    if labels:
+        files = _with_labels(given, labels, options)
+    elif corpus:
+        files = _whole_corpus(corpus, options)
     else:
-        name = without_extensions(last_part(corpus))
-        paths = _folder_files(corpus) if corpus.is_dir() else [(None, corpus)]
-    files = tuple((split, inspect_file(path, columns)) for split, path in paths)
-    if len({file.format == "text" for _, file in files}) > 1:
-        formats = listed(f"{file.path} is {file.describe()}" for _, file in files)
-        raise InputError(f"The files differ in format: {formats}. Check them, or give --columns.")
-    return Source(name, files)
+        files = [
+            (s, file) for s, each in given.items() for file in joined(_expanded(each), options)
+        ]
+    _check_together(files)
+    return Source(_name(first, is_whole=bool(corpus)), tuple(files))
 
 
-def _folder_files(folder: Path) -> list[tuple[str | None, Path]]:
-    paths = _data_files(folder)
-    if len(paths) == 1:
-        return [(None, paths[0])]
-    by_split: dict[str | None, list[Path]] = defaultdict(list)
-    for path in paths:
-        by_split[split_of(path)].append(path)
-    unnamed = by_split.pop(None, [])
-    if not by_split:
-        held = sorted(path.name + "/" * path.is_dir() for path in folder.iterdir())
+def _expanded(given: Sequence[Path]) -> list[Path]:
+    return [path for each in given for path in expand(each)]
+
+
+def _whole_corpus(given: Sequence[Path], options: ReadOptions) -> Placed:
+    if len(given) == 1 and given[0].is_dir():
+        return folder_files(given[0], options)
+    if len(paths := _expanded(given)) == 1:
+        return [(None, inspect_file(paths[0], options))]
+    if any(map(split_of, paths)):
+        return by_their_names(given[0], paths, options)
+    if any(split_of(path.parent) for path in paths) and len({p.parent for p in paths}) > 1:
         raise InputError(
-            f"{folder} has no files with train, dev or test in their names (it holds: "
-            f"{listed(held)}). {_CHOOSE}"
+            f"{given[0]} has folders that are named as splits, which would be mixed. Give --train, "
+            "--dev and --test, or the folder above them as --corpus."
         )
-    if unnamed:
-        log.warning("Left out, as no split is in their names: %s.", listed(p.name for p in unnamed))
-    for split in SPLIT_ORDER:
-        # Only train comes in pieces. Several test files may be folds, whose train files overlap.
-        if len(group := by_split[split]) > 1 and not _are_pieces(group):
-            names = listed(path.name for path in group)
-            raise InputError(f"{folder} has several {split} files: {names}. {_CHOOSE}")
-    return [(split, path) for split in SPLIT_ORDER for path in by_split[split]]
+    return [(None, file) for file in joined(paths, options)]
 
 
-def _data_files(folder: Path) -> list[Path]:
-    paths = [p for p in sorted(folder.iterdir()) if not p.is_dir() and not _NOT_DATA.search(p.name)]
-    paths = [path for path in paths if split_of(path) or not _PAPERWORK.search(path.name)]
-    treebanks = [path for path in paths if ".conllu" in path.name.lower()]
-    # A UD release has a .txt twin of each .conllu file.
-    covered = {None, *map(split_of, treebanks)} if treebanks else set()
-    return [path for path in paths if path in treebanks or split_of(path) not in covered]
+def _with_labels(
+    given: Mapping[str | None, Sequence[Path]], labels: Sequence[Path], options: ReadOptions
+) -> Placed:
+    words = [(split, path) for split, paths in given.items() for path in paths]
+    if len(words) == 1:
+        return [(words[0][0], paired(words[0][1], labels, options))]
+    if len(labels) != len(words):
+        order = listed(path for _, path in words)
+        raise SettingError(f"Give --labels once for each file of words, in this order: {order}.")
+    if all(map(split_of, labels)):
+        labels = sorted(labels, key=lambda path: SPLIT_ORDER.index(str(split_of(path))))
+    pairs = zip(words, labels, strict=True)
+    return [(split, paired(path, [own], options)) for (split, path), own in pairs]
 
 
-def _are_pieces(paths: list[Path]) -> bool:
-    """train-a and train-b, or train1 and train2. Anything else could be a copy."""
-    stems = {without_extensions(path.name) for path in paths}
-    families = {match and match[1] for match in map(_PIECE.fullmatch, stems)}
-    return len(stems) == len(paths) and len(families) == 1 and None not in families
+def _check_together(files: Placed) -> None:
+    counts = Counter(path.resolve() for _, file in files for path in file.paths)
+    if (twice := counts.most_common(1)[0])[1] > 1:
+        raise SettingError(f"{twice[0]} is given twice. The splits must be different files.")
+    kinds = {file.is_plain: file for _, file in files}
+    if len(kinds) > 1:
+        formats = listed(f"{file.path} is {file.describe()}" for file in kinds.values())
+        raise InputError(
+            f"The files differ in format: {formats}. Check them, or give --corpus-format."
+        )
 
 
-def split_of(path: Path) -> str | None:
-    splits = [SPLIT_WORDS.get(word) for word in re.findall(r"[a-z]+", path.name.lower())]
-    return next(filter(None, reversed(splits)), None)
-
-
-def _shared_name(paths: list[Path]) -> str:
-    """en_ewt-ud for en_ewt-ud-train.conllu; the folder's name for train.conllu."""
-    words = "|".join(SPLIT_WORDS)
-    stem = without_extensions(paths[0].name)
-    name = re.sub(rf"(^|[-_.])({words})(?![a-z])", "", stem, flags=re.IGNORECASE).strip("-_.")
-    return name or last_part(paths[0].parent)
+def _name(paths: Sequence[Path], *, is_whole: bool) -> str:
+    """Of a split's file: en_ewt-ud for en_ewt-ud-train.conllu, the folder's for train.conllu."""
+    first = paths[0]
+    if len(paths) > 1 or is_pattern(first):
+        folders = [
+            absolute(fixed_part(path) if is_pattern(path) else path.parent) for path in paths
+        ]
+        return Path(os.path.commonpath(folders)).name
+    if is_whole:
+        return without_extensions(last_part(first))
+    return without_split(without_extensions(first.name)) or last_part(first.parent)

@@ -1,10 +1,15 @@
 """Splits for data that comes without them, the same each time and on every machine."""
 
+from array import array
+from collections.abc import Iterable
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from featstore.corpora.finding.split_names import SPLIT_ORDER, named_split
+from featstore.corpora.sentence import Sentence
+from featstore.errors import InputError, listed
 from featstore.rows import Indices
 
 SPLITS = ("train", "dev", "test")
@@ -13,6 +18,27 @@ _SHARE_HELD_OUT = 0.1
 _ENOUGH_DOCUMENTS = 10
 
 T = TypeVar("T")
+
+
+def assign_splits(sentences: Iterable[tuple[object, Sentence]]) -> tuple[NDArray[np.int8], str]:
+    """For unsplit files' sentences, each with its file: an index into SPLIT_ORDER, and how."""
+    documents, named, document, last = array("q"), array("b"), -1, None
+    for file, sentence in sentences:
+        document += file is not last or sentence.starts_document
+        last = file
+        if documents and bool(named) != (sentence.split is not None):
+            problem = "some sentences have a split and others have none. Give each one."
+            raise InputError(f"{file}, line {sentence.line}: {problem}")
+        if sentence.split is not None:
+            if (split := named_split(sentence.split)) is None:
+                problem = f"the split {sentence.split[:80]!r} is none of {listed(SPLIT_ORDER)}."
+                raise InputError(f"{file}, line {sentence.line}: {problem} Rename it.")
+            named.append(SPLIT_ORDER.index(split))
+        documents.append(document)
+    if named:
+        return np.array(named, np.int8), "by its own column split"
+    splits, unit = split_sentences(np.array(documents, np.int64))
+    return splits, f"80/10/10 by {unit}"
 
 
 def split_sentences(documents: Indices) -> tuple[NDArray[np.int8], str]:

@@ -13,10 +13,10 @@ from featstore.terminal import (
     entry_options,
     print_json,
     print_line,
-    size_text,
     store_options,
     storing_options,
 )
+from featstore.wording import size_text
 
 
 @click.command("import")

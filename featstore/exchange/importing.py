@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.source import SPLIT_WORDS, SentenceFile, Source
+from featstore.corpora.finding.split_names import SPLIT_WORDS
+from featstore.corpora.source import SentenceFile, Source
 from featstore.errors import SettingError
 from featstore.exchange.matching import MatchedFiles
 from featstore.fingerprints import ID_LENGTH

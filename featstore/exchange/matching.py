@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.source import SPLIT_ORDER, split_of
+from featstore.corpora.finding.split_names import SPLIT_ORDER, split_of
 from featstore.errors import InputError, SettingError, listed
 from featstore.exchange.readers import WordArray, open_activations
 from featstore.layers import format_layers

@@ -22,7 +22,12 @@ def matching_names(layout: Layout, model: str | None, corpus: str | None) -> lis
         and (name := read_entry_name(layout, model, corpus))
     ):
         return [name]
-    names = all_entry_names(layout)
+    return among(layout, all_entry_names(layout), model, corpus)
+
+
+def among(
+    layout: Layout, names: list[EntryName], model: str | None, corpus: str | None
+) -> list[EntryName]:
     matches = [n for n in names if model in (None, n.model) and corpus in (None, n.corpus)]
     if not matches and (model, corpus) != (None, None):
         asked = {"model": model, "corpus": corpus}

@@ -120,7 +120,12 @@ def keep_result(
         return save_result(entry.layout, record, predictions, weights)
     except OSError as error:
         # A colleague's read-only store can still be probed.
-        log.warning("This result is not stored, as the store cannot be written: %s", error)
+        log.warning(
+            "This result is not stored, as %s cannot be written (%s). To keep results in another "
+            "folder, give --results DIR.",
+            entry.layout.own_results or "the store",
+            error.strerror or error,
+        )
         return False
 
 

@@ -32,7 +32,11 @@ class Backend(Protocol):
     def write_part(self, part: int, values: Stored) -> None:
         """On disk and whole when this returns."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Write, or restore, what needs all the parts."""
+
+    def damaged_metadata(self) -> Path | None:
+        """A file of a finished layer that `create` or `finish` would have to restore."""
 
     def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
         """A function from start and stop, counted within the part, to those rows."""

@@ -32,6 +32,10 @@ class Generation:
     def stored_dtype(self) -> np.dtype[np.floating]:
         return np.dtype(self.dtype).newbyteorder("<")
 
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.stored_dtype.itemsize
+
     def rows_of(self, part: int) -> range:
         return rows_of_part(part, self.rows, self.part_rows)
 

@@ -2,21 +2,18 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 
-from featstore.fingerprints import fingerprint, random_id
+from featstore.fingerprints import random_id
 from featstore.rows import Vectors
 from featstore.storage.backends import Stored
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
-from featstore.storage.names import Layer, from_record
-from featstore.storage.parts import Parts
+from featstore.storage.names import Layer
+from featstore.storage.parts import Parts, read_generation
 from featstore.storage.precision import overflows_float16, safe_dtype
-from featstore.storage.records import PARTIAL, read_record, write_record
+from featstore.storage.records import PARTIAL
 
 log = logging.getLogger(__name__)
-
-_PLAN = "generation.json"
 
 Narrow = Callable[[Vectors], Stored]
 """Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
@@ -31,8 +28,6 @@ class LayerWriter:
         # float32 first: beside float16, it is the one that an overflow called for.
         found = sorted(_generations(folder), key=lambda parts: parts.generation.dtype != "float32")
         self._parts = next((p for p in found if p.generation.format == format), None)
-        if self._parts:
-            self._parts.backend.create()
         whole = (p for p in found if p.generation.format != format and not p.missing())
         self._other_format = next(whole, None)
 
@@ -40,6 +35,17 @@ class LayerWriter:
     def can_copy(self) -> bool:
         """Whether the other format holds all the values, so that nothing needs encoding."""
         return self._other_format is not None
+
+    def restore(self) -> None:
+        if self._parts:
+            self._parts.backend.create()
+
+    def missing_bytes(self) -> tuple[int, int]:
+        """At least and at most. Whether float16 is safe shows only in the first part."""
+        rows = sum(len(rows_of_part(part, self._rows, self._part_rows)) for part in self.missing())
+        if known := self._other_format or self._parts:
+            return (rows * known.generation.row_bytes,) * 2
+        return rows * self._width * (4 if self._dtype == "float32" else 2), rows * self._width * 4
 
     def missing(self) -> list[int]:
         if self._parts is None:
@@ -73,7 +79,7 @@ class LayerWriter:
         parts = self._parts
         assert parts is not None
         generation = parts.generation
-        checksum = fingerprint([parts.checksums(part) for part in generation.parts])
+        checksum = parts.checksum()
         parts.backend.finish()
         for litter in parts.folder.rglob(f"*{PARTIAL}"):
             litter.unlink()
@@ -91,12 +97,10 @@ class LayerWriter:
             chunk_rows=choose_chunk_rows(self._width, dtype, self._part_rows),
         )
         parts = Parts(self._folder / generation.id, generation)
-        parts.backend.create()
-        write_record(parts.folder / _PLAN, asdict(generation))
+        parts.begin()
         return parts
 
 
 def _generations(folder: Path) -> list[Parts]:
-    advice = "Delete its folder and run the build again."
-    plans = {path.parent: read_record(path, advice) for path in sorted(folder.glob(f"*/{_PLAN}"))}
-    return [Parts(path, from_record(Generation, plan)) for path, plan in plans.items() if plan]
+    found = {path: read_generation(path) for path in sorted(folder.glob("*/"))}
+    return [Parts(path, generation) for path, generation in found.items() if generation]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from featstore.errors import StoreError
-from featstore.fingerprints import fingerprint
+from featstore.errors import DamageError, SettingError, StoreError
+from featstore.fingerprints import fingerprint, is_id
+from featstore.paths import PathLike
 from featstore.storage.records import PARTIAL, read_record, write_record
 
 log = logging.getLogger(__name__)
@@ -24,13 +26,23 @@ class Layout:
     """Names never become paths: only their hashes do."""
 
     root: Path
+    own_results: Path | None = None
+    """Where new results go instead of into the store, whose results are still found."""
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str] | None) -> "Layout":
+    def at(cls, path: PathLike | None, results: PathLike | None = None) -> "Layout":
         path = path or os.environ.get("FEATSTORE_STORE") or "store"
         if "://" in os.fspath(path):
             raise StoreError("A store must be a local folder; URLs are not supported.")
-        return cls(Path(path).expanduser().resolve())
+        results = results or os.environ.get("FEATSTORE_RESULTS")
+        own = Path(results).expanduser().resolve() if results else None
+        if own and own.exists() and not own.is_dir():
+            raise SettingError(f"{own} is a file. Name a folder with --results.")
+        return cls(Path(path).expanduser().resolve(), own)
+
+    @property
+    def marker(self) -> Path:
+        return self.root / _MARKER
 
     def exists(self) -> bool:
         """False where a store could be made. Raises where something else is in the way."""
@@ -39,10 +51,12 @@ class Layout:
         if self.root.is_dir():
             # Listed first: another process may be making the store at this moment.
             empty = {path.name for path in self.root.iterdir()} <= _FOUND_IN_EMPTY_FOLDERS
-            if read_record(self.root / _MARKER) is not None:
+            if read_record(self.marker) is not None:
                 return True
             if empty:
                 return False
+            if self.entry_names.is_dir():
+                raise DamageError.at(self.marker, "is missing")
         raise StoreError(
             f"{self.root} is not a store: it has no {_MARKER}. "
             "Point --store at a store, or at a new or empty folder to build one."
@@ -52,7 +66,28 @@ class Layout:
         if not self.exists():
             with self.names_lock():
                 if not self.exists():
-                    write_record(self.root / _MARKER, {"format": "featstore"})
+                    self.write_marker()
+
+    def write_marker(self) -> None:
+        write_record(self.marker, {"format": "featstore"})
+
+    def require(self) -> None:
+        if not self.exists():
+            raise StoreError(
+                f"There is no store at {self.root}. Check the path (--store), or make one with "
+                "featstore build or featstore.open(path, create=True)."
+            )
+
+    def delete(self, path: Path) -> None:
+        """A link goes, but never what it leads to, if that lies outside."""
+        homes = filter(None, (self.root, self.own_results))
+        if not any(map(path.parent.resolve().is_relative_to, homes)):
+            if path.exists():
+                log.warning("%s is kept, as a link leads there from the store.", path.resolve())
+        elif path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
     @property
     def entry_names(self) -> Path:
@@ -65,6 +100,15 @@ class Layout:
     @property
     def results(self) -> Path:
         return self.root / "results"
+
+    @property
+    def result_homes(self) -> list[Path]:
+        """New results go into the first."""
+        return [*filter(None, [self.own_results]), self.results]
+
+    def result_folders(self) -> list[Path]:
+        folders = (path for home in self.result_homes for path in sorted(home.glob("*/")))
+        return [folder for folder in folders if is_id(folder.name)]
 
     @property
     def suspects(self) -> Path:
@@ -88,6 +132,9 @@ class Layout:
     def names_lock(self) -> AbstractContextManager[None]:
         """Held briefly to change names, tables or results. Always the last lock waited for."""
         return self._held("names", None)
+
+    def results_lock(self) -> AbstractContextManager[None]:
+        return Layout(self.own_results or self.root).names_lock()
 
     def build_lock(self, key: str, waiting_notice: str) -> AbstractContextManager[None]:
         return self._held(key, waiting_notice)

@@ -1,11 +1,13 @@
 """Names: the small files that point from what a user calls something to the ids of its data."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from featstore.fingerprints import fingerprint
+from featstore.errors import DamageError
+from featstore.fingerprints import fingerprint, is_id
 from featstore.meta import MetaValue
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
@@ -38,6 +40,8 @@ class CorpusName:
     """What could mislead; each build and each probe repeats it."""
     added: list[str] = field(default_factory=list)
     """Label columns that came later, and not from the corpus's files. No build drops them."""
+    notices: list[str] = field(default_factory=list)
+    """Lesser warnings, which only builds repeat."""
 
     @property
     def columns(self) -> list[str]:
@@ -113,12 +117,15 @@ def from_record(kind: type[T], record: Record, **nested: object) -> T:
 
 
 def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None:
-    return _entry_name(layout.entry_name(model, corpus))
+    return entry_name_at(layout.entry_name(model, corpus))
 
 
-def all_entry_names(layout: Layout) -> list[EntryName]:
-    names = filter(None, map(_entry_name, layout.entry_names.glob("*.json")))
-    return sorted(names, key=lambda name: (name.model, name.corpus))
+def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[EntryName]:
+    names = []
+    for path in layout.entry_names.glob("*.json"):
+        with suppress(DamageError) if skip_damaged else nullcontext():
+            names.append(entry_name_at(path))
+    return sorted(filter(None, names), key=lambda name: (name.model, name.corpus))
 
 
 def write_entry_name(layout: Layout, name: EntryName) -> None:
@@ -136,33 +143,34 @@ def write_entry_name(layout: Layout, name: EntryName) -> None:
 
 
 def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | None:
-    return _corpus_name(layout.corpus_name(name, words_id))
+    return corpus_name_at(layout.corpus_name(name, words_id))
 
 
 def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -> list[CorpusName]:
     """One name has several only while models are being rebuilt on changed words."""
     pattern = f"{'*' if name is None else fingerprint(name)}-{words_id}.json"
-    return list(filter(None, map(_corpus_name, sorted(layout.corpus_names.glob(pattern)))))
+    return list(filter(None, map(corpus_name_at, sorted(layout.corpus_names.glob(pattern)))))
 
 
 def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     written = asdict(record)
-    if not record.added:
-        del written["added"]
+    for key in ("added", "notices"):
+        if not written[key]:
+            del written[key]
     write_record(layout.corpus_name(record.name, record.words_id), written)
 
 
-_ADVICE = "Delete that file and run its builds again; the stored layers will be reused."
+def corpus_name_at(path: Path) -> CorpusName | None:
+    if (record := _read_name(path, "name", "words_id")) is None:
+        return None
+    name = from_record(CorpusName, record)
+    tables = (name.word_table, name.sentence_table, *name.labels.values())
+    _check_place(path, Layout(path).corpus_name(name.name, name.words_id), [name.words_id], tables)
+    return name
 
 
-def _corpus_name(path: Path) -> CorpusName | None:
-    record = read_record(path, _ADVICE)
-    return from_record(CorpusName, record) if record else None
-
-
-def _entry_name(path: Path) -> EntryName | None:
-    record = read_record(path, _ADVICE)
-    if record is None:
+def entry_name_at(path: Path) -> EntryName | None:
+    if (record := _read_name(path, "model", "corpus")) is None:
         return None
     entry = pending = None
     if record["entry"]:
@@ -175,4 +183,30 @@ def _entry_name(path: Path) -> EntryName | None:
         entry = from_record(Entry, record["entry"], layers=dict(sorted(layers.items())))
     if record["pending"]:
         pending = from_record(Pending, record["pending"])
-    return from_record(EntryName, record, entry=entry, pending=pending)
+    name = from_record(EntryName, record, entry=entry, pending=pending)
+    ids = [each for state in name.states for each in (state.id, state.words_id)]
+    ids += [layer.generation.id for layer in entry.layers.values()] if entry else []
+    _check_place(path, Layout(path).entry_name(name.model, name.corpus), ids)
+    if pending and not all(type(layer) is int for layer in pending.layers):
+        raise DamageError.at(path)
+    return name
+
+
+def _read_name(path: Path, *keys: str) -> Record | None:
+    record = read_record(path)
+    if record is not None and not record.keys() >= set(keys):
+        raise DamageError.at(path, "is another kind of record")
+    return record
+
+
+def _check_place(path: Path, own: Path, ids: Sequence[str], tables: Sequence[str] = ()) -> None:
+    """A checksum passes a swapped file. And ids become paths, which must stay in the store."""
+    if path.name != own.name:
+        raise DamageError.at(path, "belongs to another name")
+    if not all(map(is_id, ids)) or not all(map(is_table_name, tables)):
+        raise DamageError.at(path, "points at something that is no id")
+
+
+def is_table_name(name: str) -> bool:
+    kind, _, content = name.partition("-")
+    return kind.isalpha() and is_id(content)

@@ -1,17 +1,23 @@
 """The parts of one generation, each with a record of the checksums that every read checks."""
 
+import errno
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from featstore.errors import DamageError, StoreError
+from featstore.fingerprints import fingerprint
 from featstore.rows import Indices, Rows, Vectors, as_indices, runs
 from featstore.storage.backends import Backend, Stored, open_backend
 from featstore.storage.geometry import Generation
-from featstore.storage.records import crc32c, read_record, write_record
+from featstore.storage.names import from_record
+from featstore.storage.records import Record, crc32c, file_crc32c, read_record, write_record
 
-_ADVICE = "Delete that file and run the build again, which encodes only that part."
+GENERATION = "generation.json"
+
+_NOT_DAMAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Parts:
@@ -28,32 +34,49 @@ class Parts:
     def backend(self) -> Backend:
         return open_backend(self.folder, self.generation)
 
+    def begin(self) -> None:
+        self.backend.create()
+        write_record(self.folder / GENERATION, asdict(self.generation))
+
     def missing(self) -> list[int]:
         return [
             part
             for part in self.generation.parts
-            if not (self._record_path(part).exists() and self.backend.part_path(part).exists())
+            if not (self.record_path(part).exists() and self.backend.part_path(part).exists())
         ]
 
     def write(self, part: int, values: Stored) -> None:
         """The record comes last: a part without one does not count."""
         stored = np.ascontiguousarray(values, self.generation.stored_dtype)
-        self._record_path(part).unlink(missing_ok=True)
+        self.record_path(part).unlink(missing_ok=True)
         self._checksums.pop(part, None)
         self.backend.write_part(part, stored)
-        record = {**self._identity(part), "crc32c": self._chunk_checksums(stored)}
-        write_record(self._record_path(part), record)
+        checksums = {
+            "crc32c": self._chunk_checksums(stored),
+            "file_crc32c": file_crc32c(self.backend.part_path(part)),
+        }
+        write_record(self.record_path(part), self._identity(part) | checksums)
 
     def checksums(self, part: int) -> list[int]:
         if part not in self._checksums:
-            path = self._record_path(part)
-            record = read_record(path, _ADVICE)
-            if record is None:
-                raise self._failure(path, "is missing")
-            if any(record.get(key) != value for key, value in self._identity(part).items()):
-                raise self._failure(path, "belongs to another part")
-            self._checksums[part] = record["crc32c"]
+            self._checksums[part] = self._record(part)["crc32c"]
         return self._checksums[part]
+
+    def checksum(self) -> str:
+        """Of all the layer's values."""
+        return fingerprint([self.checksums(part) for part in self.generation.parts])
+
+    def verify(self, part: int) -> None:
+        """Checks the whole file, also the bytes that no read of featstore's would touch."""
+        path, expected = self.backend.part_path(part), self._record(part).get("file_crc32c")
+        try:
+            found = file_crc32c(path)
+        except (FileNotFoundError, IsADirectoryError):
+            found = None
+        if expected is None:  # An earlier release wrote it.
+            self.read(self.generation.rows_of(part))
+        elif found != expected:
+            raise self._failure(path, "does not match its checksum")
 
     def read(self, rows: Rows) -> Vectors:
         """Any rows in any order, from just the chunks that hold them."""
@@ -86,10 +109,12 @@ class Parts:
         except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
+            if getattr(error, "errno", None) in _NOT_DAMAGE:
+                raise
             if isinstance(error, StoreError) and self.folder.exists():
                 raise
             path = self.backend.part_path(part)
-            raise self._failure(path, f"cannot be read ({error})") from error
+            raise self._failure(path, f"is damaged ({error})") from error
 
     def _check(self, stored: Stored, expected: list[int]) -> None:
         # A damaged header can change the meaning of intact bytes.
@@ -108,15 +133,32 @@ class Parts:
         rows = self.generation.rows_of(part)
         return {"generation": self.generation.id, "first_row": rows.start, "rows": len(rows)}
 
-    def _record_path(self, part: int) -> Path:
+    def _record(self, part: int) -> Record:
+        path = self.record_path(part)
+        record = read_record(path)
+        if record is None:
+            raise self._failure(path, "is missing")
+        if any(record.get(key) != value for key, value in self._identity(part).items()):
+            raise self._failure(path, "belongs to another part")
+        return record
+
+    def record_path(self, part: int) -> Path:
         return self.folder / f"part-{part:06d}.json"
 
     def _failure(self, path: Path, problem: str) -> StoreError:
         if not self.folder.exists():
-            return StoreError(
-                f"The layer in {self.folder} was removed or replaced after it was opened. "
-                "Open it from the store again."
+            return DamageError.at(
+                self.folder,
+                "is missing",
+                "If the layer was removed or replaced after it was opened, open it from the store "
+                "again. If not, run its build again.",
             )
-        if not path.exists():
-            return DamageError(f"{path} is missing. Run the build again to encode that part.")
-        return DamageError(f"{path} is damaged: it {problem}. {_ADVICE}")
+        return DamageError.at(path, problem if path.exists() else "is missing")
+
+
+def read_generation(folder: Path) -> Generation | None:
+    if (record := read_record(folder / GENERATION)) is None:
+        return None
+    if record.get("id") != folder.name:
+        raise DamageError.at(folder / GENERATION, "belongs to another layer")
+    return from_record(Generation, record)

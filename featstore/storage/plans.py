@@ -3,9 +3,14 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from featstore.errors import DamageError
+from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
-from featstore.storage.names import from_record
+from featstore.storage.names import from_record, is_table_name
 from featstore.storage.records import Record, read_record, write_record
+
+UNNAMED = "unnamed"
+"""An empty file in an entry's folder: a repair found its name lost, and kept it for a build."""
 
 
 @dataclass(frozen=True)
@@ -21,14 +26,19 @@ class Plan:
     audit: dict[str, int]
 
 
-def _path(layout: Layout, entry_id: str) -> Path:
+def plan_path(layout: Layout, entry_id: str) -> Path:
     return layout.entry(entry_id) / "entry.json"
 
 
 def read_plan(layout: Layout, entry_id: str) -> Plan | None:
-    record = read_record(_path(layout, entry_id), "Delete that file and run the build again.")
-    return from_record(Plan, record) if record else None
+    path = plan_path(layout, entry_id)
+    if (record := read_record(path)) is None:
+        return None
+    table = record.get("vocabulary_table")
+    if fingerprint(record.get("fingerprint")) != entry_id or (table and not is_table_name(table)):
+        raise DamageError.at(path, "belongs to another entry")
+    return from_record(Plan, record)
 
 
 def write_plan(layout: Layout, entry_id: str, plan: Plan) -> None:
-    write_record(_path(layout, entry_id), asdict(plan))
+    write_record(plan_path(layout, entry_id), asdict(plan))

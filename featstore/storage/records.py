@@ -9,11 +9,13 @@ from typing import Any
 
 import google_crc32c
 
-from featstore.errors import DamageError, StoreError
+from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
+
+_STAMP = {"version": FORMAT_VERSION}
 
 Record = dict[str, Any]
 
@@ -59,31 +61,35 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    stamped = {"version": FORMAT_VERSION, **record}
+    stamped = {**_STAMP, **record}
     stamped["record_crc32c"] = crc32c(canonical(stamped))
     with written_aside(path) as aside:
         aside.write_text(json.dumps(stamped, indent=1), encoding="ascii")
 
 
-def read_record(path: Path, advice: str = "Restore it from a backup.") -> Record | None:
+def read_record(path: Path, advice: str = REPAIR) -> Record | None:
     """None if there is no such file. `advice` ends the message if it is damaged."""
     try:
         record = json.loads(path.read_bytes())
-        check_version(path, record["version"])
-        intact = record.pop("record_crc32c") == crc32c(canonical(record))
-    except FileNotFoundError:
+        checksum = record.pop("record_crc32c", None)
+        if (version := record["version"]) > FORMAT_VERSION:
+            _refuse_newer(path, version, checksum == crc32c(canonical(record | _STAMP)))
+        intact = checksum == crc32c(canonical(record))
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, IsADirectoryError):
         intact = False
     if not intact:
-        raise DamageError(f"{path} is damaged. {advice}")
+        raise DamageError.at(path, advice=advice)
     del record["version"]
     return dict(record)
 
 
-def check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise StoreError(
-            f"{path} has format version {version}, and this featstore reads up to version "
-            f"{FORMAT_VERSION}. Upgrade featstore."
-        )
+def _refuse_newer(path: Path, version: int, only_the_version_changed: bool) -> None:
+    problem = (
+        f"has format version {version}, and this featstore reads up to version {FORMAT_VERSION}"
+    )
+    if only_the_version_changed:
+        advice = "Upgrade featstore, or if no newer one wrote it, run featstore verify --repair."
+        raise DamageError.at(path, problem, advice)
+    raise StoreError(f"{path} {problem}. Upgrade featstore.")

@@ -1,7 +1,6 @@
 """Stored probe results: a record, the test predictions and the classifier's weights."""
 
 import logging
-import shutil
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from featstore.storage.records import (
 
 log = logging.getLogger(__name__)
 
-_RECORD = "result.json"
+RECORD = "result.json"
 _PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
 _ADVICE = "Run its probe again, which replaces it."
@@ -32,30 +31,46 @@ _ADVICE = "Run its probe again, which replaces it."
 
 def load_result(layout: Layout, result_id: str) -> Record | None:
     """None if it must be computed, which a damaged one can be."""
-    folder = layout.results / result_id
+    folder = _folder(layout, result_id)
     try:
-        record = read_record(folder / _RECORD)
-        if record is None or (record["id"] == result_id and record["files"] == _checksums(folder)):
-            return record
-    except (DamageError, FileNotFoundError):
-        pass
-    log.warning("The result in %s is damaged, so its probe is trained again.", folder)
-    return None
+        if record := read_result(folder):
+            for name in (_PREDICTIONS, _WEIGHTS):
+                check_result(folder, name)
+        return record
+    except DamageError:
+        log.warning("The result in %s is damaged, so its probe is trained again.", folder)
+        return None
+
+
+def read_result(folder: Path) -> Record | None:
+    record = read_record(folder / RECORD, _ADVICE)
+    if record is not None and (record.get("id") != folder.name or "key" not in record):
+        raise DamageError.at(folder / RECORD, "belongs to another result", _ADVICE)
+    return record
+
+
+def check_result(folder: Path, name: str) -> bytes:
+    """One of its files."""
+    path, record = folder / name, read_result(folder)
+    data = path.read_bytes() if path.exists() else b""
+    if record is None or crc32c(data) != record["files"][name]:
+        raise DamageError.at(path, "is damaged" if data else "is missing or damaged", _ADVICE)
+    return data
 
 
 def save_result(
     layout: Layout, record: Record, predictions: pa.Table, weights: Mapping[str, NDArray[Any]]
 ) -> bool:
     """False if its entry is gone. `record` has an id, and a key that names entry and layers."""
-    folder = layout.results / record["id"]
-    with layout.names_lock():
-        if not all(layout.entry(entry).exists() for entry in _entries(record)):
+    folder = layout.result_homes[0] / record["id"]
+    with layout.results_lock():
+        if not _has_entries(layout, record):
             return False
         with written_aside(folder / _PREDICTIONS) as aside:
             pq.write_table(predictions, aside, compression="zstd")
         with written_aside(folder / _WEIGHTS) as aside:
             aside.write_bytes(save(dict(weights)))
-        write_record(folder / _RECORD, {**record, "files": _checksums(folder)})
+        write_record(folder / RECORD, {**record, "files": _checksums(folder)})
     return True
 
 
@@ -69,32 +84,38 @@ def load_weights(layout: Layout, result_id: str) -> dict[str, NDArray[Any]]:
 
 
 def _checked(layout: Layout, result_id: str, name: str) -> bytes:
-    path = layout.results / result_id / name
-    record = read_record(path.with_name(_RECORD), _ADVICE)
-    data = path.read_bytes() if path.exists() else b""
-    if record is None or crc32c(data) != record["files"][name]:
-        raise DamageError(f"{path} is missing or damaged. {_ADVICE}")
-    return data
+    return check_result(_folder(layout, result_id), name)
+
+
+def _folder(layout: Layout, result_id: str) -> Path:
+    folders = [home / result_id for home in layout.result_homes]
+    return next((folder for folder in folders if (folder / RECORD).exists()), folders[0])
 
 
 def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Path, Record]:
     found = {}
-    for path in sorted(layout.results.glob(f"*/{_RECORD}")):
+    for folder in layout.result_folders():
         try:
-            if record := read_record(path, _ADVICE):
-                found[path.parent] = record
+            record = read_result(folder) if folder == _folder(layout, folder.name) else None
+            # A folder of one's own may hold the results of other stores too.
+            if record and (folder.parent == layout.results or _has_entries(layout, record)):
+                found[folder] = record
         except DamageError as error:
             on_damage(error)
     return found
 
 
+def _has_entries(layout: Layout, record: Record) -> bool:
+    return all(layout.entry(entry).exists() for entry in entries_of(record))
+
+
 def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
     """Those that were trained or tested on the entry."""
     every = all_results(layout, on_damage=lambda _: None)
-    return {folder: record for folder, record in every.items() if entry_id in _entries(record)}
+    return {folder: record for folder, record in every.items() if entry_id in entries_of(record)}
 
 
-def _entries(record: Record) -> set[str]:
+def entries_of(record: Record) -> set[str]:
     key = record["key"]
     return {key["entry"], key.get("test", key)["entry"]}
 
@@ -104,9 +125,9 @@ def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None
     if not layers:
         return
     gone = not layout.entry(entry_id).exists()
-    for folder, record in results_of(layout, entry_id).items():
+    for folder, record in results_of(Layout(layout.root), entry_id).items():
         if gone or any(layer in layers for layer in record["key"]["layers"]):
-            shutil.rmtree(folder)
+            layout.delete(folder)
 
 
 def _checksums(folder: Path) -> dict[str, int]:

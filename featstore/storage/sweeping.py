@@ -6,7 +6,6 @@ for the next sweep, and data that was never marked is never deleted, even if nam
 
 import logging
 import re
-import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -57,11 +56,11 @@ def _sweep_entry(layout: Layout, entry_id: str, marked: set[int], names: list[En
     for layer in marked - unfinished - unused:
         for generation in list(layout.layer(entry_id, layer).glob("*")):
             if (layer, generation.name) not in published:
-                _delete(generation)
+                layout.delete(generation)
     for layer in unused:
-        _delete(layout.layer(entry_id, layer))
+        layout.delete(layout.layer(entry_id, layer))
     if not (entries or pending or any(layout.entry(entry_id).glob("[0-9]*"))):
-        _delete(layout.entry(entry_id))
+        layout.delete(layout.entry(entry_id))
     drop_results(layout, entry_id, unused)
 
 
@@ -71,11 +70,4 @@ def _sweep_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None
         if record.name not in used:
             layout.corpus_name(record.name, words_id).unlink()
     if not used:
-        _delete(layout.corpus(words_id))
-
-
-def _delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+        layout.delete(layout.corpus(words_id))

@@ -24,14 +24,14 @@ from featstore.storage.records import (
 
 GROUP_ROWS = 1 << 15
 
-_ADVICE = "Run the build again to restore it; nothing will be encoded."
+_ADVICE = "Run the build again, or featstore label if that added it. Nothing will be encoded."
 
 
 class Table:
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
         self.path = folder / f"{name}.parquet"
-        self._record_path = folder / f"{name}.json"
+        self.record_path = folder / f"{name}.json"
         self._verified: tuple[int, int] | None = None
 
     def verify(self) -> None:
@@ -39,14 +39,14 @@ class Table:
         try:
             status = self.path.stat()
         except FileNotFoundError:
-            raise DamageError(
-                f"{self.path} is gone. If its entry was removed or replaced, open the store "
-                f"again. If not: {_ADVICE}"
-            ) from None
+            advice = (
+                f"If its entry was removed or replaced, open the store again. If not: {_ADVICE}"
+            )
+            raise DamageError.at(self.path, "is gone", advice) from None
         if self._verified != (status.st_size, status.st_mtime_ns):
-            record = read_record(self._record_path, _ADVICE)
+            record = read_record(self.record_path, _ADVICE)
             if record is None or record != self._record():
-                raise DamageError(f"{self.path} does not match its checksum. {_ADVICE}")
+                raise DamageError.at(self.path, "does not match its checksum", _ADVICE)
             self._verified = (status.st_size, status.st_mtime_ns)
 
     def is_intact(self) -> bool:
@@ -57,7 +57,7 @@ class Table:
         return True
 
     def seal(self) -> None:
-        write_record(self._record_path, self._record())
+        write_record(self.record_path, self._record())
 
     def copy_to(self, folder: Path) -> None:
         copy = Table(folder, self.name)

@@ -1,5 +1,6 @@
 """Zarr v3: one array in a group, with a shard per part."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -26,6 +27,15 @@ class ZarrBackend:
         return self.public_path / ARRAY / f"c.{part}.0"
 
     def create(self) -> None:
+        for path, content in self._wrong_documents().items():
+            with written_aside(path) as aside:
+                aside.write_bytes(content)
+
+    def damaged_metadata(self) -> Path | None:
+        return next(iter(self._wrong_documents()), None)
+
+    def _wrong_documents(self) -> dict[Path, bytes]:
+        """Each with what it should hold."""
         generation = self._generation
         documents: dict[str, Any] = {}
         zarr.create_group(MemoryStore(documents), zarr_format=3).create_array(
@@ -39,11 +49,8 @@ class ZarrBackend:
             fill_value=np.nan,
             dimension_names=("word", f"unit_{generation.width}"),
         )
-        for key, document in documents.items():
-            path, content = self.public_path / key, document.to_bytes()
-            if not path.exists() or path.read_bytes() != content:
-                with written_aside(path) as aside:
-                    aside.write_bytes(content)
+        wanted = {self.public_path / key: each.to_bytes() for key, each in documents.items()}
+        return {path: content for path, content in wanted.items() if not _says(path, content)}
 
     def write_part(self, part: int, values: Stored) -> None:
         # No chunk is skipped as empty, because the fill value is NaN and NaN is never stored.
@@ -66,7 +73,18 @@ class ZarrBackend:
         try:
             return zarr.open_array(self.public_path / ARRAY, mode="r")
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-            raise DamageError(
-                f"{self.public_path / ARRAY / 'zarr.json'} is missing or damaged. "
-                "Run the build again to restore it."
-            ) from error
+            path = self.public_path / ARRAY / "zarr.json"
+            advice = "Run featstore verify --repair, which restores it."
+            raise DamageError.at(path, "is missing or damaged", advice) from error
+
+
+def _says(path: Path, content: bytes) -> bool:
+    """Versions of zarr differ in spacing, and in whether they write keys without a value."""
+
+    def meaning(text: bytes) -> dict[str, object]:
+        return {key: value for key, value in json.loads(text).items() if value}
+
+    try:
+        return meaning(path.read_bytes()) == meaning(content)
+    except (FileNotFoundError, ValueError, AttributeError):
+        return False

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.ingest import ingest
 from featstore.corpora.source import SentenceFile, Source
 from featstore.errors import listed
+from featstore.scratch import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_corpus_name, write_corpus_name
 
@@ -25,20 +24,21 @@ def staged_corpus(
 
     With `reuse`, files that it has seen give the stored corpus, with any columns that it kept.
     """
+    remove_abandoned()
     source_id = source.fingerprint
     for record in corpus_names(layout, name) if reuse else []:
         stored = Corpus(layout.corpus(record.words_id), record)
         if record.source_id == source_id and all(table.is_intact() for table in stored.tables):
             yield _announced(stored)
             return
-    with TemporaryDirectory(prefix="featstore-") as folder:
-        yield _announced(ingest(source, name, Path(folder)))
+    with scratch_folder() as folder:
+        yield _announced(ingest(source, name, folder))
 
 
 def _announced(corpus: Corpus) -> Corpus:
     for note in corpus.record.notes:
         log.info("%s", note)
-    for warning in corpus.record.warnings:
+    for warning in (*corpus.record.notices, *corpus.record.warnings):
         log.warning("%s", warning)
     return corpus
 

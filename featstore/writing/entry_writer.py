@@ -22,13 +22,14 @@ from featstore.storage.names import (
     read_entry_name,
     write_entry_name,
 )
-from featstore.storage.plans import Plan, read_plan, write_plan
+from featstore.storage.plans import UNNAMED, Plan, read_plan, write_plan
 from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
 from featstore.writing.corpus_writer import install_tables, publish_corpus
 from featstore.writing.request import EntryRequest, Facts, NumberWords, Storing
+from featstore.writing.space import Needed, require_space
 
 DEFAULT_FORMAT = "hdf5"
 UNKNOWN_ID = 0
@@ -137,6 +138,14 @@ class EntryWriter:
                 layers[part].append(layer)
         return dict(sorted(layers.items()))
 
+    def needed(self) -> Needed:
+        """The disk space for what is not stored yet."""
+        home = self._layout.corpus(self._corpus.words_id)
+        new = (t.path for t in self._request.corpus.tables if not (home / t.path.name).exists())
+        tables = sum(path.stat().st_size for path in new)
+        least, most = zip(*(each.missing_bytes() for each in self._layers.values()), strict=True)
+        return Needed(tables + sum(least), tables + sum(most))
+
     def write(self, part: int, values: Mapping[int, Vectors], narrow: Narrow) -> None:
         for layer, vectors in values.items():
             self._layers[layer].write(part, vectors, narrow)
@@ -145,6 +154,7 @@ class EntryWriter:
     def begin(self) -> None:
         """Do all that needs no model."""
         if self.missing():
+            require_space(self._layout.root, self.needed())
             with self._layout.names_lock():
                 self._announced = True
                 self._mark_suspects()
@@ -154,6 +164,7 @@ class EntryWriter:
         if not self._plan or (table and not Table(self._layout.entry(self._id), table).is_intact()):
             self._plan = self._write_plan()
         for layer, writer in self._layers.items():
+            writer.restore()
             while writer.can_copy and (parts := writer.missing()):
                 total = sum(len(self.rows_of(part)) for part in parts)
                 with progress.track(f"Converting layer {layer}", total, "words") as bar:
@@ -167,13 +178,14 @@ class EntryWriter:
         finished = {layer: writer.finish() for layer, writer in self._layers.items()}
         layers = dict(sorted((self._published | finished).items()))
         unfinished = [layer for layer in self._pending.layers if layer not in layers]
-        kept_meta = old.meta if self._published else {}
+        # A repair may have left none of the entry's layers finished.
+        is_same = any(state.id == self._id for state in old.states[:1])
         new = replace(
             old,
             entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
             pending=replace(self._pending, layers=unfinished) if unfinished else None,
-            meta={**kept_meta, **self._request.storing.meta},
-            scores=merged_scores(old.scores if self._published else [], self._request.scores),
+            meta={**(old.meta if is_same else {}), **self._request.storing.meta},
+            scores=merged_scores(old.scores if is_same else [], self._request.scores),
         )
         with self._layout.names_lock():
             # Another model's build may have taken the name since.
@@ -185,6 +197,7 @@ class EntryWriter:
                 self._mark_suspects()
                 self._announced = False
                 write_entry_name(self._layout, new)
+                (self._layout.entry(self._id) / UNNAMED).unlink(missing_ok=True)
 
     def abandon(self) -> None:
         if self._announced and not self._wrote:

@@ -1,7 +1,7 @@
 """Adds label columns to a corpus that the store holds."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from featstore.corpora.aligning import Given, labels_from_files, labels_from_values
 from featstore.corpora.corpus import Corpus
+from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Label
 from featstore.errors import ConflictError, InputError, NotFoundError, SettingError, listed
 from featstore.paths import PathLike
@@ -22,14 +23,14 @@ def add_labels(
     layout: Layout,
     name: str,
     labels: PathLike | Mapping[str, Iterable[Any]],
-    columns: str | Sequence[str] | None,
+    options: ReadOptions,
     split: str | None,
     overwrite: bool,
 ) -> dict[str, int]:
     corpus = _stored(layout, name)
     if isinstance(labels, str | os.PathLike):
-        given = labels_from_files(corpus, Path(labels).expanduser(), columns, split)
-    elif hasattr(labels, "items") and columns is None:
+        given = labels_from_files(corpus, Path(labels).expanduser(), options, split)
+    elif hasattr(labels, "items") and options == ReadOptions():
         given = labels_from_values(corpus, labels, split)
     else:
         raise SettingError('Give a path (with columns), or labels by name: {"ner": [...]}.')

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from featstore.terminal import print_json, store_options
+import featstore
+from featstore.terminal import print_json, results_option, store_options
 from probes.defaults import EXAMPLES
 from probes.options import classes_option, given_flags, meta_option, result_options
 
@@ -30,6 +31,7 @@ from probes.options import classes_option, given_flags, meta_option, result_opti
 )
 @click.option("--tag", metavar="TAGS", help="Examples of these gold tags only.")
 @click.option("--details", is_flag=True, help="Show tags and examples for several comparisons too.")
+@results_option
 @store_options
 def compare(
     ids: tuple[str, ...],
@@ -39,6 +41,7 @@ def compare(
     examples: str,
     tag: str | None,
     details: bool,
+    results: str | None,
     store: str | None,
     as_json: bool,
     **selectors: Any,
@@ -56,7 +59,8 @@ def compare(
     from probes.comparing.comparison import comparisons
     from probes.comparing.printing import print_comparisons
 
-    rows = comparisons(store, ids, given_flags(selectors), against, classes, trials, examples, tag)
+    opened = featstore.open(store, results=results)
+    rows = comparisons(opened, ids, given_flags(selectors), against, classes, trials, examples, tag)
     if as_json:
         print_json(rows)
     else:

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from featstore.terminal import print_json, print_line, store_options
+import featstore
+from featstore.terminal import print_json, print_line, results_option, store_options
 from probes.defaults import BASELINES
 from probes.options import classes_option, given_flags, meta_option, result_options
 
@@ -30,8 +31,9 @@ _KINDS = ((".pdf", ".png"), (".csv", ".tex"))
     "--details", is_flag=True, help="Confusions and examples for each model, not the best."
 )
 @click.option("--overwrite", is_flag=True, help="Replace files that are not from a report.")
+@results_option
 @store_options
-def report(out: str, store: str | None, as_json: bool, **flags: Any) -> None:
+def report(out: str, results: str | None, store: str | None, as_json: bool, **flags: Any) -> None:
     """Write stored results as one page, with each figure and table as files.
 
     The flags of probe narrow the results; without them, all are shown. Nothing is trained.
@@ -43,7 +45,7 @@ def report(out: str, store: str | None, as_json: bool, **flags: Any) -> None:
     """
     from probes.reporting import writing
 
-    page = writing.report(store, out, **given_flags(flags))
+    page = writing.report(featstore.open(store, results=results), out, **given_flags(flags))
     written = [str(page.parent / name) for name in writing.written_files(page.parent)]
     figures, tables = ([n for n in written if Path(n).suffix in kinds] for kinds in _KINDS)
     if as_json:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import featstore
-from featstore.terminal import device_option, print_json, store_options
+from featstore.terminal import device_option, print_json, results_option, store_options
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, TARGET_COUNTS, TWIN
 from probes.options import given_flags, result_options
 from probes.training.settings import DEFAULT_PROBE
@@ -41,11 +41,13 @@ from probes.training.settings import DEFAULT_PROBE
     help="For keeping features between epochs. It never changes a result.",
 )
 @device_option
+@results_option
 @store_options
 def probe(
     model: str | None,
     corpus: str | None,
     details: bool,
+    results: str | None,
     store: str | None,
     as_json: bool,
     **flags: Any,
@@ -59,7 +61,7 @@ def probe(
       featstore probe --layer 4
       featstore probe --layer all --task upos,xpos --seed 0,1,2 --control --mdl
     """
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
     from probes.running.entries import Entries
     from probes.running.printing import print_results
     from probes.running.request import Request
@@ -69,13 +71,13 @@ def probe(
 
     defaults = {"layers": None, "task": None} | (run.__kwdefaults__ or {})
     request = Request.parse(defaults | given_flags(flags))
-    entries, shelf = Entries(Layout(featstore.open(store).path)), Shelf()
+    entries, shelf = Entries(layout_of(featstore.open(store, results=results))), Shelf()
     chosen = [(entry, entry.corpus.rows) for entry in entries.chosen(model, corpus)]
-    results = sweep_rows(entries, chosen, request, shelf)
-    for row, job in results if details else []:
+    lines = sweep_rows(entries, chosen, request, shelf)
+    for row, job in lines if details else []:
         predictions = shelf.predictions(job)
         row |= {"tags": tag_rows(predictions), "confusions": confusion_rows(predictions)}
-    rows = [row for row, _ in results]
+    rows = [row for row, _ in lines]
     if as_json:
         print_json(rows)
     else:

@@ -12,9 +12,9 @@ from featstore import Features, Store
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.features import unwrap
 from featstore.paths import PathLike
-from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.results import load_weights
+from featstore.store import layout_of
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.entries import require_same_model
@@ -104,9 +104,7 @@ class Result:
 
 
 def results_in(store: GivenStore) -> list[Stored]:
-    return stored_results(
-        Layout((store if isinstance(store, Store) else featstore.open(store)).path)
-    )
+    return stored_results(layout_of(store if isinstance(store, Store) else featstore.open(store)))
 
 
 def by_id(found: list[Stored], given: str) -> Stored:

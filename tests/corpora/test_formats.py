@@ -177,7 +177,7 @@ def test_a_row_with_other_columns_names_its_line(read):
         read("a\tX\tY\n", ".tsv")
 
 
-@pytest.mark.parametrize("columns", ["sem", "form,form", "form,a,a", "form,split", "form,"])
+@pytest.mark.parametrize("columns", ["sem", "form,form", "form,a,a", "form,text", "form,"])
 def test_impossible_columns_are_refused(read, columns):
     with pytest.raises(SettingError, match="--columns"):
         read(COLUMNS, ".tsv", columns=columns)

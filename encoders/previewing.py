@@ -1,0 +1,78 @@
+"""A build's dry run: what it has understood, and what it would write."""
+
+from dataclasses import dataclass, replace
+from inspect import signature
+from typing import Any
+
+from encoders.building import build
+from encoders.preparing import prepared, source_of, target_of
+from featstore import Store
+from featstore.corpora.corpus import Corpus
+from featstore.corpora.given import Given
+from featstore.corpora.source import SentenceFile, Source
+from featstore.corpora.summary import label_counts, sample_sentence, split_counts
+from featstore.paths import PathLike
+from featstore.storage.layout import Layout
+from featstore.writing.corpus_writer import staged_corpus
+from featstore.writing.entry_writer import EntryWriter
+from featstore.writing.space import free_bytes
+
+
+@dataclass(frozen=True)
+class Preview:
+    corpus: str
+    files: list[dict[str, str | None]]
+    """The name, split and format of each. No split means that the build splits it."""
+    sentences: int
+    words: int
+    splits: dict[str, dict[str, int]]
+    tasks: dict[str, dict[str, Any]]
+    """For each label column: its labelled words, its classes, and the commonest of them."""
+    sample: dict[str, list[object]]
+    warnings: list[str]
+    free_bytes: int | None
+    model: str | None = None
+    layers: list[int] | None = None
+    needed_bytes: int | None = None
+    """Beyond what is stored, if each layer whose dtype is still open becomes float16."""
+    most_needed_bytes: int | None = None
+
+
+def preview(
+    store: Store | PathLike | None, model: Any = None, corpus: Given = None, **settings: Any
+) -> Preview:
+    """`featstore build --dry-run`. It takes the arguments of `build`, and writes nothing.
+
+    Without a model, it shows the corpus alone.
+    """
+    bound = signature(build).bind(store, model, corpus, **settings)
+    bound.apply_defaults()
+    source, name = source_of(bound.arguments)
+    if model is None:
+        layout = target_of(bound.arguments)
+        with staged_corpus(layout, source, name, reuse=False) as staged:
+            return _of_corpus(layout, source, staged)
+    with prepared(bound.arguments, source, name) as (layout, request, facts, _):
+        needed = EntryWriter(layout, request, facts).needed()
+        return replace(
+            _of_corpus(layout, source, request.corpus),
+            model=request.storing.model_name,
+            layers=request.layers_among(facts.widths),
+            needed_bytes=needed.least,
+            most_needed_bytes=needed.most,
+        )
+
+
+def _of_corpus(layout: Layout, source: Source[SentenceFile], corpus: Corpus) -> Preview:
+    record = corpus.record
+    return Preview(
+        corpus=record.name,
+        files=[{"name": f.name, "split": s, "format": f.describe()} for s, f in source.files],
+        sentences=record.sentences,
+        words=record.words,
+        splits=split_counts(corpus),
+        tasks=label_counts(corpus),
+        sample=sample_sentence(corpus),
+        warnings=[*record.notices, *record.warnings],
+        free_bytes=free_bytes(layout.root),
+    )

@@ -1,0 +1,1 @@
+"""Finds damage in a store, and drops what is damaged so that it can be made again."""

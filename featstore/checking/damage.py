@@ -1,0 +1,44 @@
+"""One damaged thing, and how it is put out of the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from featstore.errors import DamageError
+
+COLUMNS = ("kind", "model", "corpus", "layer", "part", "path", "problem", "repaired", "then")
+
+BUILD_AGAIN = "Run the build or import again."
+
+
+class Owner(NamedTuple):
+    """As far as it is known."""
+
+    model: str | None = None
+    corpus: str | None = None
+    layer: int | None = None
+    part: int | None = None
+
+
+@dataclass(frozen=True)
+class Damage:
+    kind: str
+    path: Path
+    problem: str
+    repair: Callable[[], object] = field(repr=False)
+    then: str = BUILD_AGAIN
+    """What is left to do after the repair. Empty if that restores everything."""
+    owner: Owner = field(default_factory=Owner)
+
+
+def problem_of(path: Path, read: Callable[[], object]) -> str | None:
+    """What is wrong with a file that should be there, if `read` shows anything."""
+    try:
+        if path.exists():
+            read()
+            return None
+    except DamageError as error:
+        if path.exists():
+            return "is empty" if path.is_file() and not path.stat().st_size else error.problem
+    return "is missing"

@@ -1,0 +1,127 @@
+"""Checks all but the layers: names, tables, plans and results."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from featstore.checking.damage import BUILD_AGAIN, Damage, Owner, problem_of
+from featstore.corpora.corpus import Corpus
+from featstore.storage.layout import Layout
+from featstore.storage.names import (
+    Entry,
+    EntryName,
+    all_entry_names,
+    corpus_name_at,
+    entry_name_at,
+    read_corpus_name,
+    write_corpus_name,
+)
+from featstore.storage.plans import UNNAMED, plan_path, read_plan
+from featstore.storage.records import read_record
+from featstore.storage.results import RECORD, check_result, entries_of, read_result
+from featstore.storage.tables import Table
+
+_REUSED = f"{BUILD_AGAIN} Stored layers are reused."
+
+
+def check_marker(layout: Layout) -> Iterator[Damage]:
+    if problem := problem_of(layout.marker, partial(read_record, layout.marker)):
+        yield Damage("record", layout.marker, problem, layout.write_marker, "")
+
+
+def check_names(layout: Layout) -> Iterator[Damage]:
+    for folder, read in (
+        (layout.entry_names, entry_name_at),
+        (layout.corpus_names, corpus_name_at),
+    ):
+        for path in sorted(folder.glob("*.json")):
+            if (problem := problem_of(path, partial(read, path))) and path.exists():
+                yield Damage("name", path, problem, partial(_drop_name, layout, path), _REUSED)
+
+
+def check_unnamed(layout: Layout) -> Iterator[Damage]:
+    """Layers whose name is lost. They are kept, since a build can name them again."""
+    for folder in _unnamed(layout) if not _has_damaged_name(layout) else []:
+        yield Damage("name", folder, "has lost its name", (folder / UNNAMED).touch, _REUSED)
+
+
+def check_plan(layout: Layout, name: EntryName, entry_id: str) -> Iterator[Damage]:
+    path, owner = plan_path(layout, entry_id), Owner(name.model, name.corpus)
+    if problem := problem_of(path, partial(read_plan, layout, entry_id)):
+        # A build that has only begun has no plan yet.
+        if path.exists() or (name.entry and name.entry.id == entry_id):
+            yield Damage("record", path, problem, partial(layout.delete, path), _REUSED, owner)
+    elif name.entry and (plan := read_plan(layout, entry_id)) and plan.vocabulary_table:
+        yield from _check_table(layout, Table(layout.entry(entry_id), plan.vocabulary_table), owner)
+
+
+def check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
+    path, owner = layout.corpus_name(name, entry.words_id), Owner(corpus=name)
+    if problem := problem_of(path, partial(corpus_name_at, path)):
+        yield Damage("name", path, problem, partial(layout.delete, path), _REUSED, owner)
+    elif record := corpus_name_at(path):
+        corpus = Corpus(layout.corpus(record.words_id), record)
+        added = {record.labels[column]: column for column in record.added}
+        for table in corpus.tables:
+            for damage in _check_table(layout, table, owner):
+                if column := added.get(table.name):
+                    drop = partial(_drop_label, layout, name, entry.words_id, column, damage)
+                    then = f"Add {column} again with featstore label."
+                    damage = replace(damage, repair=drop, then=then)
+                yield damage
+
+
+def check_results(layout: Layout, entries: Collection[str] | None) -> Iterator[Damage]:
+    """With `entries`, only the results of those, and any whose record does not say."""
+    for folder in layout.result_folders():
+        path = folder / RECORD
+        problem = problem_of(path, partial(read_result, folder))
+        record = None if problem else read_result(folder)
+        if record and (entries is None or not entries_of(record).isdisjoint(entries)):
+            for name in record["files"]:
+                path = folder / name
+                if problem := problem_of(path, partial(check_result, folder, name)):
+                    break
+        # Without its record, it is a result that was not finished, or has been removed.
+        if problem and (folder / RECORD).exists():
+            drop = partial(layout.delete, folder)
+            yield Damage("result", path, problem, drop, "Run its probe again.")
+
+
+def _check_table(layout: Layout, table: Table, owner: Owner) -> Iterator[Damage]:
+    path = table.record_path
+    problem = problem_of(path, partial(read_record, path))
+    if not problem or not table.path.exists():
+        problem = problem_of(path := table.path, table.verify)
+    if problem:
+        yield Damage("table", path, problem, partial(layout.delete, path), _REUSED, owner)
+
+
+def _drop_label(layout: Layout, name: str, words_id: str, column: str, table: Damage) -> None:
+    """No build brings back a column that `label` added, so it must not keep the rest unreadable."""
+    if record := read_corpus_name(layout, name, words_id):
+        labels = {key: value for key, value in record.labels.items() if key != column}
+        added = [each for each in record.added if each != column]
+        write_corpus_name(layout, replace(record, labels=labels, added=added))
+    table.repair()
+
+
+def _drop_name(layout: Layout, path: Path) -> None:
+    if path.parent == layout.entry_names:
+        for folder in _unnamed(layout):
+            (folder / UNNAMED).touch()
+    layout.delete(path)
+
+
+def _has_damaged_name(layout: Layout) -> bool:
+    return any(damage.path.parent == layout.entry_names for damage in check_names(layout))
+
+
+def _unnamed(layout: Layout) -> list[Path]:
+    # In this order: a build names before it writes, and a removal marks before it drops a name.
+    folders = [path.parent for path in sorted(layout.root.glob("features/*/entry.json"))]
+    names = all_entry_names(layout, skip_damaged=True)
+    known = {state.id for name in names for state in name.states}
+    known |= {mark.name.partition("-")[0] for mark in layout.suspects.glob("*")}
+    return [f for f in folders if f.name not in known and f.exists() and not (f / UNNAMED).exists()]

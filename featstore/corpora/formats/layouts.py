@@ -1,0 +1,215 @@
+"""Whether a file is a table, what parts its fields, and which column is which."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from featstore.corpora.formats.conllu import is_not_a_word
+from featstore.corpora.formats.fields import SEPARATOR_NAMES, SPACE, TAB, is_quoted, split_fields
+from featstore.corpora.formats.headers import (
+    Header,
+    Row,
+    column_names,
+    could_be_header,
+    find_header,
+)
+from featstore.corpora.formats.limits import BadLineError, check_columns
+from featstore.corpora.formats.parser import Parser
+from featstore.corpora.formats.sample import ROWS, Sample, are_tags, share
+from featstore.corpora.formats.sentence_rows import by_what_rows_hold
+from featstore.corpora.formats.table import Table
+from featstore.corpora.options import PLACE_COLUMNS, SKIP, TWO_COLUMNS
+
+COMMAS = (",", ";")
+
+_SPAN = re.compile(r"O|[BIESLU]-.+")
+_CHUNK = re.compile(r".-(NP|VP|PP|NC|VC|PC)")
+_SHARED_TASKS = {
+    "CoNLL-2000": ("form", "pos", "chunk"),
+    "CoNLL-2002": ("form", "pos", "ner"),
+    "CoNLL-2003": ("form", "pos", "chunk", "ner"),
+    "the German CoNLL-2003": ("form", "lemma", "pos", "chunk", "ner"),
+}
+_PMB_LAYER = re.compile(r"([a-z]{3}):(gold|silver|bronze)")
+_PMB_NAMES = {"tok": SKIP, "cat": "ccg", "sns": "sense", "rol": "roles"}
+
+
+def is_tabbed(sample: Sample) -> bool:
+    return share(TAB in line.lstrip() for _, line in sample.rows) > 0.5
+
+
+def plain_separator(sample: Sample, separators: Sequence[str]) -> str | None:
+    """The first that gives a table beyond doubt. A sentence of text has spaces and commas too."""
+    for separator in separators:
+        rows = _rows(sample, separator)
+        header = find_header(rows)
+        below = [row for line, row in rows if not header or line > header.line]
+        width = len(header.cells) if header else _commonest_width(rows)
+        fitting = [row for row in below if len(row) == width]
+        if width < 2 or len(fitting) < 0.9 * len(below) - 1 or 2 * len(fitting) < len(below):
+            continue
+        if header and (separator != SPACE or fitting):
+            return separator
+        columns = list(zip(*fitting, strict=True))
+        tags = [are_tags(column) and len(set(column)) > 1 for column in columns]
+        few_labels = width == 2 and 2 * len(set(columns[1])) < len(set(columns[0]))
+        if (
+            separator != SPACE
+            and share(cell.count(SPACE) > 1 for row in fitting for cell in row) > 0.25
+        ):
+            continue
+        # Without a blank line, short lines of text that have capitals look just like rows.
+        is_one_sentence = len(rows) < ROWS and (
+            separator != SPACE or tags == [False, True] or _shared_task(columns)
+        )
+        if any(tags) and not all(map(are_tags, columns)) and (sample.has_breaks or is_one_sentence):
+            return separator
+        if sample.has_breaks and (few_labels or (width == 2 and set(columns[1]) == {"O"})):
+            return separator
+        if len(fitting) == len(below) >= 20 or (
+            sample.has_breaks and len(fitting) == len(below) > 3
+        ):
+            sample.doubts.append(
+                f"its first lines all have {width} {SEPARATOR_NAMES[separator]}-separated fields. "
+                "If they are columns, name them, as in --columns form,pos."
+            )
+    return None
+
+
+def likeliest_separator(sample: Sample, separators: Sequence[str], width: int | None) -> str:
+    """For a file that is known to be a table."""
+
+    def fit(separator: str) -> float:
+        rows = _rows(sample, separator)
+        wanted = width or max(_commonest_width(rows), 2)
+        return share(len(row) == wanted for _, row in rows)
+
+    return max(separators, key=fit)
+
+
+def table_of(
+    sample: Sample, separator: str, given: tuple[str, ...] | None, *, has_ids: bool = False
+) -> Parser:
+    rows = _rows(sample, separator)
+    header = None if has_ids else find_header(rows, given or ())
+    if header and given and len(header.cells) != len(given):
+        header = header._replace(cells=(*header.cells, *[""] * len(given))[: len(given)])
+    if header:
+        rows = [row for row in rows if row[0] > header.line]
+    elif could_be_header(rows):
+        sample.doubts.append(
+            f"line {rows[0][0]} is read as the word {rows[0][1][0]!r}. If it is a header, name its "
+            "columns with --columns."
+        )
+    table = Table(separator, given or (), has_ids=has_ids)
+    if header:
+        table = replace(table, header=header.cells, heading=(*header.titles, header.line))
+    if not given:
+        table = _with_names(
+            table, sample, rows, header or _commented_header(sample, separator, rows)
+        )
+    check_columns(rows[0][0] if rows else 1, len(table.columns))
+    if separator == SPACE:
+        return replace(table, last_values=tuple(sorted({row[-1] for _, row in rows})))
+    return by_what_rows_hold(replace(table, quoted=_words_are_quoted(sample, table)), rows)
+
+
+def _rows(sample: Sample, separator: str) -> list[Row]:
+    quoted = share(any(map(is_quoted, line.split(separator))) for _, line in sample.rows) > 0.8
+    rows = ((number, split_fields(line, separator, quoted)) for number, line in sample.rows)
+    return [(number, fields) for number, fields in rows if any(fields)]
+
+
+def _commonest_width(rows: Sequence[Row]) -> int:
+    """A row whose last labels are empty may have lost those fields."""
+    widths = Counter(len(row) for _, row in rows)
+    several = [width for width, _ in widths.most_common() if width > 1]
+    return several[0] if several else 1
+
+
+def _words_are_quoted(sample: Sample, table: Table) -> bool:
+    form = table.columns.index("form")
+    rows = [line.split(table.separator) for n, line in sample.rows if n not in table.heading]
+    return share(len(row) > form and is_quoted(row[form].strip()) for row in rows) > 0.8
+
+
+def _commented_header(sample: Sample, separator: str, rows: Sequence[Row]) -> Header | None:
+    for number, line in sample.comments:
+        cells = split_fields(line.lstrip("# "), separator)
+        if (
+            rows
+            and number < rows[0][0]
+            and len(cells) == _commonest_width(rows)
+            and "=" not in cells
+        ):
+            layers = [_PMB_LAYER.fullmatch(cell) for cell in cells]
+            if all(layers) and cells[0].startswith("tok"):
+                names = (_PMB_NAMES.get(layer[1], layer[1]) for layer in layers[1:] if layer)
+                return Header(number, ("form", *names), ())
+            if header := find_header([(number, cells), *rows]):
+                return header
+    return None
+
+
+def _with_names(table: Table, sample: Sample, rows: Sequence[Row], header: Header | None) -> Table:
+    if header:
+        names = column_names(header)
+        labels = [name for name in names if name not in ("form", SKIP, *PLACE_COLUMNS)]
+        if len(names) == 2 and labels:
+            # With or without a header, the second of two columns is `label`.
+            twin = "" if labels == ["label"] else labels[0]
+            return replace(
+                table, columns=tuple("label" if n == twin else n for n in names), twin=twin
+            )
+        ids = [row[0] for _, row in rows if not is_not_a_word(row[0])]
+        has_ids = header.cells[0].lower() == "id" and 2 * len(ids) > len(rows) and ids[0] == "1"
+        return replace(table, columns=names, has_ids=has_ids)
+    width = _commonest_width(rows)
+    fitting = [(line, row) for line, row in rows if len(row) == width]
+    columns = list(zip(*(row for _, row in fitting), strict=True))
+    if width <= 2:
+        if width == 2:
+            _refuse_swapped(table.separator, fitting[0][0], *columns)
+        return replace(table, columns=TWO_COLUMNS)
+    if name := _shared_task(columns):
+        return replace(table, columns=_SHARED_TASKS[name], known_as=name)
+    number = fitting[0][0]
+    raise BadLineError(
+        number,
+        f"cannot tell which of the {width} {SEPARATOR_NAMES[table.separator]}-separated columns is "
+        f"which in {dict(sample.rows)[number][:80]!r}. Name them, as in --columns form,_,pos (_ "
+        "skips a column). If it is no table, give --corpus-format.",
+    )
+
+
+def _shared_task(columns: Sequence[Sequence[str]]) -> str | None:
+    for name, names in _SHARED_TASKS.items():
+        if len(names) == len(columns) and all(map(_holds, names, columns)):
+            return name
+    return None
+
+
+def _holds(name: str, values: Sequence[str]) -> bool:
+    are_spans = share(map(_SPAN.fullmatch, values)) > 0.95
+    if name in ("chunk", "ner"):
+        return are_spans and any(map(_CHUNK.fullmatch, values)) == (name == "chunk")
+    if name == "pos":
+        few = 2 * len(set(values)) < len(values) and share(v[:1].isupper() for v in values) > 0.9
+        return not are_spans and (are_tags(values) or few)
+    return not are_spans and share(map(str.isdigit, values)) < 0.9
+
+
+def _refuse_swapped(
+    separator: str, line: int, firsts: Sequence[str], seconds: Sequence[str]
+) -> None:
+    if len(set(seconds[:50])) > 1.5 * len(set(firsts[:50])):
+        sign = "the second column has more different values than the first"
+    elif separator != TAB and are_tags(firsts) and not are_tags(seconds):
+        sign = "the first column looks like tags"
+    elif separator != TAB and all(map(str.isdigit, firsts)):
+        sign = "the first column holds only numbers"
+    else:
+        return
+    advice = "Give --columns label,form, or else --columns form,label."
+    raise BadLineError(line, f"{sign}, so the words may come second. {advice}")

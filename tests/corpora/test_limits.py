@@ -1,0 +1,109 @@
+"""Any bytes give a corpus or a clear error, and what is over a limit is refused early."""
+
+import gzip
+import tracemalloc
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from corpus_support import WRITERS, files_of, sentences_of, write
+from featstore import FeatstoreError, InputError
+from featstore.corpora.formats import limits
+from featstore.corpora.ingest import ingest
+from featstore.corpora.options import CORPUS_FORMATS
+from featstore.corpora.source import Source
+from support import tagged_sentences
+
+SEEDS = [written(tagged_sentences(3, 0)).encode() for _, written in WRITERS.values()]
+PIECES = [
+    *(bytes([byte]) for byte in b'\t\n\r ,;"#_/\\()[]{}<>=|-.:01\0\xff'),
+    *(b"\n\n", b"-DOCSTART-", b"1-2", b"9" * 5000, b"null", b"NaN", b"\\ud800", b"\xef\xbb\xbf"),
+    *(b"form", b"word", b"split", b"sentence", b"label", b"id", b"FORM", "²".encode()),
+]
+
+
+@st.composite
+def mangled(draw):
+    data = draw(st.sampled_from(SEEDS))
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(data)))
+        stop = start + draw(st.sampled_from([0, 1, 3, 20, 1000]))
+        data = data[:start] + draw(st.sampled_from(PIECES)) + data[stop:]
+    return data
+
+
+ANY_BYTES = st.one_of(mangled(), st.lists(st.sampled_from(PIECES)).map(b"".join), st.binary())
+
+
+def ingested(path, **options):
+    with TemporaryDirectory() as folder:
+        return ingest(Source("c", files_of(path, **options)), "c", Path(folder)).record
+
+
+@settings(max_examples=600)
+@given(
+    data=ANY_BYTES,
+    name=st.sampled_from(["corpus", "corpus.conllu", "corpus.csv", "corpus.tsv", "corpus.json"]),
+    format=st.one_of(st.none(), st.sampled_from(CORPUS_FORMATS)),
+    columns=st.sampled_from([None, None, None, "form", "form,pos", "sentence,form,_"]),
+)
+def test_any_bytes_give_a_corpus_or_a_short_error(data, name, format, columns):
+    try:
+        record = ingested(write(name, data), format=format, columns=columns)
+    except FeatstoreError as error:
+        said = str(error)
+        assert len(said) < 1000
+        assert "corpus" in said
+    else:
+        assert record.words >= record.sentences > 0
+
+
+def endless(start, piece):
+    """About a gigabyte, as a gzip file of a megabyte or two."""
+    block = gzip.compress(piece * (2**22 // len(piece)), compresslevel=1)
+    return write("corpus", gzip.compress(start) + block * 256)
+
+
+@pytest.mark.parametrize(
+    ("start", "piece", "format", "limit"),
+    [
+        (b"", b"a", None, "line is over the limit of 4,000,000 characters"),
+        (b"a dog\n", b"a ", None, "line is over the limit of 4,000,000 characters"),
+        (b"", b"dog\tN\n", None, "limit of 50,000 words"),
+        (b"sentence,word,pos\n", b"1,dog,N\n", None, "limit of 50,000 words"),
+        (b"", b"# a comment\n", "conllu", "limit of 50,000 words"),
+        (b"", b"a" * 9000 + b"\tN\n", None, "limit of 16,000,000 characters"),
+        (b"", b"(S\n", "ptb", "deeper than the limit of 1,000"),
+        (b"(S\n", b"(NN dog)\n", None, "limit of 50,000 words"),
+        (b"", b"(<T S 0 1> " * 2000 + b"\n", None, "deeper than the limit of 1,000"),
+        (b"", b'{"tokens": ' + b"[" * 100_000 + b"\n", None, "nested too deeply"),
+        (b"", b"a " * 60_000 + b"\n", None, "limit of 50,000 words"),
+        (b"", b"a" * 20_000 + b"\n", None, "limit of 10,000 characters"),
+        (b"word" + b"".join(b"\tc%d" % n for n in range(300)), b"\n", None, "limit of 200"),
+    ],
+    ids=range(13),
+)
+def test_what_is_over_a_limit_is_refused_in_bounded_memory(start, piece, format, limit):
+    path = endless(start, piece)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=rf"corpus, line \d+: .*{limit}"):
+            ingested(path, format=format)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("layout", sorted(set(WRITERS) - {"ccgbank"}))
+def test_the_longest_sentence_is_read(layout):
+    longest = [("dog", "NOUN")] * limits.SENTENCE_WORDS
+    path = write("corpus", WRITERS[layout][1]([*tagged_sentences(9, 0), longest]))
+    assert len(sentences_of(path)[-1].forms) == len(longest)
+
+
+def test_the_deepest_tree_is_read():
+    depth = limits.TREE_DEPTH - 1
+    assert sentences_of(write("a.mrg", f"{'(S ' * depth}(NN dog){')' * depth}"))[0].forms == ["dog"]
