@@ -9,6 +9,7 @@ import shlex
 import sys
 import traceback
 from contextlib import suppress
+from types import SimpleNamespace
 
 from click.testing import CliRunner
 
@@ -53,7 +54,7 @@ def run(line, code=0):
     """`featstore <line>`. With `code` None, any exit code will do."""
     result = CliRunner().invoke(cli.main, shlex.split(line), catch_exceptions=False)
     assert code in (None, result.exit_code), f"{line}: {result.output}"
-    return result
+    return SimpleNamespace(exit_code=result.exit_code, stdout=result.stdout, stderr=result.stderr)
 
 
 def warmed_up(function, *arguments):

@@ -42,7 +42,7 @@ def scenarios(models):
         yield Scenario(f"build {format}", first, (), *parts)
         replace = f"{build('b', format)} --overwrite"
         yield Scenario(f"overwrite {format}", replace, (first, probed), *parts)
-    probe = "probe --layer all --task upos,Number --seed 0,1 --epochs 3 --device cpu"
+    probe = "probe --layer all --task upos,xpos --seed 0,1 --epochs 3 --device cpu"
     yield Scenario("probe", probe, (build("a", "hdf5"),), "probes.running.sweep:fit", 1)
     train = f"{_TRAIN} --epochs 2 --keep-checkpoints --out lm"
     yield Scenario("train", train, (), "encoders.training.course:Course._seed", 1)

@@ -38,7 +38,7 @@ class Conllu(Parser):
         width = len(rows[0]) if rows else len(FIELDS)
         signs = (
             len(row) == len(FIELDS)
-            and (row[8].isdigit() or not ("=" in row[5] or row[5] in NO_LABEL))
+            and (row[8].isdigit() or _has_bare_feature(row[5]))
             for row in rows
         )
         looks_x = ".conllu" not in sample.name.lower() and (width == _SHORT_CONLLX or any(signs))
@@ -167,6 +167,10 @@ def _declared_fields(sample: Sample) -> tuple[str, ...] | None:
                 raise BadLineError(number, f"{problem} Mend it, or give --columns.")
             return names
     return None
+
+
+def _has_bare_feature(text: str) -> bool:
+    return text not in NO_LABEL and any("=" not in feature for feature in text.split("|"))
 
 
 def _is_comment(line: str, fields: Sequence[str]) -> bool:

@@ -34,7 +34,7 @@ def split_fields(line: str, separator: str, quoted: bool = False) -> list[str]:
         line = _QUOTED_OR_NA.sub(lambda match: "" if match[2] else match[0], line)
     try:
         cells = csv.reader(
-            [line.rstrip(TAB)], delimiter=separator, skipinitialspace=True, strict=True
+            [line.rstrip(" \t")], delimiter=separator, skipinitialspace=True, strict=True
         )
         return [field.strip(" \t") for field in next(cells)]
     except csv.Error:

@@ -11,6 +11,8 @@ SENTENCE_WORDS = 50_000
 VALUE_CHARACTERS = 10_000
 TREE_DEPTH = 1_000
 COLUMNS = 200
+BLANK_LINES = 2_000_000
+"""In a row. A spreadsheet may export a million empty ones."""
 
 
 class BadLineError(ValueError):

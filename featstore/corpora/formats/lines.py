@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from featstore.corpora.formats import compression
-from featstore.corpora.formats.limits import LINE_CHARACTERS, BadLineError
+from featstore.corpora.formats.limits import BLANK_LINES, LINE_CHARACTERS, BadLineError
 from featstore.errors import InputError
 
 Line = tuple[int, str]
@@ -50,7 +50,7 @@ def read_lines(
     With `keep_tabs`, only a blank line loses its tabs. With `lone_cr_is_space`, a file that has
     LF ends its lines only there, as line-aligned tools count them.
     """
-    number = reported = 0
+    number = reported = last_with_text = 0
     with path.open("rb") as raw, blamed_on(path):
         try:
             with _decoded(raw, encoding or "utf-8", lone_cr_is_space) as text:
@@ -63,8 +63,12 @@ def read_lines(
                     if lone_cr_is_space:
                         line = line.replace("\r", " ")
                     if line.isspace() and not line.strip(" \t\n\f\v"):
+                        if number - last_with_text > BLANK_LINES:
+                            problem = f"over the limit of {BLANK_LINES:,} blank lines in a row."
+                            raise BadLineError(number, f"this is {problem} Delete them.")
                         yield number, ""
                     else:
+                        last_with_text = number
                         yield number, line.rstrip(" \n" if keep_tabs else " \t\n")
                     if number % _LINES_PER_REPORT == 0:
                         on_bytes(raw.tell() - reported)

@@ -11,6 +11,7 @@ ROWS = 200
 
 _CHARACTERS = 1 << 20
 _COMMENTS = 50
+_MOST_COMMENTS_PASSED = 20_000
 _SPAN_TAG = re.compile(r"[BIESLU]-.")
 _CCG_FEATURE = re.compile(r"\[[a-z]{1,9}\]")
 
@@ -29,7 +30,7 @@ class Sample:
 
     @classmethod
     def of(cls, name: str, lines: Iterable[Line]) -> "Sample":
-        sample, characters, after_blank = cls(name), 0, False
+        sample, characters, comments, after_blank = cls(name), 0, 0, False
         for number, line in lines:
             if not line:
                 after_blank = bool(sample.rows)
@@ -38,6 +39,12 @@ class Sample:
             elif line[0] in '#"' and is_comment(line, TAB):
                 if len(sample.comments) < _COMMENTS:
                     sample.comments.append((number, line[:10_000]))
+                if (comments := comments + 1) == _MOST_COMMENTS_PASSED:
+                    sample.doubts.append(
+                        "its first lines nearly all begin with #. If those are comments, give "
+                        "--corpus-format."
+                    )
+                    break
             else:
                 sample.rows.append((number, line))
                 sample.has_breaks |= after_blank
