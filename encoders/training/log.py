@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-from collections import defaultdict
 from dataclasses import astuple, dataclass
 from typing import IO
 
@@ -41,16 +40,19 @@ class Tally:
 
 
 class TrainingLog:
-    def __init__(self, file: IO[bytes], bar: Bar, config: TrainConfig) -> None:
+    def __init__(
+        self, file: IO[bytes], bar: Bar, config: TrainConfig, unwritten: dict[str, list[Tally]]
+    ) -> None:
+        """`unwritten` has each direction's steps since its last line, and is kept up to date."""
         self._file, self._bar, self._config = file, bar, config
-        self._unwritten: dict[str, list[Tally]] = defaultdict(list)
+        self._unwritten = unwritten
         self._recent: dict[str, float] = {}
 
     def step(self, direction: str, epochs: float, rate: float, step: Tally) -> None:
         recent = 0.95 * self._recent.get(direction, step.mean_loss) + 0.05 * step.mean_loss
         self._recent[direction] = recent
         self._bar.advance(step.words, f"{self._title(direction, epochs)}, {self._text(recent)}")
-        self._unwritten[direction].append(step)
+        self._unwritten.setdefault(direction, []).append(step)
         if len(self._unwritten[direction]) == STEPS_PER_LINE:
             tally = sum(self._unwritten.pop(direction), Tally())
             self._write("steps", direction, epochs, tally, {"learning_rate": rate})

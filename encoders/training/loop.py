@@ -8,10 +8,12 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, replace
+from pathlib import Path
 from statistics import fmean
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from safetensors.torch import save
@@ -46,6 +48,7 @@ class Training:
             for (prefix, learner), name in zip(learners.items(), names, strict=True)
         }
         self._epochs = 0
+        self._unlogged: dict[str, list[Tally]] = {}
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def run(self) -> Tally:
@@ -64,7 +67,7 @@ class Training:
         done = sum(course.standing.total.words for course in courses)
         log.info("The log is %s.", self._workspace.log)
         with progress.track("Training", words, "words", done) as bar:
-            training_log = TrainingLog(file, bar, self._config)
+            training_log = TrainingLog(file, bar, self._config, self._unlogged)
             while self._epochs < self._config.epochs and not all(
                 course.standing.stopped for course in courses
             ):
@@ -100,6 +103,7 @@ class Training:
             "epochs": self._epochs,
             "courses": [course.state() for course in self._courses.values()],
             "log_bytes": self._workspace.log.stat().st_size,
+            "unlogged": {name: [*map(astuple, steps)] for name, steps in self._unlogged.items()},
             "arithmetic": self._arithmetic(),
         }
         # In memory first, since an exception inside torch's writer can abort the process.
@@ -114,10 +118,9 @@ class Training:
         path = self._workspace.state
         if not path.exists():
             return 0
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (EOFError, OSError, RuntimeError, pickle.UnpicklingError):
-            raise InputError(f"{path} is damaged. Delete it to train from the start.") from None
+        state = _read_state(path)
+        for name, steps in state.get("unlogged", {}).items():
+            self._unlogged[name] = [Tally(*step) for step in steps]
         self._epochs = state["epochs"]
         for course, saved in zip(self._courses.values(), state["courses"], strict=True):
             course.restore(saved)
@@ -134,6 +137,15 @@ class Training:
     def _arithmetic(self) -> str:
         threads = f"{torch.get_num_threads()} threads"
         return f"torch {torch.__version__} on {threads if self._device == 'cpu' else 'CUDA'}"
+
+
+def _read_state(path: Path) -> Any:
+    # torch writes a checksum for each tensor, and does not check it.
+    with suppress(EOFError, OSError, RuntimeError, ValueError, pickle.UnpicklingError, BadZipFile):
+        with ZipFile(path) as archive:
+            if archive.testzip() is None:
+                return torch.load(path, map_location="cpu", weights_only=True)
+    raise InputError(f"{path} is damaged. Delete it to train from the start.")
 
 
 @contextmanager

@@ -131,6 +131,9 @@ def _sentences(files: list[SentenceFile], bar: progress.Bar) -> Iterator[tuple[S
     document, document_id = -1, None
     for number, file in enumerate(files):
         for index, sentence in enumerate(file.sentences(bar.advance)):
+            if sentence.line:  # Lists are in memory already.
+                with blamed_on(file):
+                    limits.check_sentence(sentence)
             if index == 0 or sentence.starts_document:
                 document, document_id = document + 1, sentence.document_id
             yield sentence, _Origin(document, document_id, number, index)
@@ -147,9 +150,8 @@ class _Tables:
         self.splits: dict[str, list[int]] = {}
 
     def add(self, source: SentenceFile, sentence: Sentence, split: str, origin: _Origin) -> None:
-        if sentence.line:  # Lists are in memory already.
+        if sentence.line and sentence.labels.keys() - self._labels:
             with blamed_on(source):
-                limits.check_sentence(sentence)
                 limits.check_columns(sentence.line, len(self._labels.keys() | sentence.labels))
         first_row, length = self.words.rows, len(sentence.forms)
         positions = range(length)
