@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import io
 import shutil
+import zipfile
 import signal
 import subprocess
 import sys
@@ -249,10 +251,18 @@ def test_ctrl_c_during_a_save_lets_it_finish(monkeypatch):
     assert torch.load("model/unfinished/state.pt")["epochs"] == 1
 
 
-def test_a_damaged_state_is_named(steps):
+def flipped_in_a_tensor(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        tensors = [archive.read(name) for name in archive.namelist() if "/data/" in name]
+    at = data.index(max(tensors, key=len)) + 9
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-50], flipped_in_a_tensor])
+def test_a_damaged_state_is_named(steps, damage):
     stopped(steps, 2)
     state = Path("model/unfinished/state.pt")
-    state.write_bytes(state.read_bytes()[:-50])
+    state.write_bytes(damage(state.read_bytes()))
     with pytest.raises(InputError, match=r"state\.pt is damaged"):
         train_tiny("lm")
 
