@@ -104,7 +104,12 @@ def build(
     for model, name in zip(models, distinct_names(models, model_name, suffix), strict=True):
         step = None if settings["untrained"] else step_of(model, settings["revision"])
         columns = given_meta if step is None else {"step": step} | given_meta
-        arguments: dict[str, Any] = {**settings, "model": model, "model_name": name, "meta": columns}
+        arguments: dict[str, Any] = {
+            **settings,
+            "model": model,
+            "model_name": name,
+            "meta": columns,
+        }
         if dry_run:
             print_preview(encoders.preview(**arguments), as_json)
         else:

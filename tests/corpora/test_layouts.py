@@ -68,7 +68,9 @@ def test_conllx_keeps_features_that_have_no_names():
 
 
 def test_json_lines_take_numbers_and_gaps_and_pass_over_spans():
-    table = pd.DataFrame({"id": [7], "tokens": [["a", "b"]], "ner": [[3.0, None]], "at": [[[0, 1]]]})
+    table = pd.DataFrame(
+        {"id": [7], "tokens": [["a", "b"]], "ner": [[3.0, None]], "at": [[[0, 1]]]}
+    )
     text = table.to_json(orient="records", lines=True)
     assert labels_of(text) == [{"form": ["a", "b"], "ner": ["3", None]}]
     assert sentences_of("corpus")[0].id == "7"

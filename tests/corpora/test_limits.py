@@ -82,7 +82,12 @@ def endless(start, piece):
         (b"", b'{"tokens": ' + b"[" * 100_000 + b"\n", None, "nested too deeply"),
         (b"", b"a " * 60_000 + b"\n", None, "limit of 50,000 words"),
         (b"", b"a" * 20_000 + b"\n", None, "limit of 10,000 characters"),
-        (b"word" + b"".join(b"\tc%d" % n for n in range(300)), b"\na" + b"\tX" * 300, None, "limit of 200"),
+        (
+            b"word" + b"".join(b"\tc%d" % n for n in range(300)),
+            b"\na" + b"\tX" * 300,
+            None,
+            "limit of 200",
+        ),
     ],
     ids=range(13),
 )

@@ -67,7 +67,9 @@ def test_any_words_come_back_as_typed_or_are_refused(layout, words):
 
 
 @pytest.mark.parametrize("layout", ["header", "csv", "quoted csv", "semicolons"])
-@pytest.mark.parametrize("title", ["My corpus\n", "Tags, second pass\n\n", "Export,,\nMay 2024,,\n"])
+@pytest.mark.parametrize(
+    "title", ["My corpus\n", "Tags, second pass\n\n", "Export,,\nMay 2024,,\n"]
+)
 def test_a_title_above_a_header_is_no_word(layout, title):
     task, written = WRITERS[layout]
     assert tagged(write("corpus", title + written(ORDINARY)), task) == ORDINARY

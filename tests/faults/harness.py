@@ -24,11 +24,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
+from forking import Died, in_child, run, warmed_up
+from scenarios import MODELS, outcome, scenarios, stored_layers
 
 from encoders.training import loop
 from featstore.storage import geometry
-from forking import Died, in_child, run, warmed_up
-from scenarios import MODELS, outcome, scenarios, stored_layers
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 _PAGE = 4096

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from forking import run
+
 import featstore
 from featstore.storage.layout import Layout
-from forking import run
 
 SAMPLE = Path(__file__).resolve().parents[2] / "examples" / "sample"
 

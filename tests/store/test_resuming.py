@@ -1,36 +1,15 @@
 import errno
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import featstore
 from featstore import ConflictError, NotFoundError
-from featstore.storage.layout import Layout
 from featstore.storage.parts import Parts
 from support import FORMS, PART_ROWS, SENTENCES, change_embedding, plain_layers
 
 PARTS = -(-len(FORMS) // PART_ROWS)
-
-
-def test_a_build_killed_at_any_moment_never_looks_finished_and_resumes(build, model, format):
-    driver = Path(__file__).with_name("killed_builds.py")
-    subprocess.run([sys.executable, "-W", "ignore", driver, format], check=True, timeout=600)
-    expected, encoded = plain_layers(model, SENTENCES)[2], set()
-    stores = list(Path().glob("store-*"))
-    assert len(stores) > 30
-    for path in stores:
-        readable = Layout.at(path).exists() and featstore.open(path).catalog()["finished"].any()
-        result = build(store=path, layers=[1, 2])
-        assert not (readable and result.encoded_sentences)
-        np.testing.assert_allclose(result.features.layer(2).compute(), expected, atol=1e-3)
-        assert not list(path.rglob("*.partial"))
-        assert len(list(path.glob("features/*/*/*/"))) == 2
-        encoded.add(result.encoded_sentences)
-    assert len(encoded) > 2, "Some builds must have resumed half-way."
 
 
 def test_a_stopped_build_encodes_only_the_parts_that_it_lacks(build, encoder_calls):

@@ -1,15 +1,15 @@
 """A stopped training goes on to the same weights, and nothing in `--out` is lost."""
 
+import io
 import json
 import os
 import re
-import io
 import shutil
-import zipfile
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest

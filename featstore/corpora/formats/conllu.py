@@ -37,8 +37,7 @@ class Conllu(Parser):
         rows = [line.split("\t") for _, line in sample.rows]
         width = len(rows[0]) if rows else len(FIELDS)
         signs = (
-            len(row) == len(FIELDS)
-            and (row[8].isdigit() or _has_bare_feature(row[5]))
+            len(row) == len(FIELDS) and (row[8].isdigit() or _has_bare_feature(row[5]))
             for row in rows
         )
         looks_x = ".conllu" not in sample.name.lower() and (width == _SHORT_CONLLX or any(signs))
