@@ -141,10 +141,10 @@ class Training:
 
 def _read_state(path: Path) -> Any:
     # torch writes a checksum for each tensor, and does not check it.
-    with suppress(EOFError, OSError, RuntimeError, ValueError, pickle.UnpicklingError, BadZipFile):
-        with ZipFile(path) as archive:
-            if archive.testzip() is None:
-                return torch.load(path, map_location="cpu", weights_only=True)
+    damage = (EOFError, OSError, RuntimeError, ValueError, pickle.UnpicklingError, BadZipFile)
+    with suppress(*damage), ZipFile(path) as archive:
+        if archive.testzip() is None:
+            return torch.load(path, map_location="cpu", weights_only=True)
     raise InputError(f"{path} is damaged. Delete it to train from the start.")
 
 

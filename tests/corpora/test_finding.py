@@ -48,9 +48,9 @@ def test_sections_are_picked_by_pattern(wsj, model, command, train):
 
 def test_a_missing_section_or_one_in_two_splits_is_refused(wsj):
     with pytest.raises(NotFoundError, match=r"wsj/04/\*\.mrg"):
-        encoders.preview(train="wsj/{02..04}/*.mrg", test="wsj/23")
+        encoders.preview("store", train="wsj/{02..04}/*.mrg", test="wsj/23")
     with pytest.raises(SettingError, match=r"wsj_2301\.mrg is given twice"):
-        encoders.preview(train="wsj/*/*.mrg", test="wsj/23")
+        encoders.preview("store", train="wsj/*/*.mrg", test="wsj/23")
 
 
 def test_subfolders_are_splits_and_never_mixed(model):
@@ -107,7 +107,7 @@ def test_a_dry_run_shows_what_was_read_and_writes_nothing(model, corpus, command
 def test_the_space_that_a_dry_run_foresees_is_what_is_left_to_build(model, corpus, command):
     def needed(flags=""):
         line = f"build --model lm --corpus tiny --dtype float32 --dry-run --json {flags}"
-        return json.loads(command(line).stdout)[0]["needed_bytes"]
+        return json.loads(command(line).stdout)["needed_bytes"]
 
     assert needed() >= 3 * len(FORMS) * 16 * 4
     assert needed("--layers 0") < (whole := needed())

@@ -98,7 +98,7 @@ def test_another_encoding_names_its_line_and_the_flag(layout):
 
 def test_utf_16_without_its_mark_is_not_read_as_utf_8():
     path = write("corpus", WRITERS["wnut"][1](ORDINARY).encode("utf-16-le"))
-    with pytest.raises(InputError, match="line 1: .*--encoding utf-16-le"):
+    with pytest.raises(InputError, match=r"line 1: .*--encoding utf-16-le"):
         sentences_of(path)
     assert tagged(path, "label", encoding="utf-16-le") == ORDINARY
 

@@ -61,7 +61,8 @@ class Trials:
             try:
                 in_child(self._broken, moment, die, kill_after=timer)
             except Died as death:
-                assert death.args == (signal.SIGKILL,), f"It died of signal {death}."
+                if death.args != (signal.SIGKILL,):
+                    raise
                 return self._resumed()
         return None
 

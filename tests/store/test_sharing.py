@@ -128,9 +128,9 @@ def test_a_read_only_store_is_probed_with_results_elsewhere(store, command):
     probe = "probe --epochs 1 --device cpu --layer"
     command(f"{probe} 0")
     before = contents(store.path)
-    refused = read_only("store", f"{probe} 1")
-    assert refused.returncode == 1
-    assert "--results" in refused.stderr
+    unsaved = read_only("store", f"{probe} 1")
+    assert unsaved.returncode == 0
+    assert "--results" in unsaved.stderr
     done = read_only("store", f"{probe} 0,1 --results mine")
     assert done.returncode == 0, done.stderr
     mine = featstore.open(results="mine")

@@ -53,7 +53,7 @@ def readings():
         "ids": lambda: features().column("vocabulary_id").tolist(),
         "accuracy": lambda: probes.run(features(), **PROBE)["accuracy"].item(),
         "predictions": lambda: result().predictions().to_csv(),
-        "weights": lambda: result().predict(features()).to_csv(),
+        "weights": lambda: result().predict(features()).tolist(),
     }
 
 
