@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import h5py
 import numpy as np
@@ -70,5 +71,10 @@ class Hdf5Backend:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[h5py.File]:
-    with written_aside(path) as aside, h5py.File(aside, "w") as file:
+    """Made in memory, because HDF5 crashes the process if a write of its own meets a full disk."""
+    with h5py.File(uuid4().hex, "w", driver="core", backing_store=False) as file:
         yield file
+        file.flush()
+        image = file.id.get_file_image()
+    with written_aside(path) as aside:
+        aside.write_bytes(image)

@@ -1,6 +1,5 @@
 """Whatever file is damaged: no wrong number, verify names it, and a repair makes all whole."""
 
-import json
 import re
 import shutil
 from contextlib import suppress
@@ -11,6 +10,7 @@ import pytest
 import featstore
 import probes
 from featstore import ConflictError, NotFoundError, StoreError
+from featstore.checking.verifying import verify
 from featstore.storage.layout import Layout
 from support import ROOT, SENTENCES, contents, part_files
 
@@ -38,14 +38,14 @@ def one_file_of_each_kind(root):
     return list(kinds.values())
 
 
-def readings():
+def readings(result_id):
     """Each way in which a number leaves the store."""
 
     def features():
         return featstore.open().features("lm", "tiny")
 
     def result():
-        return probes.load("store", probes.results("store")["id"].item())
+        return probes.load("store", result_id)
 
     return {
         "values": lambda: [features().layer(n).compute().tobytes() for n in range(3)],
@@ -59,7 +59,8 @@ def readings():
 
 @pytest.mark.parametrize("damage", [flip, cut, empty, Path.unlink], ids=lambda f: f.__name__)
 def test_any_damaged_file_is_named_and_repaired(store, build, command, damage):
-    expected = {name: read() for name, read in readings().items()}
+    reads = readings(probes.run(store.features(), **PROBE)["id"].item())
+    expected = {name: read() for name, read in reads.items()}
     assert "All is intact" in command("verify").stdout
     whole, paths = shutil.copytree(store.path, "whole"), one_file_of_each_kind(store.path)
     assert len(paths) > 18
@@ -71,17 +72,17 @@ def test_any_damaged_file_is_named_and_repaired(store, build, command, damage):
         shutil.copytree(whole, store.path)
         damage(path)
         before = contents(store.path)
-        found = json.loads(command("verify --json", code=1).stdout)
+        found = verify(Layout.at("store"), None, None, False).damage
         assert contents(store.path) == before
         assert len(found) == 1, path
         if path.exists():
             assert Path(found[0]["path"]).resolve() == path.resolve()
-        for name, read in readings().items():
+        for name, read in reads.items():
             with suppress(StoreError, NotFoundError):
                 assert read() == expected[name], path
         command("verify --repair")
         assert build().encoded_sentences < len(SENTENCES) / 2, path
-        assert {name: read() for name, read in readings().items()} == expected, path
+        assert {name: read() for name, read in reads.items()} == expected, path
         assert featstore.open().verify().empty, path
 
 
