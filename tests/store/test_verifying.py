@@ -1,5 +1,6 @@
 """Whatever file is damaged: no wrong number, verify names it, and a repair makes all whole."""
 
+import json
 import re
 import shutil
 from contextlib import suppress
@@ -10,7 +11,6 @@ import pytest
 import featstore
 import probes
 from featstore import ConflictError, NotFoundError, StoreError
-from featstore.checking.verifying import verify
 from featstore.storage.layout import Layout
 from support import ROOT, SENTENCES, contents, part_files
 
@@ -19,7 +19,7 @@ PROBE = {"layers": [1], "epochs": 1, "device": "cpu"}
 
 def flip(path):
     data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[len(data) // 2] ^= 16  # The lowest bit of a 17th digit may leave a number as it was.
     path.write_bytes(data)
 
 
@@ -72,7 +72,7 @@ def test_any_damaged_file_is_named_and_repaired(store, build, command, damage):
         shutil.copytree(whole, store.path)
         damage(path)
         before = contents(store.path)
-        found = verify(Layout.at("store"), None, None, False).damage
+        found = json.loads(command("verify --json", code=1).stdout)
         assert contents(store.path) == before
         assert len(found) == 1, path
         if path.exists():
