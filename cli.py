@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from featstore.errors import FeatstoreError, SettingError
+from featstore.errors import DISK_FULL, FeatstoreError, SettingError
 from featstore.terminal import DEBUG, debug_option, printable
 
 COMMANDS = {
@@ -71,7 +71,7 @@ def _show_notices(ctx: click.Context) -> None:
 def _explain(error: BaseException) -> str:
     if isinstance(error, FeatstoreError):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
         where = f" (writing {error.filename})" if error.filename else ""
         return (
             f"The disk is full{where}. Make room and run the command again; finished work is kept."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import featstore
+from featstore.errors import listed
 from featstore.layers import format_layers, parse_layers
 from featstore.terminal import (
     entry_options,
@@ -106,7 +107,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
             "words": f"{entry['words']:,} ({splits})",
             "sentences": f"{entry['sentences']:,}",
             "tasks": ", ".join(entry["tasks"]) or "none",
-            "files": ", ".join(entry["files"]),
+            "files": listed(entry["files"], 12),
             **{section: pairs(values) for section, values in entry["description"].items()},
             "audit": pairs(entry["audit"]),
             "results": str(entry["results"]),

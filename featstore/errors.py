@@ -1,8 +1,10 @@
 """Every error raised on purpose. Each message says what is wrong, where, and what to do."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 REPAIR = "Run featstore verify --repair, then the build again, which makes only what is lost."
 
 

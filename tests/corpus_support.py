@@ -92,6 +92,7 @@ WRITERS = {
     "spaces": ("label", _rows(lambda _, form, tag: f"{form}   {tag}")),
     "slash": ("label", _joined("/")),
     "underscore": ("label", _joined("_")),
+    "slash rows": ("label", _rows(lambda _, form, tag: f"{form}/{tag}")),
     "ptb": ("pos", _lines(_tree)),
     "ccgbank": ("pos", _derivations),
     "jsonl": ("pos", _lines(_object)),

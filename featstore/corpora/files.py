@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -123,4 +123,15 @@ def inspect_file(path: Path, options: ReadOptions) -> CorpusFile:
     with blamed_on(path):
         parser = choose_parser(sample, options)
     doubts = (f"{path.name} is read as {parser.describe()}, but {d}" for d in sample.doubts)
-    return CorpusFile(path, parser, options.encoding, doubts=tuple(doubts))
+    misread = _encoding_doubts(sample, options.encoding)
+    return CorpusFile(path, parser, options.encoding, doubts=(*misread, *doubts))
+
+
+def _encoding_doubts(sample: Sample, encoding: str | None) -> list[str]:
+    """One flag covers all files, and some of them may be UTF-8 after all."""
+    text = "\n".join(line for _, line in sample.rows)
+    with suppress(UnicodeError):
+        if encoding and not encoding.startswith("utf") and text.encode(encoding).decode() != text:
+            advice = "If it is, save all the files as UTF-8, and leave out --encoding."
+            return [f"{sample.name} is read as {encoding}, but looks like UTF-8. {advice}"]
+    return []

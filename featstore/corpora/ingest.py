@@ -74,8 +74,8 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
         doubts = [doubt for file in files for doubt in file.doubts][:_MOST_DOUBTS]
         if tables.words.rows == tables.sentences.rows >= _SUSPICIOUS_LONE_WORDS:
             doubts.append(
-                f"Each sentence of {name} is a single word. If its files have a word a line and "
-                "blank lines between sentences, give --columns form, or make them tables."
+                f"Each sentence of {name} is a single word. If its files have a word a line, put "
+                "a blank line after each sentence, and for words alone give --columns form."
             )
         record = CorpusName(
             name=name,

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
+from featstore.errors import DISK_FULL
 from featstore.fingerprints import fingerprint
 from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
@@ -119,6 +120,8 @@ def keep_result(
     try:
         return save_result(entry.layout, record, predictions, weights)
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise
         # A colleague's read-only store can still be probed.
         log.warning(
             "This result is not stored, as %s cannot be written (%s). To keep results in another "

@@ -140,6 +140,7 @@ def test_what_is_malformed_or_ambiguous_is_refused_with_its_cause(content, messa
     [
         ("".join(f"w{n} l{n}\n" for n in range(30)), "all have 2 space-separated fields"),
         ("and/or his/her either/or dog\n", "--corpus-format slash"),
+        ("( (S (NP The dog)\n  (VP barks)))\n", "each leaf must be (TAG word)"),
     ],
 )
 def test_text_that_could_be_something_else_says_so_until_told(content, doubt):

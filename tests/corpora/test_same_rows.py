@@ -96,6 +96,15 @@ def test_another_encoding_names_its_line_and_the_flag(layout):
     assert tagged(path, task, encoding="cp1252") == sentences
 
 
+def test_a_utf_8_file_among_others_is_not_garbled_silently():
+    text = "café\tNOUN\nouvert\tADJ\n"
+    write("data/train.tsv", text.encode("cp1252"))
+    write("data/test.tsv", text)
+    (_, train), (_, test) = files_of("data", encoding="cp1252")
+    assert not train.doubts
+    assert "looks like UTF-8" in test.doubts[0]
+
+
 def test_utf_16_without_its_mark_is_not_read_as_utf_8():
     path = write("corpus", WRITERS["wnut"][1](ORDINARY).encode("utf-16-le"))
     with pytest.raises(InputError, match=r"line 1: .*--encoding utf-16-le"):

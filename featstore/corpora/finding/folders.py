@@ -41,7 +41,8 @@ def folder_files(folder: Path, options: ReadOptions) -> Placed:
         return [(None, pair)]
     raise InputError(
         f"{folder} has no files with train, dev or test in their names (it holds: "
-        f"{listed(path.name + '/' * path.is_dir() for path in held)}). {_CHOOSE}"
+        f"{listed((path.name + '/' * path.is_dir() for path in held), 10)}). {_CHOOSE} To have "
+        "them split at random, give one pattern as --corpus."
     )
 
 
@@ -71,8 +72,8 @@ def _of_split(where: Path, split: str, paths: list[Path], options: ReadOptions) 
     if pair := _pair_of_plain_files(paths, options):
         return [pair]
     texts = [path for path in paths if _is_plain(path, options)]
-    if len(paths) - len(texts) == 1:
-        log.warning("Left out, as they have no labels: %s.", listed(path.name for path in texts))
+    if len(paths) == 2 and len(texts) == 1:
+        log.warning("Left out, as it has no labels: %s.", texts[0].name)
         return [inspect_file(path, options) for path in paths if path not in texts]
     names = listed(path.name for path in paths)
     raise InputError(f"{where} has several {split} files: {names}. {_CHOOSE}")

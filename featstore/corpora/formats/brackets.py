@@ -89,8 +89,12 @@ class _Tree:
 def has_brackets(sample: Sample) -> bool:
     rows = [line.strip() for _, line in sample.rows if not line.lstrip().startswith(_BETWEEN_TREES)]
     leaf = _FIRST_LEAF.match(" ".join(row[:500].replace("\t", " ") for row in islice(rows, 20)))
-    return bool(
-        leaf
-        and (is_tag(leaf[1]) or not leaf[1][0].isalnum())
-        and share(row.startswith(("(", ")")) for row in rows) > 0.9
-    )
+    bracketed = share(row.startswith(("(", ")")) for row in rows)
+    if leaf and (is_tag(leaf[1]) or not leaf[1][0].isalnum()) and bracketed > 0.9:
+        return True
+    if bracketed > 0.5 and any(row.count("(") > 1 or ")" not in row for row in rows):
+        sample.doubts.append(
+            "most lines begin with a bracket. If they are trees, each leaf must be (TAG word), as "
+            "in the Penn Treebank's .mrg files; then give --corpus-format ptb."
+        )
+    return False

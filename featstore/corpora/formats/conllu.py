@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from featstore.corpora.formats import limits
 from featstore.corpora.formats.limits import BadLineError
-from featstore.corpora.formats.lines import Line
+from featstore.corpora.formats.lines import Line, paragraphs
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import Sample
 from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Multiword, Sentence, as_labels
@@ -50,7 +50,7 @@ class Conllu(Parser):
 
     def read(self, lines: Iterable[Line]) -> Iterator[Sentence]:
         sentence = Sentence()
-        for paragraph in _paragraphs(lines):
+        for paragraph in paragraphs(lines):
             words = self._read_tokens(paragraph, sentence)
             # Comments that a blank line cuts off, such as newdoc, belong to the next sentence.
             if words:
@@ -175,22 +175,6 @@ def _has_bare_feature(text: str) -> bool:
 def _is_comment(line: str, fields: Sequence[str]) -> bool:
     """Where the word comes first, and may itself begin with #."""
     return line.count("\t") != len(fields) - 1 or (len(fields) == 1 and line.startswith("# "))
-
-
-def _paragraphs(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """Runs of lines between blank ones."""
-    run: list[Line] = []
-    characters = 0
-    for line in lines:
-        if line[1]:
-            run.append(line)
-            # Half, since comments, ranges and empty nodes are lines but not words.
-            limits.check_size(line[0], len(run) // 2, characters := characters + len(line[1]))
-        elif run:
-            yield run
-            run, characters = [], 0
-    if run:
-        yield run
 
 
 @lru_cache(maxsize=8192)

@@ -38,7 +38,7 @@ def choose_parser(sample: Sample, options: ReadOptions) -> Parser:
     if format == "ptb":
         return Brackets(*_label_names(columns, format, "pos"))
     if format in JOINERS:
-        return Tagged(JOINERS[format], *_label_names(columns, format, "label"))
+        return Tagged.of(sample, format, *_label_names(columns, format, "label"))
     if format == "text":
         _label_names(columns, format)
         return Plain()

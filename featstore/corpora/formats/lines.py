@@ -2,13 +2,13 @@
 
 import codecs
 import io
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from featstore.corpora.formats import compression
-from featstore.corpora.formats.limits import BLANK_LINES, LINE_CHARACTERS, BadLineError
+from featstore.corpora.formats.limits import BLANK_LINES, LINE_CHARACTERS, BadLineError, check_size
 from featstore.errors import InputError
 
 Line = tuple[int, str]
@@ -81,6 +81,22 @@ def read_lines(
         except compression.DAMAGE as error:
             problem = f"the compressed data is cut short or damaged ({error}). Get the file again."
             raise BadLineError(number + 1, problem) from None
+
+
+def paragraphs(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    """Runs of lines between blank ones."""
+    run: list[Line] = []
+    characters = 0
+    for line in lines:
+        if line[1]:
+            run.append(line)
+            # Half, since comments, ranges and empty nodes are lines but not words.
+            check_size(line[0], len(run) // 2, characters := characters + len(line[1]))
+        elif run:
+            yield run
+            run, characters = [], 0
+    if run:
+        yield run
 
 
 def _decoded(raw: io.BufferedReader, encoding: str, prefer_lf: bool) -> io.TextIOWrapper:

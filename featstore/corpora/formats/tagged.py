@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, starmap
 
 from featstore.corpora.formats.fields import split_words
 from featstore.corpora.formats.limits import BadLineError, check_size
-from featstore.corpora.formats.lines import Line
+from featstore.corpora.formats.lines import Line, paragraphs
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import Sample, are_tags
 from featstore.corpora.sentence import Sentence, as_labels
@@ -20,25 +20,38 @@ _WORDS_TO_INSPECT = 2_000
 class Tagged(Parser):
     joiner: str
     column: str
+    word_a_line: bool
+    """Then a blank line ends a sentence."""
+
+    @classmethod
+    def of(cls, sample: Sample, format: str, column: str) -> "Tagged":
+        alone = all(len(split_words(line)) == 1 for _, line in sample.rows)
+        runs = any(b[0] == a[0] + 1 for a, b in pairwise(sample.rows))
+        return cls(JOINERS[format], column, alone and runs and sample.has_breaks)
 
     def describe(self) -> str:
-        return f"word{self.joiner}TAG lines"
+        return f"word{self.joiner}TAG lines" + ", a word a line" * self.word_a_line
 
     def read(self, lines: Iterable[Line]) -> Iterator[Sentence]:
-        for number, line in lines:
-            tokens = split_words(line)
-            check_size(number, len(tokens))
-            pairs = [_split(token, self.joiner) for token in tokens]
-            for token, pair in zip(tokens, pairs, strict=True):
-                if not all(pair):
-                    raise BadLineError(
-                        number,
-                        f"{token[:80]!r} is not word{self.joiner}TAG. Give it a tag, or _ for "
-                        "none. If the file has no tags, give --corpus-format text.",
-                    )
-            if pairs:
-                forms, tags = zip(*pairs, strict=True)
-                yield Sentence(list(forms), {self.column: as_labels(tags)}, line=number)
+        runs = paragraphs(lines) if self.word_a_line else ([line] for line in lines if line[1])
+        for run in runs:
+            forms, tags = zip(*chain.from_iterable(starmap(self._pairs, run)), strict=True)
+            yield Sentence(list(forms), {self.column: as_labels(tags)}, line=run[0][0])
+
+    def _pairs(self, number: int, line: str) -> Iterator[tuple[str, str]]:
+        tokens = split_words(line)
+        check_size(number, len(tokens))
+        if self.word_a_line and len(tokens) > 1:
+            problem = "this line has several words, but the first lines have one each."
+            raise BadLineError(number, f"{problem} Give a line to each word, or to each sentence.")
+        for token in tokens:
+            if not all(pair := _split(token, self.joiner)):
+                raise BadLineError(
+                    number,
+                    f"{token[:80]!r} is not word{self.joiner}TAG. Give it a tag, or _ for none. "
+                    "If the file has no tags, give --corpus-format text.",
+                )
+            yield pair
 
 
 def find_tagging(sample: Sample) -> str | None:
