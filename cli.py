@@ -44,6 +44,16 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        flags = [argument.partition("=")[0] for argument in rest]
+        for option in command.params if command else []:
+            if not option.multiple and sum(map(flags.count, option.opts)) > 1:
+                click.echo(f"Note: Only the last {option.opts[0]} counts.", err=True)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         _show_notices(ctx)
         try:

@@ -166,3 +166,9 @@ def test_a_terminal_shows_rate_and_time_left_and_ctrl_c_stops_cleanly(corpus):
             os.close(terminal)
     assert b"Traceback" not in shown
     assert not Path("endless/config.json").exists()
+
+
+@pytest.mark.parametrize("format", ["hdf5"])
+def test_a_flag_that_overrides_an_earlier_one_says_so(store, command):
+    assert "Only the last --model counts" in command("ls --model other --model=lm").stderr
+    assert not command("ls --model lm").stderr
