@@ -43,13 +43,15 @@ def verify(
         print_json(verdict.damage)
     else:
         _print_verdict(verdict, repair)
-    ctx.exit(1 if verdict.damage and not repair else 0)
+    ctx.exit(1 if verdict.found.keys() - verdict.repaired else 0)
 
 
 def _print_verdict(verdict: "Verdict", repaired: bool) -> None:
     for name in verdict.names:
         if name.pending:
             print_line(f"{name}: layers {format_layers(name.pending.layers)} are unfinished.")
+    for folder in verdict.unnamed:
+        print_line(f"{folder} has no name. Build it again to reuse it, or else delete it.")
     for damage in verdict.damage:
         print_line(f"{_owner(damage)}: {damage['path']} {damage['problem']}.")
     entries, files = len(verdict.names), len(verdict.damage)
@@ -57,12 +59,12 @@ def _print_verdict(verdict: "Verdict", repaired: bool) -> None:
     found = f"{files:,} damaged {'file' if files == 1 else 'files'}"
     if not files:
         print_line(f"{checked}. All is intact.")
-    elif not repaired:
+    elif not repaired and any(damage.repair for damage in verdict.found.values()):
         print_line(f"{checked}, and found {found}. Run featstore verify --repair next.")
     else:
-        steps = dict.fromkeys(damage["then"] for damage in verdict.damage if damage["then"])
-        print_line(f"{checked}, and {'dropped or ' * bool(steps)}restored {found}.")
-        for step in steps:
+        done = any(verdict.found[path].repair for path in verdict.repaired)
+        print_line(f"{checked}, and found {found}.{' Repaired what can be.' * done}")
+        for step in dict.fromkeys(damage.then for damage in verdict.found.values() if damage.then):
             print_line(step)
 
 

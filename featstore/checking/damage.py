@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,10 +27,21 @@ class Damage:
     kind: str
     path: Path
     problem: str
-    repair: Callable[[], object] = field(repr=False)
+    repair: Callable[[], object] | None = field(repr=False)
+    """None if there is nothing to drop."""
     then: str = BUILD_AGAIN
     """What is left to do after the repair. Empty if that restores everything."""
     owner: Owner = field(default_factory=Owner)
+
+
+def dropping(path: Path) -> Callable[[], object] | None:
+    """Also behind a link, since builds write through one, and would trust the file."""
+    return partial(path.unlink, missing_ok=True) if path.exists() else None
+
+
+def in_turn(*steps: Callable[[], object] | None) -> None:
+    for step in filter(None, steps):
+        step()
 
 
 def problem_of(path: Path, read: Callable[[], object]) -> str | None:

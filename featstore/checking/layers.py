@@ -1,12 +1,12 @@
 """Checks the layers of an entry: every byte of every part."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from featstore import progress
-from featstore.checking.damage import Damage, Owner, problem_of
+from featstore.checking.damage import Damage, Owner, dropping, in_turn, problem_of
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, Layer, Pending, all_entry_names, write_entry_name
 from featstore.storage.parts import GENERATION, Parts, read_generation
@@ -18,7 +18,10 @@ def check_finished(
     assert name.entry is not None
     parts = Parts(layout.layer(name.entry.id, number) / layer.generation.id, layer.generation)
     owner, plan = Owner(name.model, name.corpus, number), parts.folder / GENERATION
-    unfinish = partial(_unfinish, layout, layer.generation.id, number)
+    # begin stamps a generation of an earlier release, for the build to know it without a name.
+    unfinish = partial(
+        in_turn, parts.begin, partial(_unfinish, layout, layer.generation.id, number)
+    )
     if problem := problem_of(plan, partial(read_generation, parts.folder)):
         yield Damage("record", plan, problem, parts.begin, "", owner)
     if (path := parts.backend.damaged_metadata()) is not None:
@@ -26,49 +29,38 @@ def check_finished(
         yield Damage("metadata", path, problem, partial(_restore, parts), "", owner)
     whole = True
     for part in layer.generation.parts:
-        for damage in _check_part(layout, parts, part, owner):
+        for damage in _check_part(parts, part, owner):
+            yield replace(
+                damage, repair=partial(in_turn, unfinish if whole else None, damage.repair)
+            )
             whole = False
-            yield replace(damage, repair=partial(_in_turn, unfinish, damage.repair))
         bar.advance(len(layer.generation.rows_of(part)) * layer.generation.row_bytes)
     if whole and parts.checksum() != layer.checksum:
         problem = "holds other values than when it was finished"
         yield Damage("layer", parts.folder, problem, unfinish, owner=owner)
 
 
-def check_unfinished(layout: Layout, name: EntryName, number: int) -> Iterator[Damage]:
+def check_unfinished(layer: Path, owner: Owner, finished: Layer | None = None) -> Iterator[Damage]:
     """The parts that a build has written so far, which the next one would trust."""
-    assert name.pending is not None
-    owner = Owner(name.model, name.corpus, number)
-    finished = name.entry.layers.get(number) if name.entry else None
-    for plan in sorted(layout.layer(name.pending.id, number).glob(f"*/{GENERATION}")):
+    for plan in sorted(layer.glob(f"*/{GENERATION}")):
         folder = plan.parent
         if finished and finished.generation.id == folder.name:
             continue
         if (problem := problem_of(plan, partial(read_generation, folder))) and plan.exists():
-            yield Damage("record", plan, problem, partial(layout.delete, folder), owner=owner)
+            yield Damage("record", plan, problem, dropping(plan), owner=owner)
         elif generation := read_generation(folder):
             parts = Parts(folder, generation)
             for part in sorted(set(generation.parts) - set(parts.missing())):
-                yield from _check_part(layout, parts, part, owner)
+                yield from _check_part(parts, part, owner)
 
 
-def _check_part(layout: Layout, parts: Parts, part: int, owner: Owner) -> Iterator[Damage]:
+def _check_part(parts: Parts, part: int, owner: Owner) -> Iterator[Damage]:
     record, data = parts.record_path(part), parts.backend.part_path(part)
     for path, check in ((record, parts.checksums), (data, parts.verify)):
         if problem := problem_of(path, partial(check, part)):
-            drop = partial(_drop, layout, record, data)
+            drop = partial(in_turn, dropping(record), dropping(data))
             yield Damage("part", path, problem, drop, owner=owner._replace(part=part))
             return
-
-
-def _drop(layout: Layout, *paths: Path) -> None:
-    for path in paths:
-        layout.delete(path)
-
-
-def _in_turn(*steps: Callable[[], object]) -> None:
-    for step in steps:
-        step()
 
 
 def _restore(parts: Parts) -> None:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from featstore.checking.damage import BUILD_AGAIN, Damage, Owner, problem_of
+from featstore.checking.damage import BUILD_AGAIN, Damage, Owner, dropping, in_turn, problem_of
 from featstore.corpora.corpus import Corpus
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
+    NAME_FILES,
     Entry,
-    EntryName,
     all_entry_names,
     corpus_name_at,
     entry_name_at,
@@ -23,6 +23,8 @@ from featstore.storage.results import RECORD, check_result, entries_of, read_res
 from featstore.storage.tables import Table
 
 _REUSED = f"{BUILD_AGAIN} Stored layers are reused."
+_ENTRY_NAME_LOST = f"{_REUSED} Its --meta is lost, so give that again."
+_CORPUS_NAME_LOST = f"{_REUSED} Whatever featstore label added or corrected must be added again."
 
 
 def check_marker(layout: Layout) -> Iterator[Damage]:
@@ -31,44 +33,51 @@ def check_marker(layout: Layout) -> Iterator[Damage]:
 
 
 def check_names(layout: Layout) -> Iterator[Damage]:
-    for folder, read in (
-        (layout.entry_names, entry_name_at),
-        (layout.corpus_names, corpus_name_at),
+    for folder, read, then in (
+        (layout.entry_names, entry_name_at, _ENTRY_NAME_LOST),
+        (layout.corpus_names, corpus_name_at, _CORPUS_NAME_LOST),
     ):
-        for path in sorted(folder.glob("*.json")):
+        for path in sorted(folder.glob(NAME_FILES)):
             if (problem := problem_of(path, partial(read, path))) and path.exists():
-                yield Damage("name", path, problem, partial(_drop_name, layout, path), _REUSED)
+                yield Damage("name", path, problem, partial(_drop_name, layout, path), then)
 
 
 def check_unnamed(layout: Layout) -> Iterator[Damage]:
     """Layers whose name is lost. They are kept, since a build can name them again."""
-    for folder in _unnamed(layout) if not _has_damaged_name(layout) else []:
-        yield Damage("name", folder, "has lost its name", (folder / UNNAMED).touch, _REUSED)
+    for folder in _unnamed(layout) if not has_damaged_name(layout) else []:
+        yield Damage(
+            "name", folder, "has lost its name", (folder / UNNAMED).touch, _ENTRY_NAME_LOST
+        )
 
 
-def check_plan(layout: Layout, name: EntryName, entry_id: str) -> Iterator[Damage]:
-    path, owner = plan_path(layout, entry_id), Owner(name.model, name.corpus)
+def check_plan(layout: Layout, entry_id: str, owner: Owner, *, finished: bool) -> Iterator[Damage]:
+    path = plan_path(layout, entry_id)
     if problem := problem_of(path, partial(read_plan, layout, entry_id)):
         # A build that has only begun has no plan yet.
-        if path.exists() or (name.entry and name.entry.id == entry_id):
-            yield Damage("record", path, problem, partial(layout.delete, path), _REUSED, owner)
-    elif name.entry and (plan := read_plan(layout, entry_id)) and plan.vocabulary_table:
-        yield from _check_table(layout, Table(layout.entry(entry_id), plan.vocabulary_table), owner)
+        if path.exists() or finished:
+            yield Damage("record", path, problem, dropping(path), _REUSED, owner)
+    elif finished and (plan := read_plan(layout, entry_id)) and plan.vocabulary_table:
+        yield from _check_table(Table(layout.entry(entry_id), plan.vocabulary_table), owner)
 
 
 def check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
     path, owner = layout.corpus_name(name, entry.words_id), Owner(corpus=name)
     if problem := problem_of(path, partial(corpus_name_at, path)):
-        yield Damage("name", path, problem, partial(layout.delete, path), _REUSED, owner)
+        yield Damage("name", path, problem, dropping(path), _CORPUS_NAME_LOST, owner)
     elif record := corpus_name_at(path):
         corpus = Corpus(layout.corpus(record.words_id), record)
-        added = {record.labels[column]: column for column in record.added}
+        columns = {table: column for column, table in record.labels.items()}
         for table in corpus.tables:
-            for damage in _check_table(layout, table, owner):
-                if column := added.get(table.name):
-                    drop = partial(_drop_label, layout, name, entry.words_id, column, damage)
+            for damage in _check_table(table, owner):
+                column = columns.get(table.name)
+                if column in (*record.added, *record.corrected):
+                    forget = partial(_drop_label, layout, name, entry.words_id, column)
                     then = f"Add {column} again with featstore label."
-                    damage = replace(damage, repair=drop, then=then)
+                    damage = replace(
+                        damage, repair=partial(in_turn, forget, damage.repair), then=then
+                    )
+                elif column:
+                    damage = replace(damage, then=f"{_REUSED} Its files must have {column}.")
                 yield damage
 
 
@@ -85,36 +94,35 @@ def check_results(layout: Layout, entries: Collection[str] | None) -> Iterator[D
                     break
         # Without its record, it is a result that was not finished, or has been removed.
         if problem and (folder / RECORD).exists():
-            drop = partial(layout.delete, folder)
+            drop = partial(in_turn, dropping(folder / RECORD), partial(layout.delete, folder))
             yield Damage("result", path, problem, drop, "Run its probe again.")
 
 
-def _check_table(layout: Layout, table: Table, owner: Owner) -> Iterator[Damage]:
+def _check_table(table: Table, owner: Owner) -> Iterator[Damage]:
     path = table.record_path
     problem = problem_of(path, partial(read_record, path))
     if not problem or not table.path.exists():
         problem = problem_of(path := table.path, table.verify)
     if problem:
-        yield Damage("table", path, problem, partial(layout.delete, path), _REUSED, owner)
+        yield Damage("table", path, problem, dropping(path), _REUSED, owner)
 
 
-def _drop_label(layout: Layout, name: str, words_id: str, column: str, table: Damage) -> None:
+def _drop_label(layout: Layout, name: str, words_id: str, column: str | None) -> None:
     """No build brings back a column that `label` added, so it must not keep the rest unreadable."""
     if record := read_corpus_name(layout, name, words_id):
         labels = {key: value for key, value in record.labels.items() if key != column}
         added = [each for each in record.added if each != column]
         write_corpus_name(layout, replace(record, labels=labels, added=added))
-    table.repair()
 
 
 def _drop_name(layout: Layout, path: Path) -> None:
     if path.parent == layout.entry_names:
         for folder in _unnamed(layout):
             (folder / UNNAMED).touch()
-    layout.delete(path)
+    path.unlink(missing_ok=True)
 
 
-def _has_damaged_name(layout: Layout) -> bool:
+def has_damaged_name(layout: Layout) -> bool:
     return any(damage.path.parent == layout.entry_names for damage in check_names(layout))
 
 

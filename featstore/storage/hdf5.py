@@ -1,7 +1,7 @@
 """HDF5: a file per part, because a writer killed inside one large file can ruin all of it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -11,7 +11,7 @@ import numpy as np
 from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.records import file_crc32c, read_record, write_record, written_aside
+from featstore.storage.records import crc32c, read_record, write_record, written_aside
 
 
 class Hdf5Backend:
@@ -30,8 +30,8 @@ class Hdf5Backend:
 
     def write_part(self, part: int, values: Stored) -> None:
         chunks = (min(self._generation.chunk_rows, len(values)), self._generation.width)
-        with _new_file(self.part_path(part)) as file:
-            file.create_dataset(ARRAY, data=values, chunks=chunks, fillvalue=np.nan)
+        settings = {"data": values, "chunks": chunks, "fillvalue": np.nan}
+        _write(self.part_path(part), _image(lambda file: file.create_dataset(ARRAY, **settings)))
 
     def finish(self) -> None:
         """Join the parts in a virtual dataset, for outside readers only."""
@@ -44,22 +44,35 @@ class Hdf5Backend:
             layout[rows.start : rows.stop] = h5py.VirtualSource(
                 self.part_path(part).name, ARRAY, shape=(len(rows), generation.width)
             )
-        self._seal.unlink(missing_ok=True)
-        with _new_file(self.public_path) as file:
-            file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
-        write_record(self._seal, self._checksum())
+        image = _image(lambda file: file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan))
+        # The seal first, or a kill would leave what passes for an earlier release's file.
+        write_record(self._seal, self._sealing(image))
+        _write(self.public_path, image)
 
     def damaged_metadata(self) -> Path | None:
         try:
             sealed = read_record(self._seal)
         except DamageError:
             return self._seal
-        # Earlier releases wrote no checksum of it.
-        intact = self.public_path.is_file() and sealed in (None, self._checksum())
+        if not self.public_path.is_file():
+            intact = False
+        elif sealed is None:  # An earlier release wrote it.
+            intact = self._joins_our_parts()
+        else:
+            intact = sealed == self._sealing(self.public_path.read_bytes())
         return None if intact else self.public_path
 
-    def _checksum(self) -> dict[str, object]:
-        return {"generation": self._generation.id, "file_crc32c": file_crc32c(self.public_path)}
+    def _sealing(self, image: bytes) -> dict[str, object]:
+        return {"generation": self._generation.id, "crc32c": crc32c(image)}
+
+    def _joins_our_parts(self) -> bool:
+        ours = [self.part_path(part).name for part in self._generation.parts]
+        with (
+            suppress(OSError, KeyError, RuntimeError, ValueError),
+            h5py.File(self.public_path) as file,
+        ):
+            return [source.file_name for source in file[ARRAY].virtual_sources()] == ours
+        return False
 
     @contextmanager
     def open_part(self, part: int) -> Iterator[ReadRows]:
@@ -69,12 +82,14 @@ class Hdf5Backend:
             yield lambda start, stop: dataset[start:stop]
 
 
-@contextmanager
-def _new_file(path: Path) -> Iterator[h5py.File]:
+def _image(fill: Callable[[h5py.File], object]) -> bytes:
     """Made in memory, because HDF5 crashes the process if a write of its own meets a full disk."""
     with h5py.File(uuid4().hex, "w", driver="core", backing_store=False) as file:
-        yield file
+        fill(file)
         file.flush()
-        image = file.id.get_file_image()
+        return bytes(file.id.get_file_image())
+
+
+def _write(path: Path, image: bytes) -> None:
     with written_aside(path) as aside:
         aside.write_bytes(image)

@@ -9,7 +9,7 @@ from featstore.rows import Vectors
 from featstore.storage.backends import Stored
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
 from featstore.storage.names import Layer
-from featstore.storage.parts import Parts, read_generation
+from featstore.storage.parts import Parts
 from featstore.storage.precision import overflows_float16, safe_dtype
 from featstore.storage.records import PARTIAL
 
@@ -21,12 +21,20 @@ Narrow = Callable[[Vectors], Stored]
 
 class LayerWriter:
     def __init__(
-        self, folder: Path, *, rows: int, width: int, part_rows: int, format: str, dtype: str
+        self,
+        folder: Path,
+        earlier: list[Parts],
+        *,
+        rows: int,
+        width: int,
+        part_rows: int,
+        format: str,
+        dtype: str,
     ) -> None:
         self._folder, self._format, self._dtype = folder, format, dtype
         self._rows, self._width, self._part_rows = rows, width, part_rows
         # float32 first: beside float16, it is the one that an overflow called for.
-        found = sorted(_generations(folder), key=lambda parts: parts.generation.dtype != "float32")
+        found = sorted(earlier, key=lambda parts: parts.generation.dtype != "float32")
         self._parts = next((p for p in found if p.generation.format == format), None)
         whole = (p for p in found if p.generation.format != format and not p.missing())
         self._other_format = next(whole, None)
@@ -99,8 +107,3 @@ class LayerWriter:
         parts = Parts(self._folder / generation.id, generation)
         parts.begin()
         return parts
-
-
-def _generations(folder: Path) -> list[Parts]:
-    found = {path: read_generation(path) for path in sorted(folder.glob("*/"))}
-    return [Parts(path, generation) for path, generation in found.items() if generation]

@@ -13,6 +13,9 @@ from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record, read_record, write_record
 
+NAME_FILES = "[0-9a-f]*.json"
+"""Not what a file manager or a backup puts beside them, such as ._name.json."""
+
 _FIRST_COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
 
 T = TypeVar("T", bound=Any)
@@ -40,6 +43,8 @@ class CorpusName:
     """What could mislead; each build and each probe repeats it."""
     added: list[str] = field(default_factory=list)
     """Label columns that came later, and not from the corpus's files. No build drops them."""
+    corrected: dict[str, str] = field(default_factory=dict)
+    """Columns that `label` replaced, each with the table that the files gave for it."""
     notices: list[str] = field(default_factory=list)
     """Lesser warnings, which only builds repeat."""
 
@@ -122,7 +127,7 @@ def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None
 
 def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[EntryName]:
     names = []
-    for path in layout.entry_names.glob("*.json"):
+    for path in layout.entry_names.glob(NAME_FILES):
         with suppress(DamageError) if skip_damaged else nullcontext():
             names.append(entry_name_at(path))
     return sorted(filter(None, names), key=lambda name: (name.model, name.corpus))
@@ -148,13 +153,13 @@ def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | N
 
 def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -> list[CorpusName]:
     """One name has several only while models are being rebuilt on changed words."""
-    pattern = f"{'*' if name is None else fingerprint(name)}-{words_id}.json"
+    pattern = f"{'[0-9a-f]*' if name is None else fingerprint(name)}-{words_id}.json"
     return list(filter(None, map(corpus_name_at, sorted(layout.corpus_names.glob(pattern)))))
 
 
 def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     written = asdict(record)
-    for key in ("added", "notices"):
+    for key in ("added", "corrected", "notices"):
         if not written[key]:
             del written[key]
     write_record(layout.corpus_name(record.name, record.words_id), written)

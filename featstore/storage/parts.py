@@ -1,6 +1,8 @@
 """The parts of one generation, each with a record of the checksums that every read checks."""
 
 import errno
+import zlib
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +15,7 @@ from featstore.rows import Indices, Rows, Vectors, as_indices, runs
 from featstore.storage.backends import Backend, Stored, open_backend
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
-from featstore.storage.records import Record, crc32c, file_crc32c, read_record, write_record
+from featstore.storage.records import Record, crc32c, read_record, write_record
 
 GENERATION = "generation.json"
 
@@ -36,7 +38,8 @@ class Parts:
 
     def begin(self) -> None:
         self.backend.create()
-        write_record(self.folder / GENERATION, asdict(self.generation))
+        stamp = {"home": _home(self.folder)}
+        write_record(self.folder / GENERATION, asdict(self.generation) | stamp)
 
     def missing(self) -> list[int]:
         return [
@@ -53,7 +56,7 @@ class Parts:
         self.backend.write_part(part, stored)
         checksums = {
             "crc32c": self._chunk_checksums(stored),
-            "file_crc32c": file_crc32c(self.backend.part_path(part)),
+            "file_crc32": _file_crc32(self.backend.part_path(part)),
         }
         write_record(self.record_path(part), self._identity(part) | checksums)
 
@@ -68,13 +71,14 @@ class Parts:
 
     def verify(self, part: int) -> None:
         """Checks the whole file, also the bytes that no read of featstore's would touch."""
-        path, expected = self.backend.part_path(part), self._record(part).get("file_crc32c")
+        path, expected = self.backend.part_path(part), self._record(part).get("file_crc32")
         try:
-            found = file_crc32c(path)
+            found = _file_crc32(path)
         except (FileNotFoundError, IsADirectoryError):
             found = None
         if expected is None:  # An earlier release wrote it.
-            self.read(self.generation.rows_of(part))
+            if found is None or not self.backend.damaged_metadata():
+                self.read(self.generation.rows_of(part))
         elif found != expected:
             raise self._failure(path, "does not match its checksum")
 
@@ -162,3 +166,31 @@ def read_generation(folder: Path) -> Generation | None:
     if record.get("id") != folder.name:
         raise DamageError.at(folder / GENERATION, "belongs to another layer")
     return from_record(Generation, record)
+
+
+def reusable_parts(layer: Path, is_named: Callable[[str], bool]) -> list[Parts]:
+    """The generations in a layer's folder, less any that were moved there from another.
+
+    Those of earlier releases do not say where they belong, so a name must know their id.
+    """
+    found = []
+    for folder in sorted(layer.glob("*/")):
+        if (generation := read_generation(folder)) and (record := read_record(folder / GENERATION)):
+            home = record.get("home")
+            if home == _home(folder) or (home is None and is_named(generation.id)):
+                found.append(Parts(folder, generation))
+    return found
+
+
+def _home(folder: Path) -> str:
+    """The entry's id and the layer."""
+    return "/".join(folder.parts[-3:-1])
+
+
+def _file_crc32(path: Path) -> int:
+    # Not CRC32C: in a Zarr shard each chunk ends with its own, which cancels the data out.
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

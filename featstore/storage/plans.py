@@ -30,6 +30,11 @@ def plan_path(layout: Layout, entry_id: str) -> Path:
     return layout.entry(entry_id) / "entry.json"
 
 
+def layers_on_disk(layout: Layout, entry_id: str) -> list[int]:
+    folders = layout.entry(entry_id).glob("*/")
+    return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+
 def read_plan(layout: Layout, entry_id: str) -> Plan | None:
     path = plan_path(layout, entry_id)
     if (record := read_record(path)) is None:

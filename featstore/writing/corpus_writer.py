@@ -58,7 +58,8 @@ def changed_labels(layout: Layout, corpus: Corpus) -> dict[str, int]:
     return {
         column: stored.labels_changed_in(corpus, column)
         for column, table in stored.label_tables.items()
-        if new.labels.get(column, table.name) != table.name and table.is_intact()
+        if new.labels.get(column, table.name) not in (table.name, old.corrected.get(column))
+        and table.is_intact()
     }
 
 
@@ -68,11 +69,18 @@ def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -
     new = corpus.record
     old = read_corpus_name(layout, new.name, new.words_id)
     if old is not None:
+        if corpus.folder == layout.corpus(new.words_id):
+            return  # It came from the store, whose labels may have been changed since.
         if changed := changed_labels(layout, corpus):
             counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
             log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
         added = {column: old.labels[column] for column in old.added}
-        new = replace(new, labels=added | new.labels, added=old.added)
+        # A correction lasts until the files' own column changes.
+        corrected = {
+            c: t for c, t in old.corrected.items() if c in old.labels and new.labels.get(c) == t
+        }
+        labels = added | new.labels | {column: old.labels[column] for column in corrected}
+        new = replace(new, labels=labels, added=old.added, corrected=corrected)
         if absent := [column for column in old.columns if column not in new.labels]:
             done = "Kept" if keep_other_labels else "Dropped"
             log.warning(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -22,7 +23,8 @@ from featstore.storage.names import (
     read_entry_name,
     write_entry_name,
 )
-from featstore.storage.plans import UNNAMED, Plan, read_plan, write_plan
+from featstore.storage.parts import reusable_parts
+from featstore.storage.plans import UNNAMED, Plan, layers_on_disk, read_plan, write_plan
 from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
@@ -98,17 +100,21 @@ class EntryWriter:
         usual_format = resumed.format if resumed else next(iter(formats.values()), DEFAULT_FORMAT)
         if resumed:
             formats |= dict.fromkeys(resumed.layers, resumed.format)
+        begun = resumed.layers if resumed else []
+        if (layout.entry(self._id) / UNNAMED).exists():
+            begun = [*begun, *layers_on_disk(layout, self._id)]  # Or nothing could remove them.
         self._pending = Pending(
             self._id,
             corpus.words_id,
             request.storing.format or usual_format,
-            sorted({*wanted, *(resumed.layers if resumed else [])}),
+            sorted({*wanted, *begun}),
         )
         self._plan = read_plan(layout, self._id)
         self._part_rows = self._plan.part_rows if self._plan else choose_part_rows(facts.widths)
         self._layers = {
             layer: LayerWriter(
                 layout.layer(self._id, layer),
+                reusable_parts(layout.layer(self._id, layer), partial(self._is_named, layer)),
                 rows=corpus.words,
                 width=facts.widths[layer],
                 part_rows=self._part_rows,
@@ -204,6 +210,11 @@ class EntryWriter:
             with self._layout.names_lock():
                 self._mark_suspects()
                 write_entry_name(self._layout, self._name)
+
+    def _is_named(self, layer: int, generation: str) -> bool:
+        entries = (name.entry for name in all_entry_names(self._layout, skip_damaged=True))
+        known = (entry.layers.get(layer) for entry in entries if entry and entry.id == self._id)
+        return any(each and each.generation.id == generation for each in known)
 
     def _corpus_is_shared(self) -> bool:
         others = (n for n in all_entry_names(self._layout) if n.model != self._name.model)

@@ -15,7 +15,7 @@ from featstore.corpora.sentence import Label
 from featstore.errors import ConflictError, InputError, NotFoundError, SettingError, listed
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
-from featstore.storage.names import corpus_names, write_corpus_name
+from featstore.storage.names import CorpusName, corpus_names, write_corpus_name
 from featstore.storage.tables import GROUP_ROWS, TableWriter
 
 
@@ -42,10 +42,17 @@ def add_labels(
             raise ConflictError(f"{name} was replaced meanwhile. Add the labels again.")
         merged = {column: _merged(current, column, given, overwrite) for column in given}
         tables = {column: _write(current, column, values) for column, values in merged.items()}
-        record = current.record
-        added = sorted({*record.added, *(tables.keys() - record.labels.keys())})
-        write_corpus_name(layout, replace(record, labels=record.labels | tables, added=added))
+        write_corpus_name(layout, _with_tables(current.record, tables))
     return {column: len(values) - values.count(None) for column, values in merged.items()}
+
+
+def _with_tables(record: CorpusName, tables: dict[str, str]) -> CorpusName:
+    from_files = {c: t for c, t in record.labels.items() if c not in record.added}
+    from_files |= record.corrected
+    labels = record.labels | tables
+    corrected = {c: t for c, t in from_files.items() if labels.get(c) != t}
+    added = sorted({*record.added, *(tables.keys() - from_files.keys())})
+    return replace(record, labels=labels, added=added, corrected=corrected)
 
 
 def _stored(layout: Layout, name: str) -> Corpus:

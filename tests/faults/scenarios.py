@@ -54,8 +54,10 @@ def stored_layers():
     if not Layout.at("store").exists():
         return {}
     run("verify")
-    layers = {}
-    for row in json.loads(run("ls --json").stdout):
+    layers, rows = {}, json.loads(run("ls --json").stdout)
+    if rows or any(Path().glob("store/features/*/*/*/part-*")):
+        assert {row["layer"] for row in rows} == {0, 1, 2}, "A layer that has begun is not shown."
+    for row in rows:
         if row["finished"]:
             values = featstore.open()["lm", row["layer"], "sample"].compute()
             layers[row["layer"]] = sha256(values).hexdigest()

@@ -90,6 +90,15 @@ def test_a_build_under_way_blocks_no_reader_probe_or_other_build(start, build, m
     assert probes.run(store.features("lm"), **PROBE)["cached"].all()
 
 
+def test_labels_that_change_during_a_build_stay_changed(start, build):
+    words = len(build(layers=[0], dtype="float32").features)
+    halted = start("--model lm")
+    featstore.open().add_labels("tiny", {"upos": ["X"] * words}, overwrite=True)
+    Path("go").touch()
+    assert halted.wait(60) == 0
+    assert set(featstore.open().features().words["upos"]) == {"X"}
+
+
 def test_a_second_build_of_a_name_waits_and_a_kill_leaves_no_lock(start, other):
     first = start("--model lm")
     second = start("--model other --model-name lm --overwrite", until="Waiting")
@@ -137,7 +146,9 @@ def test_a_read_only_store_is_probed_with_results_elsewhere(store, command):
     assert len(probes.results(mine)) == 2
     assert len(probes.results(store)) == len(list(Path("mine").rglob("result.json"))) == 1
     command("compare --layer 1 --against layer=0 --results mine")
-    command("verify --results mine")
+    next(Path("mine").rglob("predictions.parquet")).write_bytes(b"")
+    assert read_only("store", "verify --results mine --repair").returncode == 0
+    assert len(probes.results(mine)) == 1
     assert contents(store.path) == before
 
 

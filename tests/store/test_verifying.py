@@ -10,8 +10,9 @@ import pytest
 
 import featstore
 import probes
-from featstore import ConflictError, NotFoundError, StoreError
+from featstore import NotFoundError, StoreError
 from featstore.storage.layout import Layout
+from featstore.storage.records import read_record, write_record
 from support import ROOT, SENTENCES, contents, part_files
 
 PROBE = {"layers": [1], "epochs": 1, "device": "cpu"}
@@ -127,12 +128,88 @@ def test_only_the_chosen_entries_are_checked(store, build, command):
     assert "typo" in command("verify --model typo", code=1).stderr
 
 
-def test_a_repair_keeps_off_an_entry_that_is_being_built(store):
+def test_a_repair_keeps_off_an_entry_that_is_being_built(store, command):
     flip(part_files(store, 1)[1])
     layout = Layout.at("store")
-    with layout.lock_if_free(store.info()["id"]), pytest.raises(ConflictError, match="being built"):
-        store.verify(repair=True)
+    with layout.lock_if_free(store.info()["id"]):
+        assert "being built" in command("verify --repair", code=1).stdout
     assert store.catalog()["finished"].all()
+
+
+def swap(first, second):
+    aside = first.rename("aside")
+    second.rename(first)
+    aside.rename(second)
+
+
+def values_of(store):
+    return [store["lm", layer, "tiny"].compute().tobytes() for layer in range(3)]
+
+
+def as_an_earlier_release_wrote_it(store):
+    for path in store.path.glob("features/*/*/*/*.json"):
+        record = {k: v for k, v in read_record(path).items() if k not in ("home", "file_crc32")}
+        path.unlink() if path.name == "layer.json" else write_record(path, record)
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["new", "earlier"])
+@pytest.mark.parametrize("repair", [False, True], ids=["build", "repair"])
+def test_a_layers_folder_never_passes_for_anothers(store, build, earlier, repair):
+    expected = values_of(store)
+    if earlier:
+        as_an_earlier_release_wrote_it(store)
+    swap(*store.path.glob("features/*/[12]"))
+    assert set(store.verify(repair=repair)["layer"]) == {1, 2}
+    build()
+    assert values_of(store) == expected
+    assert store.verify().empty
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["new", "earlier"])
+def test_swapped_parts_are_found_also_behind_damaged_metadata(store, build, earlier):
+    expected, files = values_of(store), part_files(store, 1)
+    if earlier:
+        as_an_earlier_release_wrote_it(store)
+    swap(files[0], files[1])
+    empty(files[0].with_name("layer.h5" if files[0].suffix == ".h5" else "zarr.json"))
+    found = store.verify(repair=True)
+    assert sorted(found["kind"]) == ["metadata", "part", "part"]
+    assert 0 < build().encoded_sentences < len(SENTENCES) * 0.6
+    assert values_of(store) == expected
+
+
+@pytest.mark.parametrize("other", ["entry.json", "1/*/generation.json", "1/*/part-000001.json"])
+def test_an_entry_that_lost_its_name_is_repaired_too(store, build, command, other):
+    expected = values_of(store)
+    flip(next(store.path.glob("names/entries/*")))
+    flip(next(store.path.glob(f"features/*/{other}")))
+    command("verify --model lm", code=1)
+    assert "--meta" in command("verify --repair").stdout
+    build(layers=[1])
+    assert store.catalog()["finished"].tolist() == [False, True, False]
+    assert build().encoded_sentences == 0
+    assert values_of(store) == expected
+
+
+def test_a_repair_reaches_layers_on_another_disk(store, build):
+    expected = values_of(store)
+    (store.path / "features").rename("disk")
+    (store.path / "features").symlink_to(Path("disk").absolute())
+    flip(part_files(store, 1)[1])
+    store.verify(repair=True)
+    build()
+    assert values_of(store) == expected
+
+
+def test_corrected_labels_are_never_put_back_to_those_of_the_files(store, build, command):
+    store.add_labels("tiny", {"upos": ["X"] * len(store.features())}, overwrite=True)
+    flip(Path(store.info()["paths"]["labels"]["xpos"]))
+    command("verify --repair")
+    assert "--repair" not in command("verify", code=1).stdout
+    assert set(build().features.words["upos"]) == {"X"}
+    flip(Path(store.info()["paths"]["labels"]["upos"]))
+    assert "Add upos again" in command("verify --repair").stdout
+    assert "upos" not in build().features.tasks
 
 
 @pytest.mark.parametrize("fixture", ["v1", "pieces-1", "models-2", "results-1"])
