@@ -36,7 +36,7 @@ class Bar:
         self._display.update(self.task, completed=self._done, status=", ".join(facts))
         if self._display.disable and rate and now - self._logged >= SECONDS_BETWEEN_LOG_LINES:
             self._logged = now
-            share = self._done / max(self._total, 1)
+            share = min(self._done / max(self._total, 1), 1)
             log.info("%s: %.0f%%, %s", self._title, 100 * share, ", ".join(facts))
 
 

@@ -130,7 +130,8 @@ def _of_entry(layout: Layout, name: EntryName, bar: progress.Bar) -> Iterator[Da
     if pending:
         yield from records.check_plan(layout, pending.id, owner, finished=False)
         for number in pending.layers:
-            folder, finished = layout.layer(pending.id, number), entry and entry.layers.get(number)
+            folder = layout.layer(pending.id, number)
+            finished = entry.layers.get(number) if entry else None
             yield from check_unfinished(folder, owner._replace(layer=number), finished)
 
 

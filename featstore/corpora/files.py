@@ -20,8 +20,9 @@ from featstore.fingerprints import file_fingerprint
 
 OnBytes = Callable[[int], None]
 
+# Stores name corpora by this, and have names that end in .csv and .conllx.
 _EXTENSIONS = re.compile(
-    r"(\.(conllu|conllup|conllx|conll|tsv|txt|tokens|tok|csv|jsonl|mrg|auto))?(\.(gz|bz2|xz))?$",
+    r"(\.(conllu|conllup|conll|tsv|txt|tokens|tok|jsonl|mrg|auto))?(\.(gz|bz2|xz))?$",
     re.IGNORECASE,
 )
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
-from featstore.corpora.finding.pairs import find_pair
+from featstore.corpora.finding.pairs import find_pair, is_tagged_throughout
 from featstore.corpora.finding.patterns import data_files, expand
 from featstore.corpora.finding.split_names import SPLIT_ORDER, named_split, split_of
 from featstore.corpora.options import ReadOptions
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 Placed = list[tuple[str | None, CorpusFile]]
 
 _PIECE = re.compile(r"(.*train(?:ing)?)(?:[-_.]?[0-9]+|[-_.][a-z])", re.IGNORECASE)
+_FILES_TO_COMPARE = 10
 _CHOOSE = (
     "Name each split's files (build takes --train, --dev and --test, also as patterns such as "
     "'wsj/{02..21}/*.mrg')."
@@ -26,7 +27,8 @@ _CHOOSE = (
 
 def folder_files(folder: Path, options: ReadOptions) -> Placed:
     held = sorted(folder.iterdir())
-    paths = _preferred(data_files(held))
+    tables = [path for path in held if path.suffix in (".tsv", ".conllu") and path.name[0] != "."]
+    paths = _preferred(data_files(held) or tables)
     inner = {path: split for path in held if path.is_dir() and (split := named_split(path.name))}
     if inner and not any(map(split_of, paths)) and len(paths) != 1:
         by_split = {split: expand(path) for path, split in inner.items()}
@@ -60,9 +62,33 @@ def by_their_names(where: Path, paths: Sequence[Path], options: ReadOptions) -> 
 
 def joined(paths: Sequence[Path], options: ReadOptions) -> list[CorpusFile]:
     """Files that were chosen together: each in turn, unless one holds another's labels."""
+    paths = _without_twins(paths)
     if len(paths) == 2 and (pair := _pair_of_plain_files(paths, options)):
         return [pair]
-    return [inspect_file(path, options) for path in paths]
+    files = [inspect_file(path, options) for path in paths]
+    if len(files) > 2 and not options.format and all(file.is_plain for file in files):
+        for other in paths[1:_FILES_TO_COMPARE]:
+            if find_pair([paths[0], other], ReadOptions(encoding=options.encoding)):
+                raise InputError(
+                    f"{paths[0]} and {other} look like words and their labels, but would be joined "
+                    "as text. Name only the files of words, and give their labels with --labels. "
+                    "If all are text, give --corpus-format text."
+                )
+    return files
+
+
+def _without_twins(paths: Sequence[Path]) -> list[Path]:
+    """A treebank's .txt twin is passed over. Other files of one name could be copies."""
+    by_stem: dict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        by_stem[path.parent / _stem(path)].append(path)
+    twins = set[Path]()
+    for same in by_stem.values():
+        if any(".conllu" in path.name.lower() for path in same):
+            twins |= {path for path in same if path.suffix.lower() == ".txt"}
+        if len(set(same) - twins) > 1:
+            raise InputError(f"{listed(same)} may be copies of one file. Name only one of them.")
+    return [path for path in paths if path not in twins]
 
 
 def _of_split(where: Path, split: str, paths: list[Path], options: ReadOptions) -> list[CorpusFile]:
@@ -81,7 +107,7 @@ def _of_split(where: Path, split: str, paths: list[Path], options: ReadOptions) 
 
 def _pair_of_plain_files(paths: Sequence[Path], options: ReadOptions) -> CorpusFile | None:
     pair = find_pair(paths, options)
-    return pair if pair and _is_plain(pair.path, options) else None
+    return pair if pair and (_is_plain(pair.path, options) or is_tagged_throughout(pair)) else None
 
 
 def _is_plain(path: Path, options: ReadOptions) -> bool:
@@ -105,6 +131,10 @@ def _preferred(paths: list[Path]) -> list[Path]:
 
 def _are_pieces(paths: list[Path]) -> bool:
     """train-a and train-b, or train1 and train2. Anything else could be a copy."""
-    stems = {without_extensions(path.name) for path in paths}
+    stems = {_stem(path) for path in paths}
     families = {match and match[1] for match in map(_PIECE.fullmatch, stems)}
     return len(stems) == len(paths) and len(families) == 1 and None not in families
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"(?i)\.(csv|conllx)$", "", without_extensions(path.name))

@@ -54,6 +54,16 @@ def find_pair(paths: Sequence[Path], options: ReadOptions) -> CorpusFile | None:
     return paired(words, labels, options) if all(map(holds_labels, labels)) else None
 
 
+def is_tagged_throughout(pair: CorpusFile) -> bool:
+    """Then its words are plain text, even if a few short lines resemble a table."""
+    words, *labels = (_start(path, pair.encoding) for path in pair.paths)
+    return all(
+        list(map(len, start)) == list(map(len, words))
+        and are_tags([tag for line in start for tag in line])
+        for start in labels
+    )
+
+
 def _start(path: Path, encoding: str | None) -> list[list[str]]:
     with closing(read_lines(require_file(path), encoding=encoding)) as lines:
         rows = islice((line for _, line in lines if line), _LINES_TO_INSPECT)

@@ -12,7 +12,7 @@ from featstore.errors import NotFoundError, SettingError
 
 _NOT_DATA = re.compile(
     r"^[.~]|~$|\.(md|xml|log|py|sh|bak|pdf|html?|ya?ml|ipynb|zip|tar|tgz|tar\.(gz|bz2|xz)|xlsx?"
-    r"|pt|pkl|bin|np[yz]|h5|hdf5|safetensors|parquet|arrow|md5|sha256)$|^(thumbs\.db|desktop\.ini)$",
+    r"|pkl|bin|np[yz]|h5|hdf5|safetensors|parquet|arrow|md5|sha256)$|^(thumbs\.db|desktop\.ini)$",
     re.IGNORECASE,
 )
 _PAPERWORK = re.compile(
@@ -26,7 +26,7 @@ def is_pattern(path: Path) -> bool:
 
 
 def data_files(paths: Iterable[Path]) -> list[Path]:
-    files = (p for p in paths if not p.is_dir() and not _NOT_DATA.search(p.name))
+    files = (p for p in paths if not (p.is_dir() or _NOT_DATA.search(p.name) or _is_tensors(p)))
     return [path for path in files if split_of(path) or not _PAPERWORK.search(path.name)]
 
 
@@ -51,6 +51,14 @@ def expand(path: Path) -> list[Path]:
 def fixed_part(pattern: Path) -> Path:
     """The folder in which a pattern begins."""
     return next(path for path in (pattern, *pattern.parents) if not is_pattern(path))
+
+
+def _is_tensors(path: Path) -> bool:
+    """A .pt file is PyTorch's, or else Portuguese."""
+    if path.suffix.lower() != ".pt" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith((b"PK\x03\x04", b"\x80"))
 
 
 def _alternatives(pattern: str) -> list[str]:

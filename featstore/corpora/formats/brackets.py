@@ -88,7 +88,7 @@ class _Tree:
 
 def has_brackets(sample: Sample) -> bool:
     rows = [line.strip() for _, line in sample.rows if not line.lstrip().startswith(_BETWEEN_TREES)]
-    leaf = _FIRST_LEAF.match(" ".join(row[:500].replace("\t", " ") for row in islice(rows, 20)))
+    leaf = _FIRST_LEAF.match(" ".join(row[:10_000].replace("\t", " ") for row in islice(rows, 20)))
     bracketed = share(row.startswith(("(", ")")) for row in rows)
     if leaf and (is_tag(leaf[1]) or not leaf[1][0].isalnum()) and bracketed > 0.9:
         return True

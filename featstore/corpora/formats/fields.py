@@ -6,6 +6,7 @@ swallow lines.
 
 import csv
 import re
+from functools import cache
 
 TAB, SPACE = "\t", " "
 SEPARATOR_NAMES = {TAB: "tab", ",": "comma", ";": "semicolon", SPACE: "space"}
@@ -13,7 +14,6 @@ DOCUMENT_MARK = "-DOCSTART-"
 
 _QUOTED = r'"((?:[^"]|"")*+)"'
 _DOUBLED = re.compile(_QUOTED)
-_QUOTED_OR_NA = re.compile(rf"(?<![^,;])(?:{_QUOTED}|(NA))(?![^,;])")
 
 
 def split_words(line: str) -> list[str]:
@@ -23,6 +23,8 @@ def split_words(line: str) -> list[str]:
 
 def split_fields(line: str, separator: str, quoted: bool = False) -> list[str]:
     """`quoted` says that all text is in quotes. Then a bare NA is R's missing value."""
+    if quoted and separator != TAB and (fields := _quoted_fields(line, separator)):
+        return fields
     if separator == SPACE:
         return split_words(line)
     fields = [field.strip(" \t") for field in line.split(separator)]
@@ -30,8 +32,6 @@ def split_fields(line: str, separator: str, quoted: bool = False) -> list[str]:
         return fields
     if separator == TAB:
         return ["" if quoted and field == "NA" else _unquoted(field, quoted) for field in fields]
-    if quoted:
-        line = _QUOTED_OR_NA.sub(lambda match: "" if match[2] else match[0], line)
     try:
         cells = csv.reader(
             [line.rstrip(" \t")], delimiter=separator, skipinitialspace=True, strict=True
@@ -55,6 +55,25 @@ def is_comment(line: str, separator: str) -> bool:
     if not first.startswith("#"):
         return False
     return first.startswith("# ") or not others or (SPACE in first and not any(others))
+
+
+def _quoted_fields(line: str, separator: str) -> list[str] | None:
+    """Spreadsheets double a quote inside a field, and R's write.table puts a backslash first."""
+    for quoted, escaped in ((_QUOTED, '""'), ('"(.*?)"', '\\"')):
+        pattern, fields, start = _field(quoted, separator), [], 0
+        while match := pattern.match(line, start):
+            text, bare, more = match.groups()
+            fields.append(text.replace(escaped, '"') if bare is None else bare * (bare != "NA"))
+            if not more:
+                return [field.strip(" \t") for field in fields]
+            start = match.end()
+    return None
+
+
+@cache
+def _field(quoted: str, separator: str) -> re.Pattern[str]:
+    gap = "( ++)(?!$)" if separator == SPACE else f" *+({separator})"
+    return re.compile(rf' *+(?:{quoted}|([^"{separator}]*+))(?:{gap}|[ \t]*+$)')
 
 
 def _unquoted(field: str, all_text_is_quoted: bool) -> str:

@@ -11,10 +11,13 @@ from featstore.corpora.formats.headers import (
     Header,
     Row,
     column_names,
-    could_be_header,
     find_header,
+    names_all,
+    names_ids,
+    possible_header,
+    word_ids,
 )
-from featstore.corpora.formats.limits import BadLineError, check_columns
+from featstore.corpora.formats.limits import COLUMNS, BadLineError, check_columns
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import ROWS, Sample, are_tags, share
 from featstore.corpora.formats.sentence_rows import by_what_rows_hold
@@ -49,10 +52,14 @@ def plain_separator(sample: Sample, separators: Sequence[str]) -> str | None:
         fitting = [row for row in below if len(row) == width]
         if width < 2 or len(fitting) < 0.9 * len(below) - 1 or 2 * len(fitting) < len(below):
             continue
-        if header and (separator != SPACE or fitting):
+        if header and (separator != SPACE or _is_quoted(sample, SPACE)):
             return separator
+        if not fitting or width > COLUMNS:
+            continue
         columns = list(zip(*fitting, strict=True))
         tags = [are_tags(column) and len(set(column)) > 1 for column in columns]
+        if header and (names_all(header) or (any(tags) and len(fitting) > 3)):
+            return separator
         few_labels = width == 2 and 2 * len(set(columns[1])) < len(set(columns[0]))
         if (
             separator != SPACE
@@ -65,7 +72,7 @@ def plain_separator(sample: Sample, separators: Sequence[str]) -> str | None:
         )
         if any(tags) and not all(map(are_tags, columns)) and (sample.has_breaks or is_one_sentence):
             return separator
-        if sample.has_breaks and (few_labels or (width == 2 and set(columns[1]) == {"O"})):
+        if (sample.has_breaks and few_labels) or (width == 2 and set(columns[1]) == {"O"}):
             return separator
         if len(fitting) == len(below) >= 20 or (
             sample.has_breaks and len(fitting) == len(below) > 3
@@ -97,12 +104,12 @@ def table_of(
         header = header._replace(cells=(*header.cells, *[""] * len(given))[: len(given)])
     if header:
         rows = [row for row in rows if row[0] > header.line]
-    elif could_be_header(rows):
+    elif row := possible_header(rows):
         sample.doubts.append(
-            f"line {rows[0][0]} is read as the word {rows[0][1][0]!r}. If it is a header, name its "
-            "columns with --columns."
+            f"line {row[0]} is read as the word {row[1][0][:80]!r}. If it is a header, delete it "
+            "and any lines above it, and name the columns with --columns."
         )
-    table = Table(separator, given or (), has_ids=has_ids)
+    table = Table(separator, given or (), ids=0 if has_ids else None)
     if header:
         table = replace(table, header=header.cells, heading=(*header.titles, header.line))
     if not given:
@@ -110,15 +117,44 @@ def table_of(
             table, sample, rows, header or _commented_header(sample, separator, rows)
         )
     check_columns(rows[0][0] if rows else 1, len(table.columns))
-    if separator == SPACE:
-        return replace(table, last_values=tuple(sorted({row[-1] for _, row in rows})))
-    return by_what_rows_hold(replace(table, quoted=_words_are_quoted(sample, table)), rows)
+    table = replace(table, quoted=_words_are_quoted(sample, table))
+    if separator == SPACE and not table.quoted:
+        parser: Parser = replace(table, last_values=tuple(sorted({row[-1] for _, row in rows})))
+    else:
+        parser = by_what_rows_hold(table, rows, sample.doubts)
+    if isinstance(parser, Table) and "sentence" not in table.columns and not sample.has_breaks:
+        _doubt_lone_sentence(sample, table, rows)
+    return parser
 
 
 def _rows(sample: Sample, separator: str) -> list[Row]:
-    quoted = share(any(map(is_quoted, line.split(separator))) for _, line in sample.rows) > 0.8
+    quoted = _is_quoted(sample, separator)
     rows = ((number, split_fields(line, separator, quoted)) for number, line in sample.rows)
-    return [(number, fields) for number, fields in rows if any(fields)]
+    return [(number, fields[: COLUMNS + 1]) for number, fields in rows if any(fields)]
+
+
+def _is_quoted(sample: Sample, separator: str) -> bool:
+    cells = (line.split(separator, COLUMNS) for _, line in sample.rows)
+    if separator == SPACE:
+        # Text quotes a word here and there.
+        return (
+            share(
+                share(is_quoted(c) or c.isdigit() for c in r) > 0.5 and any(map(is_quoted, r))
+                for r in cells
+            )
+            > 0.8
+        )
+    return share(any(map(is_quoted, row)) for row in cells) > 0.8
+
+
+def _doubt_lone_sentence(sample: Sample, table: Table, rows: Sequence[Row]) -> None:
+    for place, cell in enumerate(table.header):
+        values = [row[place] for _, row in rows if len(row) > place]
+        if names_ids(cell) and 1 < len(set(values)) < len(values):
+            sample.doubts.append(
+                f"its rows are one sentence. If {cell[:80]} tells sentences apart, name that "
+                "column sentence with --columns."
+            )
 
 
 def _commonest_width(rows: Sequence[Row]) -> int:
@@ -162,15 +198,13 @@ def _with_names(table: Table, sample: Sample, rows: Sequence[Row], header: Heade
             return replace(
                 table, columns=tuple("label" if n == twin else n for n in names), twin=twin
             )
-        ids = [row[0] for _, row in rows if not is_not_a_word(row[0])]
-        has_ids = header.cells[0].lower() == "id" and 2 * len(ids) > len(rows) and ids[0] == "1"
-        return replace(table, columns=names, has_ids=has_ids)
+        return replace(table, columns=names, ids=_numbering(header, rows))
     width = _commonest_width(rows)
     fitting = [(line, row) for line, row in rows if len(row) == width]
     columns = list(zip(*(row for _, row in fitting), strict=True))
     if width <= 2:
         if width == 2:
-            _refuse_swapped(table.separator, fitting[0][0], *columns)
+            _check_order(sample, table.separator, fitting[0][0], *columns)
         return replace(table, columns=TWO_COLUMNS)
     if name := _shared_task(columns):
         return replace(table, columns=_SHARED_TASKS[name], known_as=name)
@@ -200,16 +234,27 @@ def _holds(name: str, values: Sequence[str]) -> bool:
     return not are_spans and share(map(str.isdigit, values)) < 0.9
 
 
-def _refuse_swapped(
-    separator: str, line: int, firsts: Sequence[str], seconds: Sequence[str]
+def _numbering(header: Header, rows: Sequence[Row]) -> int | None:
+    if (place := word_ids(header)) is None:
+        return None
+    ids = [row[place] for _, row in rows if len(row) > place and not is_not_a_word(row[place])]
+    return place if 2 * len(ids) > len(rows) and ids[0] == "1" else None
+
+
+def _check_order(
+    sample: Sample, separator: str, line: int, firsts: Sequence[str], seconds: Sequence[str]
 ) -> None:
-    if len(set(seconds[:50])) > 1.5 * len(set(firsts[:50])):
+    has_more = len(set(seconds[:50])) > 1.5 * len(set(firsts[:50]))
+    if has_more:
         sign = "the second column has more different values than the first"
-    elif separator != TAB and are_tags(firsts) and not are_tags(seconds):
+    elif are_tags(firsts) and not are_tags(seconds):
         sign = "the first column looks like tags"
-    elif separator != TAB and all(map(str.isdigit, firsts)):
+    elif all(map(str.isdigit, firsts)):
         sign = "the first column holds only numbers"
     else:
         return
     advice = "Give --columns label,form, or else --columns form,label."
-    raise BadLineError(line, f"{sign}, so the words may come second. {advice}")
+    problem = f"{sign}, so the words may come second. {advice}"
+    if has_more or separator != TAB:
+        raise BadLineError(line, problem)
+    sample.doubts.append(problem)

@@ -60,16 +60,19 @@ def read_lines(
                     if len(line) == LINE_CHARACTERS and not line.endswith("\n"):
                         problem = f"this line is over the limit of {LINE_CHARACTERS:,} characters."
                         raise BadLineError(number, f"{problem} Put each sentence on a new line.")
+                    # The mark of a file that was joined on, unless it is a word by itself.
+                    if line[0] == "\ufeff" and line[1:2] not in " \t":
+                        line = line[1:]
                     if lone_cr_is_space:
                         line = line.replace("\r", " ")
-                    if line.isspace() and not line.strip(" \t\n\f\v"):
+                    if line.isspace() and not line.strip(" \t\r\n\f\v"):
                         if number - last_with_text > BLANK_LINES:
                             problem = f"over the limit of {BLANK_LINES:,} blank lines in a row."
                             raise BadLineError(number, f"this is {problem} Delete them.")
                         yield number, ""
                     else:
                         last_with_text = number
-                        yield number, line.rstrip(" \n" if keep_tabs else " \t\n")
+                        yield number, line.rstrip(" \r\n" if keep_tabs else " \t\r\n")
                     if number % _LINES_PER_REPORT == 0:
                         on_bytes(raw.tell() - reported)
                         reported = raw.tell()
@@ -105,7 +108,9 @@ def _decoded(raw: io.BufferedReader, encoding: str, prefer_lf: bool) -> io.TextI
     if kind := compression.packed_as(start):
         raise InputError(f"{raw.name} is {kind}. Unpack it, or save it as text, first.")
     encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
-    newline = "\n" if prefer_lf and (b"\n" in start or b"\r" not in start) else None
+    # Python's csv module on Windows often ends lines with CR CR LF.
+    only_lf = b"\r\r\n" in start or (prefer_lf and (b"\n" in start or b"\r" not in start))
+    newline = "\n" if only_lf else None
     return io.TextIOWrapper(stream, encoding, _AS_NUL, newline)
 
 

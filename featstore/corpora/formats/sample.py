@@ -51,6 +51,8 @@ class Sample:
                 characters += len(line)
                 if len(sample.rows) == ROWS or characters > _CHARACTERS:
                     break
+        # Every sentence may begin with a hashtag.
+        sample.rows = sample.rows or [row for row in sample.comments if row[1][:2] != "# "]
         return sample
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from featstore.corpora.formats.fields import split_words
+from featstore.corpora.formats.headers import Row, names_sentences
 from featstore.corpora.formats.limits import BadLineError, check_size
 from featstore.corpora.formats.lines import Line
 from featstore.corpora.formats.parser import Parser
@@ -11,6 +12,7 @@ from featstore.corpora.formats.sample import share
 from featstore.corpora.formats.table import Table
 from featstore.corpora.options import PLACE_COLUMNS, SKIP
 from featstore.corpora.sentence import Sentence, as_labels
+from featstore.errors import listed
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class SentenceRows(Parser):
             yield sentence
 
 
-def by_what_rows_hold(table: Table, rows: Sequence[tuple[int, list[str]]]) -> Parser:
+def by_what_rows_hold(table: Table, rows: Sequence[Row], doubts: list[str]) -> Parser:
     """The table itself, unless most of its "words" are sentences."""
     form, whole = table.columns.index("form"), [r for _, r in rows if len(r) == len(table.columns)]
     if share(row[form].startswith(("['", '["')) and row[form][-1] == "]" for row in whole) > 0.5:
@@ -51,17 +53,23 @@ def by_what_rows_hold(table: Table, rows: Sequence[tuple[int, list[str]]]) -> Pa
         )
     counts = [[len(split_words(cell)) for cell in row] for row in whole]
     long = [row for row in counts if row[form] > 1]
-    if len(table.columns) == 1 or 2 * len(long) <= len(counts):
+    is_named = any(map(names_sentences, table.header[form : form + 1]))
+    if len(table.columns) == 1 or not (is_named or 2 * len(long) > len(counts)):
         return table
-    aligned = {
-        name
+    labels = {
+        n: name
         for n, name in enumerate(table.columns)
-        if name != SKIP and share(row[n] == row[form] for row in long) > 0.5
+        if name not in ("form", SKIP, *PLACE_COLUMNS)
     }
-    if len(aligned) > 1:
-        kept = tuple(name if name in {*aligned, "split"} else SKIP for name in table.columns)
+    uneven = [name for n, name in labels.items() if share(r[n] != r[form] for r in long) >= 0.5]
+    if len(uneven) < len(labels) or (is_named and not labels):
+        if uneven:
+            doubts.append(
+                f"these are left out, as they have no label for each word: {listed(uneven)}."
+            )
+        kept = tuple(SKIP if name in uneven else name for name in table.columns)
         return SentenceRows(replace(table, columns=_named(kept, table.twin), twin=""))
-    if share(row[form] > 3 for row in counts) > 0.5:
+    if is_named or share(row[form] > 3 for row in counts) > 0.5:
         raise BadLineError(
             rows[0][0],
             f"{whole[0][form][:60]!r} looks like a sentence, and no column has a label for each "

@@ -39,8 +39,8 @@ class Table(Parser):
     heading: tuple[int, ...] = ()
     """The lines of any titles, and of the header."""
     quoted: bool = False
-    has_ids: bool = False
-    """As in CoNLL-U, the first field tells words from multiword ranges and empty nodes."""
+    ids: int | None = None
+    """The field that, as in CoNLL-U, tells words from multiword ranges and empty nodes."""
     known_as: str = ""
     twin: str = ""
     """A second name for the column `label`."""
@@ -76,7 +76,7 @@ class Table(Parser):
         if number in self.heading:
             return None
         fields, width = split_fields(line, self.separator, self.quoted), len(self.columns)
-        if self.has_ids and is_not_a_word(fields[0]):
+        if self.ids is not None and self.ids < len(fields) and is_not_a_word(fields[self.ids]):
             return None
         if len(fields) < width and not any(fields):
             return []
@@ -114,6 +114,12 @@ class Table(Parser):
             if fields:
                 if not rows:
                     places.begin(sentence, number, places.of(fields))
+                elif places.are_given and places.of(fields) != places.current:
+                    raise BadLineError(
+                        number,
+                        "the document or split changes inside a sentence. Put a blank line after "
+                        "each sentence, or name a column of sentence ids with --columns.",
+                    )
                 rows.append(fields)
                 check_size(number, len(rows), characters := characters + len(line))
             elif fields is not None:
@@ -126,11 +132,13 @@ class Table(Parser):
 
     def _by_column(self, lines: Iterable[Line]) -> Iterator[Sentence]:
         sentence, rows, characters = Sentence(), list[list[str]](), 0
-        places = _Places(self.columns)
+        places, after_gap = _Places(self.columns), True
         for number, line in lines:
             if not (fields := self.row(number, line)):
+                after_gap |= fields is not None
                 continue
-            if (place := places.of(fields)) != places.current or not rows:
+            if (place := places.of(fields)) != places.current or after_gap:
+                after_gap = False
                 if rows:
                     yield self._filled(sentence, rows)
                     sentence, rows, characters = Sentence(), [], 0
@@ -190,6 +198,7 @@ class _Places:
             columns.index(name) if name in columns else None for name in PLACE_COLUMNS
         )
         self.current: Place = (None,) * len(self._indices)
+        self.are_given = any(index is not None for index in self._indices)
         self._seen: set[int] = set()
         self._last_position: int | None = None
 
@@ -206,8 +215,9 @@ class _Places:
             if hash(place) in self._seen and name.count(" ") < 2:
                 raise BadLineError(
                     number,
-                    f"sentence {name[:80]!r} comes back after others. Sort the rows by sentence. "
-                    "If ids start anew in each document, name that column document in --columns.",
+                    f"sentence {name[:80]!r} comes back after others, or after a blank line. Keep "
+                    "each sentence's rows together. If ids start anew in each document, name that "
+                    "column document in --columns.",
                 )
             self._seen.add(hash(place))
             sentence.id = name[:200]

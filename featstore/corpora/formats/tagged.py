@@ -8,7 +8,7 @@ from featstore.corpora.formats.fields import split_words
 from featstore.corpora.formats.limits import BadLineError, check_size
 from featstore.corpora.formats.lines import Line, paragraphs
 from featstore.corpora.formats.parser import Parser
-from featstore.corpora.formats.sample import Sample, are_tags
+from featstore.corpora.formats.sample import Sample, are_tags, is_tag
 from featstore.corpora.sentence import Sentence, as_labels
 
 JOINERS = {"slash": "/", "underscore": "_"}
@@ -75,7 +75,24 @@ def find_tagging(sample: Sample) -> str | None:
             f"{tokens[0][:80]!r} and the other words have both / and _, so either could begin "
             "the tag. Give --corpus-format slash or underscore.",
         )
+    for name in found:
+        _refuse_several_tags(sample.rows[0][0], tokens, name)
     return next(iter(found), None)
+
+
+def _refuse_several_tags(line: int, tokens: list[str], format: str) -> None:
+    """As in word/POS/IOB, or with the slashes of CCG categories."""
+    joiner = JOINERS[format]
+    inner = {token: _split(_split(token, joiner)[0] or token[0], joiner) for token in tokens}
+    twice = [token for token in tokens if all(inner[token])]
+    tag_like = [token for token in twice if is_tag(inner[token][1])]
+    if len(twice) > max(2, 0.9 * len(tokens)) or len(tag_like) > max(2, 0.1 * len(tokens)):
+        raise BadLineError(
+            line,
+            f"{(tag_like or twice)[0][:80]!r} and many others have {joiner} twice, so it is not "
+            "clear where the word ends. Save words and tags in columns, or give --corpus-format "
+            f"{format} if the tag is only what follows the last {joiner}.",
+        )
 
 
 def _split(token: str, joiner: str) -> tuple[str, str]:
