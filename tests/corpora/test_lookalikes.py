@@ -117,6 +117,7 @@ def test_what_would_give_wrong_rows_is_refused(content, message):
     ("content", "doubt"),
     [
         ("id,word,pos\n1,a,DT\n1,dog,NN\n2,it,PRP\n", "If id tells sentences apart"),
+        ("a_DT\ndog_NN\n" * 9, "which is then a sentence"),
         ("DT\ta\nNN\tdog\n", "the words may come second"),
         ("sentence,pos,ner\na dog,DT NN,O\nit ran off,PRP VB RP,O O\n", "each word: ner"),
     ],

@@ -27,6 +27,11 @@ class Tagged(Parser):
     def of(cls, sample: Sample, format: str, column: str) -> "Tagged":
         alone = all(len(split_words(line)) == 1 for _, line in sample.rows)
         runs = any(b[0] == a[0] + 1 for a, b in pairwise(sample.rows))
+        if alone and len(sample.rows) > 5 and not sample.has_breaks:
+            sample.doubts.append(
+                "each line has one word, which is then a sentence. Put a blank line after each "
+                "sentence, or give each sentence one line."
+            )
         return cls(JOINERS[format], column, alone and runs and sample.has_breaks)
 
     def describe(self) -> str:
