@@ -26,6 +26,8 @@ COMMANDS = {
     "rm": "featstore.commands:rm",
     "import": "featstore.exchange.commands:import_",
     "export": "featstore.exchange.commands:export",
+    "serve": "probes.viewing.command:serve",
+    "cache": "featstore.remote.command:cache",
 }
 INTERRUPTED = 130
 

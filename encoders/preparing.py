@@ -46,7 +46,7 @@ def source_of(given: Arguments) -> tuple[Source[SentenceFile], str]:
 
 
 def target_of(given: Arguments) -> Layout:
-    layout = layout_of(given["store"])
+    layout = layout_of(given["store"]).local()
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     return layout
 

@@ -33,9 +33,9 @@ def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) 
       featstore ls --corpus ud-ewt
     """
     from featstore.reading.catalog import layer_records, matching_names
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
 
-    names = matching_names(Layout(featstore.open(store).path), model, corpus)
+    names = matching_names(layout_of(featstore.open(store)), model, corpus)
     if as_json:
         print_json([record for name in names for record in layer_records(name)])
         return
@@ -78,9 +78,9 @@ def info(model: str | None, corpus: str | None, store: str | None, as_json: bool
       featstore info --model lm --corpus ud-ewt
     """
     from featstore.reading.catalog import describe, matching_names
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
 
-    layout = Layout(featstore.open(store).path)
+    layout = layout_of(featstore.open(store))
     entries = [describe(layout, name) for name in matching_names(layout, model, corpus)]
     if as_json:
         print_json(entries)
@@ -172,13 +172,13 @@ def rm(
       featstore rm --model lm --corpus ud-ewt --layers 0-2
     """
     from featstore.reading.catalog import only_name
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
 
     if model is None and corpus is None:
         raise click.UsageError("Name the entry with --model, --corpus or both.")
     chosen = parse_layers(layers)
     opened = featstore.open(store)
-    name = only_name(Layout(opened.path), model, corpus)
+    name = only_name(layout_of(opened).local(), model, corpus)
     if not yes and sys.stdin.isatty():
         what = f"layers {format_layers(chosen)} of {name}" if chosen else name
         click.confirm(f"Delete {what}, with the results?", abort=True, err=True)

@@ -33,7 +33,7 @@ class ConflictError(FeatstoreError, FileExistsError):
 
 
 class StoreError(FeatstoreError, OSError):
-    """A store is absent, too new or damaged, or the data was removed from it."""
+    """A store is absent, out of reach, too new or damaged, or the data was removed from it."""
 
 
 class DamageError(StoreError):
@@ -46,6 +46,10 @@ class DamageError(StoreError):
         error = cls(f"{path} {problem}. {advice}")
         error.problem = problem
         return error
+
+
+class UnreachableError(StoreError):
+    """A service gave no usable answer, however often it was asked."""
 
 
 class MissingExtraError(FeatstoreError, ImportError):

@@ -92,7 +92,7 @@ class Features:
         """A lazy float32 array of shape (words, width)."""
         from featstore.reading.arrays import layer_array  # Dask takes a while to import.
 
-        return layer_array(self._entry.parts(layer), self._rows)
+        return layer_array(self._entry.reader(layer), self._rows)
 
     def sentence(self, sentence: int, layer: int) -> Vectors:
         """All words of one sentence, counted from 0 through the corpus whatever is selected."""
@@ -100,13 +100,13 @@ class Features:
         if not 0 <= number < corpus.record.sentences:
             last = corpus.record.sentences - 1
             raise NotFoundError(f"{self.corpus} has sentences 0 to {last}, but no {number}.")
-        return self._entry.parts(layer).read(corpus.rows_of(range(number, number + 1)))
+        return self._entry.reader(layer).read(corpus.rows_of(range(number, number + 1)))
 
     def numpy(self, layer: int, task: str | None = None) -> tuple[Vectors, NDArray[Any]]:
         """Vectors and labels in memory. Words without a label are left out of both."""
         labels = self._entry.column(self._entry.corpus.require_task(task), self._rows)
         rows = selecting.by_mask(self._rows, labels.is_valid().to_numpy())
-        return self._entry.parts(layer).read(rows), labels.drop_null().to_numpy().copy()
+        return self._entry.reader(layer).read(rows), labels.drop_null().to_numpy().copy()
 
     def dataset(self, layer: int, task: str | None = None) -> WordDataset:
         """For a torch DataLoader. Words without a label are left out.
@@ -118,7 +118,7 @@ class Features:
         codes, classes = corpus.label_tables[task].codes(task, corpus.rows)
         rows = as_indices(self._rows)
         rows = rows[codes[rows] >= 0]
-        return WordDataset(self._entry.parts(layer), rows, codes[rows], classes)
+        return WordDataset(self._entry.reader(layer), rows, codes[rows], classes)
 
     def to_xarray(self) -> xr.Dataset:
         """A lazy variable per layer (layer_0, ...), with the columns of `words` as coordinates."""

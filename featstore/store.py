@@ -31,6 +31,7 @@ def open(
 ) -> Store:
     """Open the store at `path`, else at $FEATSTORE_STORE, else at ./store.
 
+    It may be the address of `featstore serve`, as in http://host:8750.
     With `results`, else $FEATSTORE_RESULTS, new probe results go into that folder instead.
     """
     layout = Layout.at(path, results)
@@ -50,8 +51,9 @@ class Store:
         self._layout = layout
 
     @property
-    def path(self) -> Path:
-        return self._layout.root
+    def path(self) -> Path | str:
+        """Its folder, or the address of its service."""
+        return self._layout.service or self._layout.root
 
     def __repr__(self) -> str:
         entries = listed(all_entry_names(self._layout), most=5)
@@ -110,13 +112,13 @@ class Store:
         from featstore.exchange.importing import default_name, given_paths, import_files
         from featstore.writing.request import Storing
 
-        paths = given_paths(files)
+        layout, paths = self._layout.local(), given_paths(files)
         options = ReadOptions.parse(columns, corpus_format, encoding)
         source = given_source(corpus, train, dev, test, labels, options)
         model = default_name(paths[0]) if model_name is None else model_name
         corpus_name = source.name if corpus_name is None else corpus_name
         storing = Storing(model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
-        import_files(self._layout, paths, source, storing, layers)
+        import_files(layout, paths, source, storing, layers)
         return self.features(model, corpus_name)
 
     def add_labels(
@@ -138,7 +140,7 @@ class Store:
         from featstore.writing.labels import add_labels
 
         options = ReadOptions.parse(columns, corpus_format, encoding)
-        return add_labels(self._layout, corpus, labels, options, split, overwrite)
+        return add_labels(self._layout.local(), corpus, labels, options, split, overwrite)
 
     def verify(
         self, model: str | None = None, corpus: str | None = None, *, repair: bool = False
@@ -152,14 +154,14 @@ class Store:
         from featstore.checking.damage import COLUMNS
         from featstore.checking.verifying import verify
 
-        found = verify(self._layout, model, corpus, repair).damage
+        found = verify(self._layout.local(), model, corpus, repair).damage
         return pd.DataFrame(found, columns=list(COLUMNS)).astype(
             {"layer": "Int64", "part": "Int64"}
         )
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""
-        name = catalog.only_name(self._layout, model, corpus)
+        name = catalog.only_name(self._layout.local(), model, corpus)
         return remove_layers(self._layout, name.model, name.corpus, parse_layers(layers))
 
 

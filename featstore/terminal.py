@@ -37,7 +37,9 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 store_options = together(
     click.option(
-        "--store", metavar="PATH", help="The store.  [default: $FEATSTORE_STORE, else ./store]"
+        "--store",
+        metavar="PATH",
+        help="A folder, or a service's URL.  [default: $FEATSTORE_STORE, else ./store]",
     ),
     json_option,
     debug_option,

@@ -14,9 +14,6 @@ Layers = tuple[int, ...]
 """One layer, or several that are concatenated."""
 LayerSets = int | str | Iterable[int | str | Iterable[int]] | None
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-
 
 def split_list(text: str) -> list[str]:
     r"""At commas. `\,` is a comma within a value, and so is a comma alone."""
@@ -120,10 +117,3 @@ def _number(given: Any) -> float:
         return math.nan if isinstance(given, bool) else float(given)
     except (TypeError, ValueError):
         return math.nan
-
-
-def parse_memory(memory: int | str) -> int:
-    match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt]i?)?b?\s*", str(memory).lower())
-    if not match:
-        raise SettingError(f"Cannot read {memory!r} as an amount of memory. Write 2GB or 256MB.")
-    return int(float(match[1]) * _UNITS[match[2] or ""])

@@ -1,6 +1,7 @@
+import os
 import shlex
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -14,9 +15,11 @@ import encoders
 import featstore
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.runner import PieceRunner
+from featstore.remote import connection, listings
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.zarr import ZarrBackend
+from service_support import Service
 from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, write_corpus
 from transformer_support import TINY, save_tiny
 
@@ -34,7 +37,9 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("FEATSTORE_STORE", raising=False)
+    for variable in [name for name in os.environ if name.startswith("FEATSTORE_")]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setenv("FEATSTORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 
@@ -95,6 +100,21 @@ def store(build):
 @pytest.fixture
 def features(store):
     return store.features("lm", "tiny")
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Serves a store on loopback until the test ends. Retries hardly wait."""
+    monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(connection, "_reached", set())
+    monkeypatch.setattr(listings, "_failed_at", {})
+    with ExitStack() as stack:
+        yield lambda store="store", **settings: stack.enter_context(Service(store, **settings))
+
+
+@pytest.fixture
+def service(store, serve):
+    return serve()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -106,7 +107,7 @@ def contents(folder):
 def part_files(store, layer, model=None):
     """The data files of a layer, in row order, whatever the format."""
     entry = store.features(model)._entry
-    parts = entry.parts(layer)
+    parts = entry.reader(layer)
     return [parts.backend.part_path(part) for part in parts.generation.parts]
 
 
@@ -120,3 +121,8 @@ def imports_of(*arguments):
     )
     timed = (line for line in done.stderr.splitlines() if line.startswith("import time:"))
     return {line.rpartition("|")[2].strip() for line in timed}
+
+
+def needs(*programs):
+    found = next(filter(None, map(shutil.which, programs)), None)
+    return found or pytest.skip(f"needs {programs[0]}")

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import featstore
 from encoders.config import DEFAULT_BEAM
 from encoders.evaluation.held_out import default_name, held_out_text, is_whole_corpus, score_key
 from encoders.evaluation.scores import find_score, save_score, translations_path
@@ -97,7 +96,7 @@ def evaluate(
     layout = layout_of(store)
     stores_result = saved.objective.tags and is_whole_corpus(source, text, options)
     if store is not None and not stores_result:
-        featstore.open(layout.root)  # A mistyped store fails before the work, not after it.
+        layout.require()  # A mistyped store fails before the work, not after it.
     name, key = name or default_name(saved, text, beam), score_key(saved, text, beam)
     found = find_score(folder, weights, name, key)
     if found is None:
@@ -149,7 +148,7 @@ def _copy_into_entries(layout: Layout, saved: SavedModel, weights: str, score: R
     # Untrained models of one shape and seed have the same weights.
     model = {"weights": weights, "vocabulary": fingerprint(saved.vocabularies.source.words)}
     try:
-        return copy_scores(layout, model, [score]) if layout.exists() else []
+        return copy_scores(layout.local(), model, [score]) if layout.exists() else []
     except OSError as error:
-        log.warning("The scores are not copied into %s: %s", layout.root, error)
+        log.warning("The scores are not copied into %s: %s", layout, error)
         return []

@@ -38,7 +38,7 @@ def verify(
     from featstore.storage.layout import Layout
 
     # Not opened: that would stop at the first damage.
-    verdict = verifying.verify(Layout.at(store, results), model, corpus, repair)
+    verdict = verifying.verify(Layout.at(store, results).local(), model, corpus, repair)
     if as_json:
         print_json(verdict.damage)
     else:

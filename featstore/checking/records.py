@@ -38,7 +38,7 @@ def check_names(layout: Layout) -> Iterator[Damage]:
         (layout.corpus_names, corpus_name_at, _CORPUS_NAME_LOST),
     ):
         for path in sorted(folder.glob(NAME_FILES)):
-            if (problem := problem_of(path, partial(read, path))) and path.exists():
+            if (problem := problem_of(path, partial(read, layout, path))) and path.exists():
                 yield Damage("name", path, problem, partial(_drop_name, layout, path), then)
 
 
@@ -62,9 +62,9 @@ def check_plan(layout: Layout, entry_id: str, owner: Owner, *, finished: bool) -
 
 def check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
     path, owner = layout.corpus_name(name, entry.words_id), Owner(corpus=name)
-    if problem := problem_of(path, partial(corpus_name_at, path)):
+    if problem := problem_of(path, partial(corpus_name_at, layout, path)):
         yield Damage("name", path, problem, dropping(path), _CORPUS_NAME_LOST, owner)
-    elif record := corpus_name_at(path):
+    elif record := corpus_name_at(layout, path):
         corpus = Corpus(layout.corpus(record.words_id), record)
         columns = {table: column for column, table in record.labels.items()}
         for table in corpus.tables:
@@ -85,12 +85,12 @@ def check_results(layout: Layout, entries: Collection[str] | None) -> Iterator[D
     """With `entries`, only the results of those, and any whose record does not say."""
     for folder in layout.result_folders():
         path = folder / RECORD
-        problem = problem_of(path, partial(read_result, folder))
-        record = None if problem else read_result(folder)
+        problem = problem_of(path, partial(read_result, layout, folder))
+        record = None if problem else read_result(layout, folder)
         if record and (entries is None or not entries_of(record).isdisjoint(entries)):
             for name in record["files"]:
                 path = folder / name
-                if problem := problem_of(path, partial(check_result, folder, name)):
+                if problem := problem_of(path, partial(check_result, layout, folder, name)):
                     break
         # Without its record, it is a result that was not finished, or has been removed.
         if problem and (folder / RECORD).exists():

@@ -1,6 +1,6 @@
 """A corpus as a store keeps it: a word table, a sentence table and a table per label column."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -21,14 +21,16 @@ SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
 
 
 class Corpus:
-    def __init__(self, folder: Path, record: CorpusName) -> None:
-        self.folder, self.record = folder, record
-        self.word_table = Table(folder, record.word_table)
-        self.sentence_table = Table(folder, record.sentence_table)
-        self.label_tables = {name: Table(folder, record.labels[name]) for name in record.columns}
+    def __init__(
+        self, folder: Path, record: CorpusName, table: Callable[[Path, str], Table] = Table
+    ) -> None:
+        self.folder, self.record, self._table = folder, record, table
+        self.word_table = table(folder, record.word_table)
+        self.sentence_table = table(folder, record.sentence_table)
+        self.label_tables = {name: table(folder, record.labels[name]) for name in record.columns}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Corpus, (self.folder, self.record)
+        return Corpus, (self.folder, self.record, self._table)
 
     @property
     def tables(self) -> list[Table]:

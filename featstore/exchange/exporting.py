@@ -103,7 +103,7 @@ def _read(
     for rows in blocks:
         forms = _column(entry.corpus, "form", rows)
         sentences = runs(np.diff(entry.corpus.sentence_numbers(rows)) != 0)
-        values = {layer: entry.parts(layer).read(rows) for layer in layers}
+        values = {layer: entry.reader(layer).read(rows) for layer in layers}
         yield Block([forms[sentence] for sentence in sentences], values)
         bar.advance(len(rows))
 

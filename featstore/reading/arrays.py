@@ -8,8 +8,8 @@ import numpy as np
 from dask.base import tokenize
 
 from featstore.rows import Rows, take
+from featstore.storage.chunks import LayerReader
 from featstore.storage.geometry import rows_within
-from featstore.storage.parts import Parts
 
 BLOCK_BYTES = 64 << 20
 
@@ -20,32 +20,32 @@ class LayerArray(da.Array):
     Dask alone would read a whole 64 MB block to answer `x[[3, 5]]`.
     """
 
-    _origin: tuple[str, Parts, Rows]
+    _origin: tuple[str, LayerReader, Rows]
 
     def __getitem__(self, index: Any) -> Any:
-        name, parts, rows = self._origin
+        name, reader, rows = self._origin
         first, *rest = index if isinstance(index, tuple) and index else (index,)
         # Assigning to an array changes its name, and then the store no longer speaks for it.
         chosen = _choose(rows, first) if name == self.name else None
         if chosen is None or not all(isinstance(other, slice | int) for other in rest):
             return da.Array.__getitem__(self, index)
-        narrowed = layer_array(parts, chosen)
+        narrowed = layer_array(reader, chosen)
         if isinstance(first, int | np.integer):
             return da.Array.__getitem__(narrowed, (0, *rest))
         return da.Array.__getitem__(narrowed, (slice(None), *rest)) if rest else narrowed
 
 
-def layer_array(parts: Parts, rows: Rows) -> da.Array:
-    width = parts.generation.width
+def layer_array(reader: LayerReader, rows: Rows) -> da.Array:
+    width = reader.generation.width
     step = rows_within(BLOCK_BYTES, 4 * width)
     blocks = [rows[start : start + step] for start in range(0, max(len(rows), 1), step)]
     span = (rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-    name = f"layer-{tokenize(str(parts.folder), span)}"
-    graph = {(name, i, 0): (partial(parts.read, block),) for i, block in enumerate(blocks)}
+    name = f"layer-{tokenize(reader.identity, span)}"
+    graph = {(name, i, 0): (partial(reader.read, block),) for i, block in enumerate(blocks)}
     chunks = (tuple(len(block) for block in blocks), (width,))
     meta = np.empty((0, 0), np.float32)
     array = LayerArray(graph, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
-    array._origin = (name, parts, rows)
+    array._origin = (name, reader, rows)
     return array
 
 

@@ -3,10 +3,13 @@
 from featstore.errors import NotFoundError, listed
 from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
+from featstore.remote import routes
+from featstore.storage.backends import open_backend
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names, read_entry_name
 from featstore.storage.records import Record
 from featstore.storage.results import results_of
+from featstore.storage.tables import Table
 
 COLUMNS = (
     *("model", "corpus", "layer", "width", "words", "sentences"),
@@ -32,17 +35,17 @@ def among(
     if not matches and (model, corpus) != (None, None):
         asked = {"model": model, "corpus": corpus}
         wanted = " and ".join(f"{k} {v!r}" for k, v in asked.items() if v is not None)
-        raise NotFoundError(f"{layout.root} has no entry with {wanted}. It holds: {listed(names)}.")
+        raise NotFoundError(f"{layout} has no entry with {wanted}. It holds: {listed(names)}.")
     return matches
 
 
 def only_name(layout: Layout, model: str | None, corpus: str | None) -> EntryName:
     names = matching_names(layout, model, corpus)
     if not names:
-        raise NotFoundError(f"{layout.root} is empty. Add an entry with featstore build.")
+        raise NotFoundError(f"{layout} is empty. Add an entry with featstore build.")
     if len(names) > 1:
         raise NotFoundError(
-            f"{layout.root} holds several entries: {listed(names)}. "
+            f"{layout} holds several entries: {listed(names)}. "
             "Choose one with --model and --corpus."
         )
     return names[0]
@@ -100,13 +103,29 @@ def describe(layout: Layout, name: EntryName) -> Record:
                 "dtype": layer.generation.dtype,
                 "format": layer.generation.format,
                 "bytes": layer.bytes,
-                "path": str(entry.parts(number).backend.public_path),
+                "path": _layer_place(entry, number),
             }
             for number, layer in entry.layers.items()
         ],
         "paths": {
-            "words": str(corpus.word_table.path),
-            "sentences": str(corpus.sentence_table.path),
-            "labels": {task: str(table.path) for task, table in corpus.label_tables.items()},
+            "words": _table_place(entry, corpus.word_table),
+            "sentences": _table_place(entry, corpus.sentence_table),
+            "labels": {
+                task: _table_place(entry, each) for task, each in corpus.label_tables.items()
+            },
         },
     }
+
+
+def _layer_place(entry: OpenEntry, number: int) -> str:
+    layout, layer = entry.layout, entry.layers[number]
+    if layout.service is not None:
+        return f"{layout.service}/{routes.layer(entry.name, number, layer)}/{routes.ZARR}"
+    folder = layout.layer(entry.id, number) / layer.generation.id
+    return str(open_backend(folder, layer.generation).public_path)
+
+
+def _table_place(entry: OpenEntry, table: Table) -> str:
+    if (service := entry.layout.service) is not None:
+        return f"{service}/{routes.table(entry.corpus.record.words_id, table.name)}"
+    return str(table.path)

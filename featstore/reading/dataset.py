@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore.rows import Indices, Vectors
-from featstore.storage.parts import Parts
+from featstore.storage.chunks import LayerReader
 
 
 class WordDataset:
     """Items are a word's vector and its label's index in `classes`."""
 
     def __init__(
-        self, parts: Parts, rows: Indices, labels: NDArray[np.int32], classes: list[str]
+        self, reader: LayerReader, rows: Indices, labels: NDArray[np.int32], classes: list[str]
     ) -> None:
-        self._parts, self._rows, self._labels = parts, rows, labels
+        self._reader, self._rows, self._labels = reader, rows, labels
         self.classes = classes
 
     def __len__(self) -> int:
@@ -27,9 +27,9 @@ class WordDataset:
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Vectors, int]]:
         """A whole batch in one read."""
         places = np.asarray(indices, np.int64)
-        vectors = self._parts.read(self._rows[places])
+        vectors = self._reader.read(self._rows[places])
         return list(zip(vectors, self._labels[places].tolist(), strict=True))
 
     def __repr__(self) -> str:
-        width = self._parts.generation.width
+        width = self._reader.generation.width
         return f"<WordDataset: {len(self):,} words, width {width}, {len(self.classes)} classes>"

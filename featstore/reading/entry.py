@@ -6,9 +6,9 @@ from featstore.corpora.corpus import Corpus
 from featstore.errors import DamageError, NotFoundError
 from featstore.layers import format_layers, layer_number
 from featstore.rows import Rows
+from featstore.storage.chunks import LayerReader
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, Layer, read_corpus_name
-from featstore.storage.parts import Parts
 from featstore.storage.plans import Plan, read_plan
 from featstore.storage.tables import Table
 
@@ -23,12 +23,9 @@ class OpenEntry:
             raise DamageError(f"{path} is missing. Run the build of {name} again to restore it.")
         self.layout, self.name = layout, name
         self.id, self.layers = name.entry.id, name.entry.layers
-        self.corpus = Corpus(layout.corpus(record.words_id), record)
+        self.corpus = Corpus(layout.corpus(record.words_id), record, layout.table)
         self._plan: Plan | None = None
-        self._parts = {
-            number: Parts(layout.layer(self.id, number) / layer.generation.id, layer.generation)
-            for number, layer in self.layers.items()
-        }
+        self._readers: dict[int, LayerReader] = {}
 
     def layer(self, layer: int) -> Layer:
         layer = layer_number(layer)
@@ -47,9 +44,11 @@ class OpenEntry:
         )
         raise NotFoundError(f"{self.name} has no layer {layer} {stored}. {advice}")
 
-    def parts(self, layer: int) -> Parts:
+    def reader(self, layer: int) -> LayerReader:
         self.layer(layer)
-        return self._parts[layer]
+        if layer not in self._readers:
+            self._readers[layer] = self.layout.reader(self, layer_number(layer))
+        return self._readers[layer]
 
     def plan(self) -> Plan:
         plan = self._plan = self._plan or read_plan(self.layout, self.id)
@@ -59,7 +58,14 @@ class OpenEntry:
             )
         return plan
 
+    def tables(self) -> list[Table]:
+        return [*self.corpus.tables, *filter(None, [self._vocabulary_table()])]
+
+    def _vocabulary_table(self) -> Table | None:
+        name = self.plan().vocabulary_table
+        return self.layout.table(self.layout.entry(self.id), name) if name else None
+
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
-        if name == "vocabulary_id" and (table := self.plan().vocabulary_table):
-            return Table(self.layout.entry(self.id), table).column(name, rows)
+        if name == "vocabulary_id" and (table := self._vocabulary_table()):
+            return table.column(name, rows)
         return self.corpus.column(name, rows)

@@ -31,7 +31,9 @@ class Hdf5Backend:
     def write_part(self, part: int, values: Stored) -> None:
         chunks = (min(self._generation.chunk_rows, len(values)), self._generation.width)
         settings = {"data": values, "chunks": chunks, "fillvalue": np.nan}
-        _write(self.part_path(part), _image(lambda file: file.create_dataset(ARRAY, **settings)))
+        _write(
+            self.part_path(part), file_image(lambda file: file.create_dataset(ARRAY, **settings))
+        )
 
     def finish(self) -> None:
         """Join the parts in a virtual dataset, for outside readers only."""
@@ -44,7 +46,9 @@ class Hdf5Backend:
             layout[rows.start : rows.stop] = h5py.VirtualSource(
                 self.part_path(part).name, ARRAY, shape=(len(rows), generation.width)
             )
-        image = _image(lambda file: file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan))
+        image = file_image(
+            lambda file: file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
+        )
         # The seal first, or a kill would leave what passes for an earlier release's file.
         write_record(self._seal, self._sealing(image))
         _write(self.public_path, image)
@@ -82,7 +86,7 @@ class Hdf5Backend:
             yield lambda start, stop: dataset[start:stop]
 
 
-def _image(fill: Callable[[h5py.File], object]) -> bytes:
+def file_image(fill: Callable[[h5py.File], object]) -> bytes:
     """Made in memory, because HDF5 crashes the process if a write of its own meets a full disk."""
     with h5py.File(uuid4().hex, "w", driver="core", backing_store=False) as file:
         fill(file)

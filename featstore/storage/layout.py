@@ -2,18 +2,25 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from featstore.errors import DamageError, SettingError, StoreError
+from featstore.errors import REPAIR, DamageError, SettingError, StoreError
 from featstore.fingerprints import fingerprint, is_id
 from featstore.paths import PathLike
-from featstore.storage.records import PARTIAL, read_record, write_record
+from featstore.storage.records import PARTIAL, Record, read_record, write_record
+
+if TYPE_CHECKING:
+    from featstore.reading.entry import OpenEntry
+    from featstore.storage.chunks import LayerReader
+    from featstore.storage.tables import Table
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +30,11 @@ _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"
 
 @dataclass(frozen=True)
 class Layout:
-    """Names never become paths: only their hashes do."""
+    """Names never become paths: only their hashes do.
+
+    Readers reach files only through the methods from `refresh` to `reader`, which a service and
+    its client replace.
+    """
 
     root: Path
     own_results: Path | None = None
@@ -31,14 +42,56 @@ class Layout:
 
     @classmethod
     def at(cls, path: PathLike | None, results: PathLike | None = None) -> "Layout":
-        path = path or os.environ.get("FEATSTORE_STORE") or "store"
-        if "://" in os.fspath(path):
-            raise StoreError("A store must be a local folder; URLs are not supported.")
+        path = os.fspath(path or os.environ.get("FEATSTORE_STORE") or "store")
         results = results or os.environ.get("FEATSTORE_RESULTS")
         own = Path(results).expanduser().resolve() if results else None
         if own and own.exists() and not own.is_dir():
             raise SettingError(f"{own} is a file. Name a folder with --results.")
+        # Path() turns // into /.
+        if re.match(r"(?i)[a-z][a-z0-9+]+://|https?:/", path):
+            from featstore.remote.layout import RemoteLayout
+
+            return RemoteLayout.of(path, own)
         return cls(Path(path).expanduser().resolve(), own)
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    @property
+    def service(self) -> str | None:
+        """The address of the service through which it is read."""
+        return None
+
+    def local(self) -> "Layout":
+        """For whatever changes a store or needs its very files. A remote store raises."""
+        return self
+
+    def refresh(self) -> None:
+        """Names are about to be read, and must be those of this moment."""
+
+    def find(self, folder: Path, pattern: str) -> list[Path]:
+        return sorted(folder.glob(pattern))
+
+    def holds(self, path: Path) -> bool:
+        return path.exists()
+
+    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+        return read_record(path, advice)
+
+    def result_file(self, path: Path, checksum: int) -> bytes:
+        """Empty if it is missing. The caller compares the checksum."""
+        return path.read_bytes() if path.exists() else b""
+
+    def table(self, folder: Path, name: str) -> "Table":
+        from featstore.storage.tables import Table
+
+        return Table(folder, name)
+
+    def reader(self, entry: "OpenEntry", layer: int) -> "LayerReader":
+        from featstore.storage.parts import Parts
+
+        generation = entry.layers[layer].generation
+        return Parts(self.layer(entry.id, layer) / generation.id, generation)
 
     @property
     def marker(self) -> Path:
@@ -107,7 +160,7 @@ class Layout:
         return [*filter(None, [self.own_results]), self.results]
 
     def result_folders(self) -> list[Path]:
-        folders = (path for home in self.result_homes for path in sorted(home.glob("*/")))
+        folders = (path for home in self.result_homes for path in self.find(home, "*/"))
         return [folder for folder in folders if is_id(folder.name)]
 
     @property

@@ -11,7 +11,7 @@ from featstore.fingerprints import fingerprint, is_id
 from featstore.meta import MetaValue
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
-from featstore.storage.records import Record, read_record, write_record
+from featstore.storage.records import Record, write_record
 
 NAME_FILES = "[0-9a-f]*.json"
 """Not what a file manager or a backup puts beside them, such as ._name.json."""
@@ -122,14 +122,16 @@ def from_record(kind: type[T], record: Record, **nested: object) -> T:
 
 
 def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None:
-    return entry_name_at(layout.entry_name(model, corpus))
+    layout.refresh()
+    return entry_name_at(layout, layout.entry_name(model, corpus))
 
 
 def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[EntryName]:
+    layout.refresh()
     names = []
-    for path in layout.entry_names.glob(NAME_FILES):
+    for path in layout.find(layout.entry_names, NAME_FILES):
         with suppress(DamageError) if skip_damaged else nullcontext():
-            names.append(entry_name_at(path))
+            names.append(entry_name_at(layout, path))
     return sorted(filter(None, names), key=lambda name: (name.model, name.corpus))
 
 
@@ -148,13 +150,14 @@ def write_entry_name(layout: Layout, name: EntryName) -> None:
 
 
 def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | None:
-    return corpus_name_at(layout.corpus_name(name, words_id))
+    return corpus_name_at(layout, layout.corpus_name(name, words_id))
 
 
 def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -> list[CorpusName]:
     """One name has several only while models are being rebuilt on changed words."""
     pattern = f"{'[0-9a-f]*' if name is None else fingerprint(name)}-{words_id}.json"
-    return list(filter(None, map(corpus_name_at, sorted(layout.corpus_names.glob(pattern)))))
+    paths = layout.find(layout.corpus_names, pattern)
+    return list(filter(None, (corpus_name_at(layout, path) for path in paths)))
 
 
 def write_corpus_name(layout: Layout, record: CorpusName) -> None:
@@ -165,18 +168,29 @@ def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     write_record(layout.corpus_name(record.name, record.words_id), written)
 
 
-def corpus_name_at(path: Path) -> CorpusName | None:
-    if (record := _read_name(path, "name", "words_id")) is None:
+def corpus_name_at(layout: Layout, path: Path) -> CorpusName | None:
+    if (record := _read_name(layout, path, "name", "words_id")) is None:
         return None
     name = from_record(CorpusName, record)
     tables = (name.word_table, name.sentence_table, *name.labels.values())
-    _check_place(path, Layout(path).corpus_name(name.name, name.words_id), [name.words_id], tables)
+    _check_place(path, layout.corpus_name(name.name, name.words_id), [name.words_id], tables)
     return name
 
 
-def entry_name_at(path: Path) -> EntryName | None:
-    if (record := _read_name(path, "model", "corpus")) is None:
+def entry_name_at(layout: Layout, path: Path) -> EntryName | None:
+    if (record := _read_name(layout, path, "model", "corpus")) is None:
         return None
+    name = entry_name_from(record)
+    entry, pending = name.entry, name.pending
+    ids = [each for state in name.states for each in (state.id, state.words_id)]
+    ids += [layer.generation.id for layer in entry.layers.values()] if entry else []
+    _check_place(path, layout.entry_name(name.model, name.corpus), ids)
+    if pending and not all(type(layer) is int for layer in pending.layers):
+        raise DamageError.at(path)
+    return name
+
+
+def entry_name_from(record: Record) -> EntryName:
     entry = pending = None
     if record["entry"]:
         layers = {
@@ -188,17 +202,11 @@ def entry_name_at(path: Path) -> EntryName | None:
         entry = from_record(Entry, record["entry"], layers=dict(sorted(layers.items())))
     if record["pending"]:
         pending = from_record(Pending, record["pending"])
-    name = from_record(EntryName, record, entry=entry, pending=pending)
-    ids = [each for state in name.states for each in (state.id, state.words_id)]
-    ids += [layer.generation.id for layer in entry.layers.values()] if entry else []
-    _check_place(path, Layout(path).entry_name(name.model, name.corpus), ids)
-    if pending and not all(type(layer) is int for layer in pending.layers):
-        raise DamageError.at(path)
-    return name
+    return from_record(EntryName, record, entry=entry, pending=pending)
 
 
-def _read_name(path: Path, *keys: str) -> Record | None:
-    record = read_record(path)
+def _read_name(layout: Layout, path: Path, *keys: str) -> Record | None:
+    record = layout.record(path)
     if record is not None and not record.keys() >= set(keys):
         raise DamageError.at(path, "is another kind of record")
     return record

@@ -11,26 +11,29 @@ import numpy as np
 
 from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import fingerprint
-from featstore.rows import Indices, Rows, Vectors, as_indices, runs
+from featstore.rows import Indices
 from featstore.storage.backends import Backend, Stored, open_backend
+from featstore.storage.chunks import LayerReader, Piece, chunk_checksums, fill_checked, pieces_of
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
-from featstore.storage.records import Record, crc32c, read_record, write_record
+from featstore.storage.records import Record, read_record, write_record
 
 GENERATION = "generation.json"
 
 _NOT_DAMAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-class Parts:
-    """Holds a path, never an open file, so it pickles to Dask and DataLoader workers."""
-
+class Parts(LayerReader):
     def __init__(self, folder: Path, generation: Generation) -> None:
         self.folder, self.generation = folder, generation
         self._checksums: dict[int, list[int]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Parts, (self.folder, self.generation)
+
+    @property
+    def identity(self) -> str:
+        return str(self.folder)
 
     @cached_property
     def backend(self) -> Backend:
@@ -55,7 +58,7 @@ class Parts:
         self._checksums.pop(part, None)
         self.backend.write_part(part, stored)
         checksums = {
-            "crc32c": self._chunk_checksums(stored),
+            "crc32c": chunk_checksums(stored, self.generation.chunk_rows),
             "file_crc32": _file_crc32(self.backend.part_path(part)),
         }
         write_record(self.record_path(part), self._identity(part) | checksums)
@@ -82,34 +85,16 @@ class Parts:
         elif found != expected:
             raise self._failure(path, "does not match its checksum")
 
-    def read(self, rows: Rows) -> Vectors:
-        """Any rows in any order, from just the chunks that hold them."""
-        indices = as_indices(rows)
-        values = np.empty((len(indices), self.generation.width), np.float32)
-        if not len(indices):
-            return values
-        if indices.min() < 0 or indices.max() >= self.generation.rows:
-            raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
-        if np.any(np.diff(indices) <= 0):
-            distinct, places = np.unique(indices, return_inverse=True)
-            return self.read(distinct)[places]
-        parts, offsets = np.divmod(indices, self.generation.part_rows)
-        for run in runs(np.diff(parts) > 0):
-            self._read_part(int(parts[run.start]), offsets[run], values[run])
-        return values
+    def fill(self, rows: Indices, values: Stored) -> None:
+        for piece in pieces_of(rows, values, self.generation.part_rows):
+            self._fill_piece(piece)
 
-    def _read_part(self, part: int, offsets: Indices, values: Vectors) -> None:
-        chunk_rows, part_length = self.generation.chunk_rows, len(self.generation.rows_of(part))
+    def _fill_piece(self, piece: Piece) -> None:
+        part, generation = piece.number, self.generation
         expected = self.checksums(part)
-        chunks = offsets // chunk_rows
         try:
             with self.backend.open_part(part) as read_rows:
-                for run in runs(np.diff(chunks) > 1):
-                    first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
-                    stored = read_rows(first * chunk_rows, min(last * chunk_rows, part_length))
-                    self._check(stored, expected[first:last])
-                    wanted = offsets[run] - first * chunk_rows
-                    values[run] = stored if len(wanted) == len(stored) else stored[wanted]
+                fill_checked(piece, read_rows, generation, len(generation.rows_of(part)), expected)
         except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
@@ -119,19 +104,6 @@ class Parts:
                 raise
             path = self.backend.part_path(part)
             raise self._failure(path, f"is damaged ({error})") from error
-
-    def _check(self, stored: Stored, expected: list[int]) -> None:
-        # A damaged header can change the meaning of intact bytes.
-        generation = self.generation
-        if stored.dtype != generation.stored_dtype or stored.shape[1:] != (generation.width,):
-            raise ValueError(f"it holds {stored.dtype} of shape {stored.shape}")
-        if self._chunk_checksums(stored) != expected:
-            raise ValueError("its data does not match its checksum")
-
-    def _chunk_checksums(self, stored: Stored) -> list[int]:
-        step = self.generation.chunk_rows
-        data = np.ascontiguousarray(stored).view(np.uint8)
-        return [crc32c(data[start : start + step].ravel()) for start in range(0, len(data), step)]
 
     def _identity(self, part: int) -> dict[str, object]:
         rows = self.generation.rows_of(part)

@@ -7,7 +7,7 @@ from featstore.errors import DamageError
 from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
 from featstore.storage.names import from_record, is_table_name
-from featstore.storage.records import Record, read_record, write_record
+from featstore.storage.records import Record, write_record
 
 UNNAMED = "unnamed"
 """An empty file in an entry's folder: a repair found its name lost, and kept it for a build."""
@@ -37,7 +37,7 @@ def layers_on_disk(layout: Layout, entry_id: str) -> list[int]:
 
 def read_plan(layout: Layout, entry_id: str) -> Plan | None:
     path = plan_path(layout, entry_id)
-    if (record := read_record(path)) is None:
+    if (record := layout.record(path)) is None:
         return None
     table = record.get("vocabulary_table")
     if fingerprint(record.get("fingerprint")) != entry_id or (table and not is_table_name(table)):

@@ -10,13 +10,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from featstore.errors import DamageError
+from featstore.errors import DamageError, UnreachableError
 from featstore.storage.layout import Layout
 from featstore.storage.records import (
     Record,
     crc32c,
     file_crc32c,
-    read_record,
     write_record,
     written_aside,
 )
@@ -26,33 +25,36 @@ log = logging.getLogger(__name__)
 RECORD = "result.json"
 _PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
+FILES = (_PREDICTIONS, _WEIGHTS)
 _ADVICE = "Run its probe again, which replaces it."
 
 
 def load_result(layout: Layout, result_id: str) -> Record | None:
     """None if it must be computed, which a damaged one can be."""
-    folder = _folder(layout, result_id)
     try:
-        if record := read_result(folder):
-            for name in (_PREDICTIONS, _WEIGHTS):
-                check_result(folder, name)
+        if record := read_result(layout, folder := _folder(layout, result_id)):
+            for name in FILES:
+                check_result(layout, folder, name)
         return record
     except DamageError:
-        log.warning("The result in %s is damaged, so its probe is trained again.", folder)
+        place = folder if folder.exists() else f"{layout}, {result_id},"
+        log.warning("The result in %s is damaged, so its probe is trained again.", place)
+        return None
+    except UnreachableError:
         return None
 
 
-def read_result(folder: Path) -> Record | None:
-    record = read_record(folder / RECORD, _ADVICE)
+def read_result(layout: Layout, folder: Path) -> Record | None:
+    record = layout.record(folder / RECORD, _ADVICE)
     if record is not None and (record.get("id") != folder.name or "key" not in record):
         raise DamageError.at(folder / RECORD, "belongs to another result", _ADVICE)
     return record
 
 
-def check_result(folder: Path, name: str) -> bytes:
+def check_result(layout: Layout, folder: Path, name: str) -> bytes:
     """One of its files."""
-    path, record = folder / name, read_result(folder)
-    data = path.read_bytes() if path.exists() else b""
+    path, record = folder / name, read_result(layout, folder)
+    data = layout.result_file(path, record["files"][name]) if record else b""
     if record is None or crc32c(data) != record["files"][name]:
         raise DamageError.at(path, "is damaged" if data else "is missing or damaged", _ADVICE)
     return data
@@ -74,29 +76,33 @@ def save_result(
     return True
 
 
+def has_result(layout: Layout, result_id: str) -> bool:
+    return layout.holds(_folder(layout, result_id) / RECORD)
+
+
 def load_predictions(layout: Layout, result_id: str) -> pa.Table:
-    with pq.ParquetFile(pa.BufferReader(_checked(layout, result_id, _PREDICTIONS))) as file:
+    with pq.ParquetFile(pa.BufferReader(load_file(layout, result_id, _PREDICTIONS))) as file:
         return file.read(use_threads=False).combine_chunks()
 
 
 def load_weights(layout: Layout, result_id: str) -> dict[str, NDArray[Any]]:
-    return load(_checked(layout, result_id, _WEIGHTS))
+    return load(load_file(layout, result_id, _WEIGHTS))
 
 
-def _checked(layout: Layout, result_id: str, name: str) -> bytes:
-    return check_result(_folder(layout, result_id), name)
+def load_file(layout: Layout, result_id: str, name: str) -> bytes:
+    return check_result(layout, _folder(layout, result_id), name)
 
 
 def _folder(layout: Layout, result_id: str) -> Path:
     folders = [home / result_id for home in layout.result_homes]
-    return next((folder for folder in folders if (folder / RECORD).exists()), folders[0])
+    return next((folder for folder in folders if layout.holds(folder / RECORD)), folders[0])
 
 
 def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Path, Record]:
     found = {}
     for folder in layout.result_folders():
         try:
-            record = read_result(folder) if folder == _folder(layout, folder.name) else None
+            record = read_result(layout, folder) if folder == _folder(layout, folder.name) else None
             # A folder of one's own may hold the results of other stores too.
             if record and (folder.parent == layout.results or _has_entries(layout, record)):
                 found[folder] = record
@@ -106,7 +112,7 @@ def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dic
 
 
 def _has_entries(layout: Layout, record: Record) -> bool:
-    return all(layout.entry(entry).exists() for entry in entries_of(record))
+    return all(layout.holds(layout.entry(entry)) for entry in entries_of(record))
 
 
 def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
@@ -131,4 +137,4 @@ def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    return {name: file_crc32c(folder / name) for name in (_PREDICTIONS, _WEIGHTS)}
+    return {name: file_crc32c(folder / name) for name in FILES}

@@ -33,6 +33,7 @@ class Table:
         self.path = folder / f"{name}.parquet"
         self.record_path = folder / f"{name}.json"
         self._verified: tuple[int, int] | None = None
+        self._checksum = 0
 
     def verify(self) -> None:
         """Checks the whole file on first use, and again if it has changed since."""
@@ -47,7 +48,11 @@ class Table:
             record = read_record(self.record_path, _ADVICE)
             if record is None or record != self._record():
                 raise DamageError.at(self.path, "does not match its checksum", _ADVICE)
-            self._verified = (status.st_size, status.st_mtime_ns)
+            self._verified, self._checksum = (status.st_size, status.st_mtime_ns), record["crc32c"]
+
+    def checksum(self) -> int:
+        self.verify()
+        return self._checksum
 
     def is_intact(self) -> bool:
         try:
@@ -86,8 +91,7 @@ class Table:
 
     def pieces(self, name: str, rows: Rows) -> Iterator[pa.Array]:
         """The values at ascending rows, a row group at a time; always at least one piece."""
-        self.verify()
-        with pq.ParquetFile(self.path) as file:
+        with self._open() as file:
             if not len(rows):
                 yield pa.array([], file.schema_arrow.field(name).type)
             stop = 0
@@ -99,6 +103,10 @@ class Table:
                     position = file.schema_arrow.get_field_index(name)
                     values = file.reader.read_row_group(group, [position], use_threads=False)
                     yield values.column(0).take(as_indices(wanted) - start).combine_chunks()
+
+    def _open(self) -> pq.ParquetFile:
+        self.verify()
+        return pq.ParquetFile(self.path)
 
     def _record(self) -> dict[str, object]:
         return {"table": self.name, "crc32c": file_crc32c(self.path)}

@@ -70,7 +70,7 @@ def report(
     if not (sections := outline.sections(chosen)):
         raise NotFoundError("These results are only word2tag's. Make others with featstore probe.")
     ids = sorted({result.id for result in chosen})
-    _write(folder, _files(sections, len(ids)), ids, overwrite)
+    _write(folder, report_files(sections, len(ids)), ids, overwrite)
     return folder / PAGE
 
 
@@ -114,9 +114,9 @@ def _write(folder: Path, made: dict[str, bytes], ids: list[str], overwrite: bool
     note(list(made))
 
 
-def _files(sections: list[Section], results: int) -> dict[str, bytes]:
+def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
     made: dict[str, bytes] = {}
-    names, images, incomplete = dict(_names(sections)), {}, []
+    names, images, incomplete = dict(item_names(sections)), {}, []
     items = [item for section in sections for item in section.items]
     with progress.track("Drawing", sum(isinstance(i, Figure) for i in items), "figures") as bar:
         for item in items:
@@ -156,7 +156,7 @@ def _files(sections: list[Section], results: int) -> dict[str, bytes]:
     return made
 
 
-def _names(sections: list[Section]) -> Iterator[tuple[int, str]]:
+def item_names(sections: list[Section]) -> Iterator[tuple[int, str]]:
     """For anchors and files. A title is never a path: only ASCII letters and digits are kept."""
     used: set[str] = set()
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice
+from featstore.wording import parse_size
 from probes.defaults import MISSING, TWIN
 from probes.parsing import (
     Layers,
     Names,
     parse_fractions,
     parse_layer_sets,
-    parse_memory,
     parse_names,
     parse_seeds,
     whole_number,
@@ -69,6 +69,6 @@ class Request:
             seeds=parse_seeds(given["seed"]),
             test_corpora=given["test_corpus"],
             untrained=TWIN if given["untrained"] is True else given["untrained"] or None,
-            memory=parse_memory(given["memory"]),
+            memory=parse_size(given["memory"], "an amount of memory"),
             **{k: given[k] for k in ("probe", "control", "mdl", "skipgram", "word2tag", "device")},
         )

@@ -32,7 +32,7 @@ def _train_entry(
     jobs: list[Job], shelf: Shelf, memory: int, device: str, bar: progress.Bar
 ) -> None:
     arrays = {
-        layer: layer_array(job.entry.parts(layer), job.entry.corpus.rows)
+        layer: layer_array(job.entry.reader(layer), job.entry.corpus.rows)
         for job in jobs
         for layer in job.layers
     }

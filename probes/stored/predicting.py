@@ -21,7 +21,7 @@ def predict(entry: OpenEntry, layers: Layers, rows: Rows, probes: Sequence[Weigh
     predicted = np.empty((len(probes), len(rows)), np.int32)
     for start in range(0, len(rows), _ROWS):
         span = slice(start, start + _ROWS)
-        vectors = np.hstack([entry.parts(layer).read(rows[span]) for layer in layers])
+        vectors = np.hstack([entry.reader(layer).read(rows[span]) for layer in layers])
         for number, weights in enumerate(probes):
             predicted[number, span] = _logits(weights, vectors).argmax(axis=1)
     return predicted

@@ -17,6 +17,7 @@ from probes.reporting.sections import Outline
 from probes.reporting.series import Grouping
 from probes.stored.access import results_in
 from probing_support import COARSE, made_up_splits, plant
+from support import needs
 
 ODD = {"NOUN": "<b>", "VERB": r"$\x_{$", "ADJ": "=1+1", "DET": "[red]%&#~--"}
 ODD_MODEL = '_<img src=x onerror="alert(1)"> $5% [red]'
@@ -226,11 +227,6 @@ def test_odd_words_stay_text_in_csv_and_the_terminal(odd, command):
         shown = command(f"{line} --store {store}").stdout
         assert all(text in shown for text in [*ODD.values(), ODD_MODEL, r"\x1b[31m"])
         assert "\x1b" not in shown
-
-
-def needs(*programs):
-    found = next(filter(None, map(shutil.which, programs)), None)
-    return found or pytest.skip(f"needs {programs[0]}")
 
 
 def text_of(pdf):

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import featstore
 from featstore import NotFoundError, SettingError
 from featstore.reading import arrays
 from support import FORMS, SENTENCES, SPLITS, TAGS, WIDTH, plain_layers
@@ -22,11 +23,23 @@ ROW_INDICES = st.one_of(
 )
 
 
+@pytest.fixture(params=["folder", "service"])
+def opened(request, serve):
+    """Every test here also runs through a service."""
+    return lambda: featstore.open(serve().url if request.param == "service" else "store")
+
+
 @pytest.fixture
-def exact(build, model, monkeypatch):
+def store(store, opened):
+    return opened()
+
+
+@pytest.fixture
+def exact(build, opened, model, monkeypatch):
     """Features in several Dask blocks, and their layer 0, which is known to the last bit."""
     monkeypatch.setattr(arrays, "BLOCK_BYTES", 32 * 4 * WIDTH)
-    return build(dtype="float32").features, plain_layers(model, SENTENCES)[0]
+    build(dtype="float32")
+    return opened().features(), plain_layers(model, SENTENCES)[0]
 
 
 @given(rows=ROW_INDICES, units=st.sampled_from([slice(None), slice(2, 9, 3), 5, -1]))

@@ -1,0 +1,1 @@
+"""Reading a store through its service, with a cache on this machine."""

@@ -1,0 +1,146 @@
+"""The cache's folder: files that are renamed into place and never changed, within a size limit.
+
+Nothing in it is synced or trusted. Each reader checks what it reads, and fetches it again.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+from filelock import FileLock
+
+from featstore.errors import SettingError
+from featstore.fingerprints import fingerprint, is_id
+from featstore.storage.records import PARTIAL
+from featstore.wording import parse_size
+
+DEFAULT_SIZE = "20GB"
+BLOCKS, FILES = "blocks", "files"
+
+_ROOM_LEFT = 0.05
+"""Making room lists every file, so it makes some to spare."""
+_HEAD_START = 30 * 24 * 3600
+"""Seconds that tables have over blocks. They are small, and without them no block is of use."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    limit: int
+
+    @classmethod
+    def here(cls) -> "Cache":
+        """Asked anew by each process, since a Dask worker may be on another machine."""
+        folder = os.environ.get("FEATSTORE_CACHE") or platformdirs.user_cache_dir("featstore")
+        root = Path(folder).expanduser().absolute()
+        if root.is_file():
+            raise SettingError(f"{root} is a file. Name a folder with $FEATSTORE_CACHE.")
+        size = os.environ.get("FEATSTORE_CACHE_SIZE") or DEFAULT_SIZE
+        return cls(root, parse_size(size, "$FEATSTORE_CACHE_SIZE"))
+
+    @property
+    def results(self) -> Path:
+        """Of probes that ran here. They are never evicted or cleared."""
+        return self.root / "results"
+
+    @property
+    def _home(self) -> Path:
+        return self.root / "fetched-1"
+
+    def of(self, service: str) -> Path:
+        """Services share nothing, so that none can plant data for another."""
+        return self._home / fingerprint(service)
+
+    def services(self) -> list[Path]:
+        return sorted(folder for folder in self._home.glob("*/") if is_id(folder.name))
+
+    def claim(self, path: Path) -> AbstractContextManager[object]:
+        """Held while a file is fetched, so that others wait for it and fetch nothing twice."""
+        return self._lock(fingerprint(str(path.relative_to(self.root)))[:3])
+
+    @contextmanager
+    def writing(self, path: Path, size: int) -> Iterator[BinaryIO]:
+        """Under a claim. The file counts towards the limit from the start, also after a kill."""
+        aside = path.with_name(path.name + PARTIAL)
+        try:
+            with self._lock("size"):
+                self._reserve(size)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                file = aside.open("wb")
+                file.truncate(size)
+            with file:
+                yield file
+                file.truncate()
+            with suppress(FileNotFoundError):  # It was cleared meanwhile.
+                aside.replace(path)
+        finally:
+            aside.unlink(missing_ok=True)
+
+    def remove(self, folders: Iterable[Path]) -> int:
+        """Returns the bytes freed."""
+        freed = 0
+        for folder in filter(Path.is_dir, folders):
+            with self._lock("size"):
+                freed += size_of(folder)
+                shutil.rmtree(folder, ignore_errors=True)
+                (self._home / "size").unlink(missing_ok=True)
+        return freed
+
+    def _reserve(self, size: int) -> None:
+        """The tally is never too low, so files need listing only when it passes the limit."""
+        tally = self._home / "size"
+        try:
+            total = int.from_bytes(counted) if len(counted := tally.read_bytes()) == 8 else None
+        except FileNotFoundError:
+            total = None
+        if total is None or total + size > self.limit:
+            total = self._evict(self.limit - size)
+        # In place: truncating a file makes some file systems flush it.
+        with tally.open("r+b" if tally.exists() else "wb") as file:
+            file.write((total + size).to_bytes(8))
+            file.truncate()
+
+    def _evict(self, room: int) -> int:
+        """The least recently used go first. Returns the bytes that stay."""
+        files = sorted(
+            (status.st_mtime + _HEAD_START * (kind == FILES), status.st_size, path)
+            for service in self.services()
+            for kind in (BLOCKS, FILES)
+            for path, status in _files(service / kind)
+        )
+        total = sum(size for _, size, _ in files)
+        target = room if total <= room else room - _ROOM_LEFT * self.limit
+        for _, size, path in files:
+            if total <= (target if path.parents[1].name == BLOCKS else self.limit):
+                break
+            with suppress(OSError):  # On Windows, a file that is open stays.
+                path.unlink()
+                total -= size
+                path.parent.rmdir()
+        return total
+
+    def _lock(self, name: str) -> FileLock:
+        self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := self._home / "locks").mkdir(exist_ok=True)
+        return FileLock(folder / f"{name}.lock", poll_interval=0.005)
+
+
+def note_use(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
+def size_of(folder: Path) -> int:
+    return sum(status.st_size for _, status in _files(folder))
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                yield path, path.lstat()

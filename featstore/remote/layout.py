@@ -1,0 +1,112 @@
+"""A store behind a service, as its readers see it."""
+
+import os
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from featstore.errors import REPAIR, DamageError, StoreError
+from featstore.remote import routes
+from featstore.remote.blocks import RemoteLayer
+from featstore.remote.cache import Cache
+from featstore.remote.files import RemoteTable, result_file
+from featstore.remote.hosts import service_address
+from featstore.remote.listings import Listing, Records, listing
+from featstore.storage.layout import Layout
+from featstore.storage.records import Record
+from featstore.storage.results import RECORD
+
+if TYPE_CHECKING:
+    from featstore.reading.entry import OpenEntry
+
+_NOWHERE = Path(os.devnull) / "store"
+"""Paths below it are only keys. No file can be read or made there."""
+_SMALL_CORPUS = 2_000_000
+
+
+@dataclass(frozen=True)
+class RemoteLayout(Layout):
+    address: str = ""
+
+    @classmethod
+    def of(cls, address: str, own_results: Path | None) -> "RemoteLayout":
+        return cls(_NOWHERE, own_results or Cache.here().results, service_address(address))
+
+    def __str__(self) -> str:
+        return self.address
+
+    @property
+    def service(self) -> str:
+        return self.address
+
+    def local(self) -> NoReturn:
+        raise StoreError(
+            f"{self} is a service, which can only be read. Run this on the machine that has the "
+            "store, with its folder as --store."
+        )
+
+    def exists(self) -> bool:
+        self.refresh()
+        return True
+
+    def refresh(self) -> None:
+        self._listing(routes.NAMES).refresh()
+
+    def find(self, folder: Path, pattern: str) -> list[Path]:
+        if (key := self._key(folder)) is None:
+            return super().find(folder, pattern)
+        records = self._results(fresh=True) if folder == self.results else self._records(key)
+        names = {
+            path.split("/")[key.count("/") + 1] for path in records if path.startswith(f"{key}/")
+        }
+        return [folder / name for name in sorted(names) if fnmatchcase(name, pattern.rstrip("/"))]
+
+    def holds(self, path: Path) -> bool:
+        if (key := self._key(path)) is None:
+            return super().holds(path)
+        if path.name == RECORD:
+            return key in self._results() or key in self._results(fresh=True)
+        return f"{key}/entry.json" in self._records(key)
+
+    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+        if (key := self._key(path)) is None:
+            return super().record(path, advice)
+        if key not in (records := self._records(key)):
+            return None
+        if (record := records[key]) is None:
+            raise DamageError.at(f"{key[:100]} of {self}", advice=f"On its machine: {REPAIR}")
+        return deepcopy(record)
+
+    def result_file(self, path: Path, checksum: int) -> bytes:
+        if self._key(path) is None:
+            return super().result_file(path, checksum)
+        return result_file(self.address, path.parent.name, path.name, checksum)
+
+    def table(self, folder: Path, name: str) -> RemoteTable:
+        return RemoteTable(self.address, folder.name, name)
+
+    def reader(self, entry: "OpenEntry", layer: int) -> RemoteLayer:
+        tables = []
+        if entry.corpus.record.words <= _SMALL_CORPUS:
+            with suppress(DamageError):  # A handle outlives its entry, as far as it is cached.
+                tables = entry.tables()
+        return RemoteLayer(self.address, entry.name, layer, entry.layers[layer], tables)
+
+    def _key(self, path: Path) -> str | None:
+        """None for a path on this machine."""
+        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
+
+    def _listing(self, route: str) -> Listing:
+        return listing(Cache.here(), self.address, route)
+
+    def _records(self, key: str) -> Records:
+        return (
+            self._results() if key.startswith("results") else self._listing(routes.NAMES).records()
+        )
+
+    def _results(self, *, fresh: bool = False) -> Records:
+        results = self._listing(routes.RESULTS)
+        return results.refresh() if fresh else results.records()

@@ -1,0 +1,122 @@
+"""A service's small records, each kind as one listing, of which the cache keeps the latest."""
+
+import json
+import logging
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from urllib3 import BaseHTTPResponse
+
+from featstore.errors import StoreError, UnreachableError
+from featstore.remote import routes
+from featstore.remote.cache import Cache
+from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
+from featstore.remote.vetting import is_sound
+from featstore.storage.records import FORMAT_VERSION, Record, read_record, write_record
+
+log = logging.getLogger(__name__)
+
+OFFLINE_SECONDS = 20.0
+"""For so long after a failure, a listing is not asked for again."""
+
+_MOST_BYTES = 512 << 20
+
+Records = dict[str, Record | None]
+"""By their path in the store. None stands for a damaged one."""
+
+_failed_at: dict[str, float] = {}
+
+
+class Listing:
+    def __init__(self, cache: Cache, service: str, route: str) -> None:
+        self._cache, self._service, self._route = cache, service, route
+        self._path = listing_path(cache.of(service), route)
+        self._known: Record | None = None
+
+    def records(self) -> Records:
+        """As of the last refresh."""
+        if self._known is None:
+            return self.refresh()
+        return self._known["records"]  # type: ignore[no-any-return]
+
+    def refresh(self) -> Records:
+        service, known = self._service, self._known or saved_listing(self._path)
+        if not known and self._route == routes.RESULTS and is_offline(service):
+            return {}
+        if not (known and is_offline(service)):
+            try:
+                known = self._fetch(known)
+            except UnreachableError as error:
+                if not known:
+                    advice = "Check the address, and that featstore serve is running."
+                    raise UnreachableError(f"{error} {advice}") from None
+                if service not in _failed_at:
+                    day = time.strftime("%Y-%m-%d %H:%M", time.localtime(known["fetched"]))
+                    notice = "%s Going on with the cache, which lacks any change there after %s."
+                    log.warning(notice, error, day)
+                _failed_at[service] = time.monotonic()
+            else:
+                _failed_at.pop(service, None)
+        self._known = known
+        return self.records()
+
+    def _fetch(self, known: Record | None) -> Record:
+        etag = known["etag"] if known else None
+        try:
+            fetched = fetch(
+                self._service, self._route, self._receive, etag=etag, briefly=bool(known)
+            )
+        except GoneError:
+            raise self._not_a_service() from None
+        latest = {**(fetched or known or {}), "fetched": time.time()}
+        if fetched or self._is_due():
+            with suppress(OSError), self._cache.claim(self._path):
+                write_record(self._path, latest)
+        return latest
+
+    def _is_due(self) -> bool:
+        """Saved again now and then, so that the notice of an outage has a recent time."""
+        try:
+            return time.time() - self._path.stat().st_mtime > 60
+        except OSError:
+            return True
+
+    def _receive(self, response: BaseHTTPResponse) -> Record | None:
+        if response.status == 304:
+            return None
+        if "json" not in response.headers.get("Content-Type", ""):
+            raise self._not_a_service()
+        try:
+            said = json.loads(b"".join(checked_body(response, _MOST_BYTES)), parse_constant=int)
+            version, records = int(said["version"]), dict(said["records"])
+        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+            raise RetryError("its listing cannot be read") from None
+        if version > FORMAT_VERSION:
+            raise StoreError(f"{self._service} has format version {version}. Upgrade featstore.")
+        vetted = {path: each if is_sound(path, each) else None for path, each in records.items()}
+        etag = response.headers.get("ETag", "")
+        return {"service": self._service, "etag": etag * etag.isprintable(), "records": vetted}
+
+    def _not_a_service(self) -> StoreError:
+        return StoreError(f"{self._service} is not featstore serve. Check the address and port.")
+
+
+@cache
+def listing(cache: Cache, service: str, route: str) -> Listing:
+    return Listing(cache, service, route)
+
+
+def is_offline(service: str) -> bool:
+    return time.monotonic() < _failed_at.get(service, float("-inf")) + OFFLINE_SECONDS
+
+
+def listing_path(folder: Path, route: str) -> Path:
+    return folder / f"{route.rpartition('/')[2]}.json"
+
+
+def saved_listing(path: Path) -> Record | None:
+    with suppress(OSError):
+        return read_record(path)
+    return None

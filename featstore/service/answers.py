@@ -1,0 +1,49 @@
+"""Answers that carry an ETag and a checksum."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, BinaryIO
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+
+from featstore.remote import routes
+from featstore.storage.records import crc32c
+
+BYTES = "application/octet-stream"
+
+_PIECE_BYTES = 1 << 20
+"""Sent one at a time, so that no copy of a whole body waits in a buffer for a slow client."""
+
+
+def unchanged(request: Request, tag: str) -> Response | None:
+    if any(
+        routes.is_etag(each, tag) for each in request.headers.get("if-none-match", "").split(",")
+    ):
+        return Response(status_code=304, headers={"ETag": f'"{tag}"'})
+    return None
+
+
+def checked(data: Any, tag: str, media_type: str = BYTES) -> Response:
+    """`data` is bytes, or an array of them."""
+    view = memoryview(data)
+
+    async def pieces() -> AsyncIterator[memoryview]:
+        for start in range(0, len(view), _PIECE_BYTES):
+            yield view[start : start + _PIECE_BYTES]
+
+    return StreamingResponse(pieces(), 200, _headers(len(view), crc32c(data), tag), media_type)
+
+
+def checked_file(file: BinaryIO, checksum: int, tag: str) -> Response:
+    def pieces() -> Iterator[bytes]:
+        with file:
+            while piece := file.read(_PIECE_BYTES):
+                yield piece
+
+    size = file.seek(0, 2)
+    file.seek(0)
+    return StreamingResponse(pieces(), 200, _headers(size, checksum, tag), BYTES)
+
+
+def _headers(size: int, checksum: int, tag: str) -> dict[str, str]:
+    return {"Content-Length": str(size), "ETag": f'"{tag}"', routes.CHECKSUM: f"{checksum:08x}"}

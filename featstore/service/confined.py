@@ -1,0 +1,65 @@
+"""The store as the service reads it: never through a link that leads out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from featstore.errors import REPAIR, StoreError
+from featstore.reading.entry import OpenEntry
+from featstore.rows import Indices
+from featstore.storage.backends import Stored
+from featstore.storage.geometry import Generation
+from featstore.storage.layout import Layout
+from featstore.storage.parts import Parts
+from featstore.storage.records import Record
+from featstore.storage.tables import Table
+
+
+class OutsideError(StoreError):
+    """A link in the store leads to something that is not served."""
+
+
+@dataclass(frozen=True)
+class ConfinedLayout(Layout):
+    @property
+    def service(self) -> str:
+        """Addresses in answers are relative, since only the client knows how it got here."""
+        return ""
+
+    def inside(self, path: Path) -> Path:
+        if not any(map(path.resolve().is_relative_to, filter(None, (self.root, self.own_results)))):
+            raise OutsideError(
+                f"{path} is reached by a link that leads out of the store, and is not served. "
+                "Move the data into the store, or mount its disk there."
+            )
+        return path
+
+    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+        return super().record(self.inside(path), advice)
+
+    def result_file(self, path: Path, checksum: int) -> bytes:
+        return super().result_file(self.inside(path), checksum)
+
+    def table(self, folder: Path, name: str) -> Table:
+        table = super().table(folder, name)
+        self.inside(table.path)
+        self.inside(table.record_path)
+        return table
+
+    def reader(self, entry: OpenEntry, layer: int) -> Parts:
+        return self.parts(entry.id, layer, entry.layers[layer].generation)
+
+    def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
+        return _ConfinedParts(self, self.layer(entry_id, layer) / generation.id, generation)
+
+
+class _ConfinedParts(Parts):
+    def __init__(self, layout: ConfinedLayout, folder: Path, generation: Generation) -> None:
+        super().__init__(folder, generation)
+        self._layout = layout
+
+    def fill(self, rows: Indices, values: Stored) -> None:
+        first, last = rows[[0, -1]] // self.generation.part_rows
+        for part in range(first, last + 1):
+            self._layout.inside(self.record_path(part))
+            self._layout.inside(self.backend.part_path(part))
+        super().fill(rows, values)

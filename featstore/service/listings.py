@@ -1,0 +1,98 @@
+"""The store's small records as two listings, each made anew only when a file of it has changed."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from featstore.errors import StoreError
+from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint, is_id
+from featstore.storage.layout import Layout
+from featstore.storage.names import NAME_FILES
+from featstore.storage.records import FORMAT_VERSION, Record
+from featstore.storage.results import RECORD, all_results
+
+T = TypeVar("T")
+
+
+class Listing(NamedTuple):
+    body: bytes
+    tag: str
+
+
+class Latest(Generic[T]):
+    """What was made for the last state that was asked about."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._made: tuple[str, T] | None = None
+
+    def get(self, state: str, make: Callable[[], T]) -> T:
+        with self._lock:
+            if self._made is None or self._made[0] != state:
+                self._made = state, make()
+            return self._made[1]
+
+
+class Listings:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._names, self._results = Latest[Listing](), Latest[Listing]()
+
+    def names(self) -> Listing:
+        """With the plans. A build publishes in several steps, so the files must hold still."""
+        self._layout.require()
+        paths = self._name_files()
+        for _ in range(5):
+            state = _state(paths)
+            listing = self._names.get(state, lambda: _listing(self._read(paths)))
+            if _state(paths := self._name_files()) == state:
+                break
+        return listing
+
+    def results(self) -> Listing:
+        def read() -> Listing:
+            found = all_results(self._layout, on_damage=lambda _: None).values()
+            return _listing({f"results/{each['id']}/{RECORD}": each for each in found})
+
+        return self._results.get(self.state(), read)
+
+    def state(self) -> str:
+        """Changes with any name or result."""
+        results = (folder / RECORD for folder in self._layout.result_folders())
+        return _state([*self._name_files(), *results])
+
+    def _name_files(self) -> list[Path]:
+        layout = self._layout
+        entries = (path for path in layout.find(layout.root / "features", "*") if is_id(path.name))
+        return [
+            *layout.find(layout.entry_names, NAME_FILES),
+            *layout.find(layout.corpus_names, NAME_FILES),
+            *(folder / "entry.json" for folder in entries),
+        ]
+
+    def _read(self, paths: Iterable[Path]) -> dict[str, Record | None]:
+        records: dict[str, Record | None] = {}
+        for path in paths:
+            key = path.relative_to(self._layout.root).as_posix()
+            try:
+                if (record := self._layout.record(path)) is not None:
+                    records[key] = record
+            except StoreError:
+                records[key] = None
+        return records
+
+
+def _listing(records: dict[str, Record | None]) -> Listing:
+    body = canonical({"version": FORMAT_VERSION, "records": records})
+    return Listing(body, bytes_fingerprint(body))
+
+
+def _state(paths: Iterable[Path]) -> str:
+    versions = []
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = path.stat()
+            versions.append([str(path), status.st_ino, status.st_size, status.st_ctime_ns])
+    return fingerprint(versions)

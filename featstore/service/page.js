@@ -1,0 +1,17 @@
+// Behind a proxy or a tunnel, only the browser knows the service's address.
+const address = (location.origin + location.pathname).replace(/\/$/, "");
+for (const place of document.querySelectorAll(".address")) place.textContent = address;
+
+const probe = document.querySelector("select[name=probe]");
+probe?.addEventListener("change", () => probe.form.submit());
+
+async function showCharts(place) {
+  try {
+    const answer = await fetch(`${address}/charts/${place.dataset.entry}`);
+    if (!answer.ok) throw new Error((await answer.json()).detail);
+    place.innerHTML = await answer.text();
+  } catch (error) {
+    place.textContent = `The charts cannot be drawn. ${error.message}`;
+  }
+}
+document.querySelectorAll("[data-entry]").forEach(showCharts);

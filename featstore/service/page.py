@@ -1,0 +1,112 @@
+"""The page at /, and the reports from which it takes its charts."""
+
+import json
+import mimetypes
+import shlex
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any
+
+import jinja2
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import HTMLResponse
+
+from featstore.errors import FeatstoreError
+from featstore.fingerprints import fingerprint
+from featstore.layers import format_layers
+from featstore.remote.routes import entry_key
+from featstore.service.listings import Latest
+from featstore.service.served import Id, Served
+from featstore.service.viewer import view
+from featstore.service.views import Report, Tagging, Views
+from featstore.storage.names import EntryName, all_entry_names
+from featstore.terminal import printable
+from featstore.wording import size_text
+
+_REPORTS_KEPT = 4
+
+OptionalId = Annotated[str | None, Query(pattern="^[0-9a-f]{24}$")]
+
+
+def page_router(served: Served, views: Views) -> APIRouter:
+    router, layout = APIRouter(include_in_schema=False), served.layout
+    template, taggings = _template(), Latest[Sequence[Tagging]]()
+    drawing = threading.Lock()  # matplotlib's settings are global.
+
+    @lru_cache(_REPORTS_KEPT)
+    def drawn(state: str, corpus: str) -> Report:
+        return views.report(layout, corpus)
+
+    def report_on(key: str) -> Report:
+        with drawing:
+            return drawn(served.listings.state(), served.name(key).corpus)
+
+    def about(name: EntryName, probe: str | None, sentence: int) -> dict[str, Any]:
+        entry = served.entry(entry_key(name))
+        every = taggings.get(served.listings.state(), lambda: views.taggings(layout))
+        own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
+        chosen = probe if probe in own else next(iter(own), None)
+        viewed = view(entry, own[chosen], sentence) if chosen else None
+        return {"entry": entry, "taggings": own, "probe": chosen, "viewed": viewed}
+
+    @router.get("/")
+    def page(
+        request: Request,
+        entry: OptionalId = None,
+        probe: OptionalId = None,
+        sentence: Annotated[int, Query(ge=0, lt=2**48)] = 0,
+    ) -> Response:
+        names = all_entry_names(layout, skip_damaged=True)
+        finished = {entry_key(name): name for name in names if name.entry}
+        name = finished.get(entry or next(iter(finished), ""))
+        shown: dict[str, Any] = {"entry": None, "problem": ""}
+        try:
+            shown |= about(name, probe, sentence) if name else {}
+        except FeatstoreError as error:
+            shown["problem"] = served.public(error)
+        if entry and not name:
+            shown["problem"] = "That entry is no longer in the store."
+        address = str(request.base_url).rstrip("/")
+        return HTMLResponse(template.render(names=names, address=address, **shown))
+
+    @router.get("/page.js")
+    async def script() -> Response:
+        return Response(_read("page.js"), media_type="text/javascript")
+
+    @router.get("/charts/{key}")
+    def charts(key: Id) -> Response:
+        """Apart from the page, which need not wait for their drawing."""
+        return HTMLResponse(template.module.charts(key, report_on(key).charts))  # type: ignore[attr-defined]
+
+    @router.get("/report/{key}/{file:path}")
+    def report(key: Id, file: str) -> Response:
+        if (data := report_on(key).files.get(file)) is None:
+            raise HTTPException(404, "The report has no such file.")
+        return Response(data, media_type=mimetypes.guess_type(file)[0] or "text/plain")
+
+    return router
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "key": entry_key,
+        "layers": format_layers,
+        "size": size_text,
+        "python": lambda text: json.dumps(text, ensure_ascii=False),
+        "shell": shlex.quote,
+        "count": "{:,}".format,
+    }
+    return environment.from_string(_read("page.html"), {"version": version("featstore")})
+
+
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")

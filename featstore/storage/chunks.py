@@ -1,0 +1,89 @@
+"""Reading rows from chunks that each have a checksum, wherever they are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from featstore.rows import Indices, Rows, Vectors, as_indices, runs
+from featstore.storage.backends import ReadRows, Stored
+from featstore.storage.geometry import Generation
+from featstore.storage.records import crc32c
+
+
+class Piece(NamedTuple):
+    """The share of a read that one file holds."""
+
+    number: int
+    offsets: Indices
+    """Ascending, and counted from the file's first row."""
+    values: Stored
+    """Where they go."""
+
+
+class LayerReader(ABC):
+    """Holds no open file or connection, so it pickles to Dask and DataLoader workers."""
+
+    generation: Generation
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Equal only for readers that give the same values."""
+
+    def read(self, rows: Rows) -> Vectors:
+        """Any rows in any order, from just the chunks that hold them."""
+        indices = as_indices(rows)
+        values = np.empty((len(indices), self.generation.width), np.float32)
+        if not len(indices):
+            return values
+        if indices.min() < 0 or indices.max() >= self.generation.rows:
+            raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
+        if np.any(np.diff(indices) <= 0):
+            distinct, places = np.unique(indices, return_inverse=True)
+            return self.read(distinct)[places]
+        self.fill(indices, values)
+        return values
+
+    @abstractmethod
+    def fill(self, rows: Indices, values: Stored) -> None:
+        """`rows` ascend, and there is at least one."""
+
+
+def pieces_of(rows: Indices, values: Stored, file_rows: int) -> list[Piece]:
+    numbers, offsets = np.divmod(rows, file_rows)
+    found = runs(np.diff(numbers) > 0)
+    return [Piece(int(numbers[run.start]), offsets[run], values[run]) for run in found]
+
+
+def spans_of(piece: Piece, chunk_rows: int, length: int) -> Iterator[tuple[range, slice]]:
+    """Each run of whole chunks that a piece touches, with the piece's rows that lie in it."""
+    chunks = piece.offsets // chunk_rows
+    for run in runs(np.diff(chunks) > 1):
+        first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
+        yield range(first * chunk_rows, min(last * chunk_rows, length)), run
+
+
+def place(stored: Stored, offsets: Indices, values: Stored) -> None:
+    values[:] = stored if len(offsets) == len(stored) else stored[offsets]
+
+
+def fill_checked(
+    piece: Piece, read_rows: ReadRows, generation: Generation, length: int, expected: Sequence[int]
+) -> None:
+    """From a file of `length` rows. Raises ValueError for chunks that are not as expected."""
+    step = generation.chunk_rows
+    for span, run in spans_of(piece, step, length):
+        stored = read_rows(span.start, span.stop)
+        # A damaged header can change the meaning of intact bytes.
+        if stored.dtype != generation.stored_dtype or stored.shape != (len(span), generation.width):
+            raise ValueError(f"it holds {stored.dtype} of shape {stored.shape}")
+        if chunk_checksums(stored, step) != expected[span.start // step : -(-span.stop // step)]:
+            raise ValueError("its data does not match its checksum")
+        place(stored, piece.offsets[run] - span.start, piece.values[run])
+
+
+def chunk_checksums(stored: Stored, chunk_rows: int) -> list[int]:
+    data = np.ascontiguousarray(stored).view(np.uint8)
+    return [crc32c(data[row : row + chunk_rows].ravel()) for row in range(0, len(data), chunk_rows)]

@@ -1,0 +1,1 @@
+"""What the service's page shows of probes, and the command that hands it in."""

@@ -1,0 +1,107 @@
+"""A real service in a thread, which notes its requests and can be made to misbehave."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import urllib3
+
+from featstore.service.app import make_app
+from featstore.service.running import server_of
+from featstore.storage.layout import Layout
+from probes.viewing.views import ProbeViews
+from support import SCRIPT
+
+
+class Service:
+    def __init__(self, store, token=None, results=None, on_loopback=True):
+        self._app = make_app(Layout.at(store, results), ProbeViews(), token, on_loopback)
+        self.port, self.asked, self._thread = 0, [], None
+        self.faults, self.faulty = [], "/rows"
+        """Each fault takes one request whose address holds `faulty`."""
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        listener = socket.create_server(("127.0.0.1", self.port))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._server = server_of(self)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+        self._thread.start()
+        return self
+
+    def stop(self):
+        if self._thread:
+            while not self._server.started and self._thread.is_alive():
+                self._thread.join(0.01)
+            self._server.should_exit = True
+            self._thread = self._thread.join()
+
+    async def __call__(self, scope, receive, send):
+        self.asked.append(f"{scope['path']}?{scope['query_string'].decode()}")
+        if not (self.faults and self.faulty in scope["path"]):
+            return await self._app(scope, receive, send)
+        fault, sent = self.faults.pop(0), []
+
+        async def note(message):
+            sent.append(message)
+
+        await self._app(scope, receive, note)
+        headers = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
+        answer = Answer(sent[0]["status"], headers, b"".join(m["body"] for m in sent[1:]))
+        fault(answer)
+        await asyncio.sleep(answer.delay)
+        pairs = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
+        await send({"type": "http.response.start", "status": answer.status, "headers": pairs})
+        await send({"type": "http.response.body", "body": answer.body, "more_body": answer.is_cut})
+
+    @property
+    def rows_asked(self):
+        """(layer, start, stop) of each request for rows."""
+        asked = [urlsplit(each) for each in self.asked if "/rows?" in each]
+        return sorted(
+            (int(each.path.split("/")[5]), *(int(n) for (n,) in parse_qs(each.query).values()))
+            for each in asked
+        )
+
+    def get(self, route, method="GET", **settings):
+        with urllib3.HTTPConnectionPool("127.0.0.1", self.port) as pool:
+            return pool.urlopen(method, route, retries=False, **settings)
+
+    def links(self, layer):
+        return next(row for row in self.get("/v1/catalog").json() if row["layer"] == layer)["links"]
+
+
+class Answer:
+    def __init__(self, status, headers, body):
+        self.status, self.headers, self.body = status, headers, body
+        self.delay, self.is_cut = 0, False
+
+    def replace_body(self, body):
+        self.body, self.headers["content-length"] = body, str(len(body))
+
+
+@contextmanager
+def served_by_command(*flags, **settings):
+    """Yields the process and its address."""
+    line = [SCRIPT, "serve", "--json", *map(str, flags)]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, **settings) as process:
+        try:
+            yield process, json.loads(process.stdout.readline())["url"]
+        finally:
+            process.kill()
+
+
+def cached_blocks():
+    return sorted(Path("cache").glob("*/*/blocks/*/*.h5"))
