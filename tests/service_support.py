@@ -22,6 +22,7 @@ class Service:
     def __init__(self, store, token=None, results=None, on_loopback=True):
         self._app = make_app(Layout.at(store, results), ProbeViews(), token, on_loopback)
         self.port, self.asked, self._thread = 0, [], None
+        self.waited_in_vain = 0
         self.faults, self.faulty = [], "/rows"
         """Each fault takes one request whose address holds `faulty`."""
 
@@ -61,7 +62,11 @@ class Service:
         headers = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         answer = Answer(sent[0]["status"], headers, b"".join(m["body"] for m in sent[1:]))
         fault(answer)
-        await asyncio.sleep(answer.delay)
+        for _ in range(500):
+            if not answer.is_held():
+                break
+            await asyncio.sleep(0.02)
+        self.waited_in_vain += answer.is_held()
         pairs = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
         await send({"type": "http.response.start", "status": answer.status, "headers": pairs})
         await send({"type": "http.response.body", "body": answer.body, "more_body": answer.is_cut})
@@ -86,7 +91,7 @@ class Service:
 class Answer:
     def __init__(self, status, headers, body):
         self.status, self.headers, self.body = status, headers, body
-        self.delay, self.is_cut = 0, False
+        self.is_held, self.is_cut = lambda: False, False
 
     def replace_body(self, body):
         self.body, self.headers["content-length"] = body, str(len(body))

@@ -1,10 +1,11 @@
 """Answers that carry an ETag and a checksum."""
 
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, BinaryIO
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
 
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import FileResponse, StreamingResponse
 
 from featstore.remote import routes
 from featstore.storage.records import crc32c
@@ -34,15 +35,8 @@ def checked(data: Any, tag: str, media_type: str = BYTES) -> Response:
     return StreamingResponse(pieces(), 200, _headers(len(view), crc32c(data), tag), media_type)
 
 
-def checked_file(file: BinaryIO, checksum: int, tag: str) -> Response:
-    def pieces() -> Iterator[bytes]:
-        with file:
-            while piece := file.read(_PIECE_BYTES):
-                yield piece
-
-    size = file.seek(0, 2)
-    file.seek(0)
-    return StreamingResponse(pieces(), 200, _headers(size, checksum, tag), BYTES)
+def checked_file(path: Path, checksum: int, tag: str) -> Response:
+    return FileResponse(path, 200, _headers(path.stat().st_size, checksum, tag), BYTES)
 
 
 def _headers(size: int, checksum: int, tag: str) -> dict[str, str]:

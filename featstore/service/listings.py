@@ -1,5 +1,6 @@
 """The store's small records as two listings, each made anew only when a file of it has changed."""
 
+import json
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from featstore.errors import StoreError
-from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint, is_id
+from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
 from featstore.storage.records import FORMAT_VERSION, Record
@@ -85,7 +86,8 @@ class Listings:
 
 
 def _listing(records: dict[str, Record | None]) -> Listing:
-    body = canonical({"version": FORMAT_VERSION, "records": records})
+    # Not sorted: the order of keys is that of columns.
+    body = json.dumps({"version": FORMAT_VERSION, "records": records}).encode()
     return Listing(body, bytes_fingerprint(body))
 
 

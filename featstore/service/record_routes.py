@@ -81,7 +81,7 @@ def table(
         raise HTTPException(404, "There is no such table. Its entry may have been replaced.")
     checksum = stored.checksum()
     tag = routes.file_tag(stored.path, f"{checksum:08x}")
-    return unchanged(request, tag) or checked_file(stored.path.open("rb"), checksum, tag)
+    return unchanged(request, tag) or checked_file(stored.path, checksum, tag)
 
 
 @router.get(f"/{routes.NAMES}")

@@ -35,6 +35,10 @@ def remote(service):
     return featstore.open(service.url).features()
 
 
+def cached_bytes():
+    return sum(map(size_of, Path("cache").glob("*/*/*/")))
+
+
 def test_a_slice_fetches_only_its_blocks_and_nothing_twice(service, remote, features):
     remote.select(upos="NOUN").layer(1), remote.words
     assert service.rows_asked == []
@@ -49,13 +53,13 @@ def test_a_slice_fetches_only_its_blocks_and_nothing_twice(service, remote, feat
 
 
 def test_a_scan_fetches_ahead(service, remote):
-    def slow(answer):
-        answer.delay = 0.5
-        seen.append(len(service.rows_asked))
+    def held_for_the_others(answer):
+        answer.is_held = lambda: len(service.rows_asked) < blocks.AT_ONCE
 
-    seen, service.faults = [], [slow] * len(BLOCKS)
+    service.faults = [held_for_the_others]
     remote.layer(1).compute(scheduler="synchronous")
-    assert seen[blocks.AT_ONCE - 1] == blocks.AT_ONCE < len(BLOCKS)
+    assert service.waited_in_vain == 0
+    assert service.rows_asked == [(1, *block) for block in BLOCKS]
 
 
 def test_blocks_are_hdf5_files(remote):
@@ -98,14 +102,14 @@ def test_the_least_recently_used_blocks_make_room(service, remote, monkeypatch):
         os.utime(
             cached_blocks()[0].with_name(f"{block * PART_ROWS}-{PART_ROWS}.h5"), (block, block)
         )
-    limit = size_of(Path("cache")) - size_of(Path("cache/fetched-1/locks"))
+    limit = cached_bytes()
     monkeypatch.setenv("FEATSTORE_CACHE_SIZE", str(limit))
     read(0), read(3)
     kept = {int(path.name.split("-")[0]) // PART_ROWS for path in cached_blocks()}
     assert {0, 3} <= kept <= {0, 2, 3}
     for layer in range(3):
         remote.layer(layer).compute()
-        assert sum(size_of(folder) for folder in Path("cache").glob("*/*/*/")) <= limit
+        assert cached_bytes() <= limit
 
 
 def test_a_layer_larger_than_the_cache_is_not_fetched_many_times_over(
@@ -169,7 +173,7 @@ def test_kills_eviction_and_clearing_give_no_wrong_value(service, command, monke
             steady.kill()
     with scanner(service.url, 3) as last:
         assert last.wait() == 0
-    assert sum(size_of(folder) for folder in Path("cache").glob("*/*/*/")) <= 40_000
+    assert cached_bytes() <= 40_000
 
 
 def test_with_the_service_down_what_is_cached_opens_and_probes(service, remote, features, command):

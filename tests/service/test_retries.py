@@ -24,10 +24,6 @@ def dropped(answer):
     answer.body, answer.is_cut = answer.body[:9], True
 
 
-def stalled(answer):
-    answer.delay = 1
-
-
 def altered(answer):
     answer.body = answer.body[:20] + bytes([answer.body[20] ^ 1]) + answer.body[21:]
 
@@ -68,9 +64,14 @@ def test_faults_are_outlasted(service, features, faulty):
 def test_a_stalled_answer_is_asked_for_again(service, features, monkeypatch):
     remote = featstore.open(service.url).features()
     monkeypatch.setenv("FEATSTORE_TIMEOUT", "0.5")
+
+    def stalled(answer):
+        answer.is_held = lambda: len(service.rows_asked) < 2
+
     service.faults = [stalled]
     np.testing.assert_array_equal(remote.layer(1)[:5], features.layer(1)[:5])
     assert len(service.rows_asked) > 1
+    assert service.waited_in_vain == 0
 
 
 @pytest.mark.parametrize("fault", FAULTS[:6])
