@@ -53,7 +53,7 @@ class NumberedText:
                 starts.write(ends.tobytes())
                 counts += np.bincount(numbers, minlength=len(counts))
                 written += len(numbers)
-        counts.tofile(text._path("counts"))
+        text._path("counts").write_bytes(counts.tobytes())  # tofile hides that a disk is full.
         return text
 
     @property
