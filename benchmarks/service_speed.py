@@ -122,7 +122,9 @@ def compare_scans(store: Path, url: str, server: int, folder: Path) -> list[bool
     read = status(server, "io", "rchar")
     scan(url)
     read = status(server, "io", "rchar") - read
-    cold = min(s for name, s in seconds.items() if "to files" in name) / seconds["cold scan"]
+    best = min(taken for name, taken in seconds.items() if "to files" in name)
+    cold, both = (each / seconds["cold scan"] for each in (best, best + seconds["local scan"]))
+    print(f"Cold: {both:.2f} of the speed of the best download and a local scan after it")
     warm = seconds["warm scan"] / seconds["local scan"]
     return [
         verdict(f"Cold: {cold:.2f} of the best download's speed", "0.5", cold >= LEAST_COLD_SPEED),

@@ -127,9 +127,10 @@ def chunks_read(monkeypatch):
         def open_part(self, part):
             layer, step = int(self.public_path.parents[1].name), self._generation.chunk_rows
 
-            def read(start, stop):
+            def read(start, values):
+                stop = start + len(values)
                 seen.extend((layer, part, n) for n in range(start // step, -(-stop // step)))
-                return read_rows(start, stop)
+                return read_rows(start, values)
 
             with original(self, part) as read_rows:
                 yield read

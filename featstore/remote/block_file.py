@@ -6,7 +6,6 @@ never parses a damaged header.
 
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -38,9 +37,9 @@ def read_block(path: Path, piece: Piece, generation: Generation, length: int) ->
             file.seek(-_NUMBER.itemsize * (-(-length // generation.chunk_rows) + 1), 2)
             numbers = np.frombuffer(file.read(), _NUMBER)
 
-            def read_rows(start: int, stop: int) -> Stored:
+            def read_rows(start: int, values: Stored) -> None:
                 file.seek(int(numbers[-1]) + start * generation.row_bytes)
-                return _rows(file, stop - start, generation)
+                file.readinto(values.data)
 
             fill_checked(
                 piece, read_rows, generation, length, (numbers[:-1] ^ _mask(path)).tolist()
@@ -49,11 +48,6 @@ def read_block(path: Path, piece: Piece, generation: Generation, length: int) ->
         return False
     note_use(path)
     return True
-
-
-def _rows(file: BinaryIO, count: int, generation: Generation) -> Stored:
-    values = np.frombuffer(file.read(count * generation.row_bytes), generation.stored_dtype)
-    return values.reshape(count, generation.width)
 
 
 def _mask(path: Path) -> np.uint32:

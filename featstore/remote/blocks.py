@@ -15,7 +15,7 @@ from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.block_file import read_block, write_block
 from featstore.remote.cache import BLOCKS, Cache
-from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
+from featstore.remote.connection import AT_ONCE, GoneError, RetryError, checked_body, fetch
 from featstore.remote.files import NOT_CACHED
 from featstore.rows import Indices, as_indices
 from featstore.storage.backends import Stored
@@ -28,7 +28,6 @@ from featstore.wording import size_text
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 8 << 20
-AT_ONCE = 4
 
 T = TypeVar("T")
 
@@ -117,7 +116,7 @@ class RemoteLayer(LayerReader):
     def _skim(self, piece: Piece) -> bool:
         """Fetches just its chunks, and keeps nothing, if they are a small part of the block."""
         rows = self._rows_of(piece.number)
-        spans = list(spans_of(piece, self.generation.chunk_rows, len(rows)))
+        spans = list(spans_of(piece, self.generation.chunk_rows, len(rows), len(rows)))
         if 2 * sum(len(span) for span, _ in spans) > len(rows):
             return False
         for span, run in spans:

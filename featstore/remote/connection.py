@@ -26,6 +26,7 @@ from featstore.terminal import printable
 
 log = logging.getLogger(__name__)
 
+AT_ONCE = 4
 RETRIES = 8
 FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.25, 15.0, 60.0
 """Seconds. Eight retries outlast a restart of about 45."""
@@ -67,7 +68,8 @@ def fetch(
     retries, failures = int(_setting("FEATSTORE_RETRIES", RETRIES)), 0
     while True:
         try:
-            return _ask(service, route, headers, receive)
+            with _turns(service, os.getpid()):
+                return _ask(service, route, headers, receive)
         except (RetryError, exceptions.HTTPError) as error:
             problem = _describe(error)
             asked_for = error.wait if isinstance(error, RetryError) else 0
@@ -85,7 +87,7 @@ def fetch(
 def checked_body(response: BaseHTTPResponse, most: int) -> Iterator[bytes]:
     """In pieces, none of which may be trusted until the last has come without an error."""
     size = checksum = 0
-    while piece := response.read(min(_PIECE_BYTES, most + 1)):
+    while piece := response.read(min(_PIECE_BYTES, most + 1), decode_content=False):
         if (size := size + len(piece)) > most:
             raise RetryError("its answer is too long")
         checksum = google_crc32c.extend(checksum, piece)
@@ -152,16 +154,22 @@ def _refusal(service: str, response: BaseHTTPResponse) -> Exception:
 
 
 @cache
+def _turns(service: str, process: int) -> threading.Semaphore:
+    """However many threads Dask has."""
+    return threading.Semaphore(AT_ONCE)
+
+
+@cache
 def _pool(service: str, process: int) -> urllib3.PoolManager:
     """One for each process: a forked worker must not share its parent's sockets."""
     address = urlsplit(service)
     host, proxy = address.hostname or "", getproxies().get(address.scheme)
     if not proxy or is_loopback(host) or proxy_bypass(host):
-        return urllib3.PoolManager(maxsize=64)
+        return urllib3.PoolManager(maxsize=AT_ONCE)
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=login)
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=64)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=AT_ONCE)
 
 
 def _describe(error: Exception) -> str:

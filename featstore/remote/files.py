@@ -10,7 +10,7 @@ from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.cache import FILES, Cache, note_use
 from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
-from featstore.storage.records import crc32c, write_record
+from featstore.storage.records import crc32c, stamped
 from featstore.storage.tables import Table
 
 NOT_CACHED = "is not wholly in the cache. Check the address, and that featstore serve is running."
@@ -44,7 +44,7 @@ class RemoteTable(Table):
                     "entry from the store again."
                 ) from None
             with suppress(FileNotFoundError):
-                write_record(self.record_path, {"table": self.name, "crc32c": checksum})
+                self.record_path.write_bytes(stamped({"table": self.name, "crc32c": checksum}))
 
     def _is_cached(self) -> bool:
         try:

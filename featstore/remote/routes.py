@@ -35,7 +35,7 @@ def file_tag(path: Path, checksum: str) -> str:
 
 
 def is_etag(header: str, tag: str) -> bool:
-    """A proxy that compresses makes an ETag weak."""
+    """A proxy may make an ETag weak."""
     return header.strip().removeprefix("W/") == f'"{tag}"'
 
 

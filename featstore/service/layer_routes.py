@@ -3,6 +3,8 @@
 Their addresses hold the layer's version, so a reader never mixes rows of two builds.
 """
 
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -28,9 +30,9 @@ router = APIRouter(prefix="/v1/entries/{key}/layers/{layer}/{version}")
 @dataclass
 class _Asked:
     store: ServedStore
-    key: Id
-    layer: Annotated[int, Path(ge=0)]
-    version: Annotated[str, Path(pattern="^[0-9a-f]{24}-[0-9a-f]{24}$")]
+    key: str
+    layer: int
+    version: str
 
     def parts(self) -> Parts:
         name = self.store.find(self.key)
@@ -50,7 +52,16 @@ class _Asked:
         self.parts()  # A repair may have put other values there meanwhile.
 
 
-Asked = Annotated[_Asked, Depends()]
+async def _asked(
+    store: ServedStore,
+    key: Id,
+    layer: Annotated[int, Path(ge=0)],
+    version: Annotated[str, Path(pattern="^[0-9a-f]{24}-[0-9a-f]{24}$")],
+) -> _Asked:
+    return _Asked(store, key, layer, version)
+
+
+Asked = Annotated[_Asked, Depends(_asked)]
 
 
 @router.get("/rows", response_class=Response)
@@ -72,7 +83,8 @@ async def rows(
         tag = routes.rows_tag(asked.version, span)
         if known := unchanged(request, tag):
             return known
-        values = np.empty((len(span), generation.width), generation.stored_dtype)
+        memory = _fresh_memory(len(span) * generation.row_bytes)
+        values = np.ndarray((len(span), generation.width), generation.stored_dtype, memory)
         asked.fill(parts, span, values)
         return checked(values.view(np.uint8).ravel(), tag)
 
@@ -127,3 +139,11 @@ async def zarr_chunk(asked: Asked, chunk: Annotated[int, Path(ge=0)]) -> Respons
 
 def _chunk_rows(generation: Generation) -> int:
     return min(rows_within(ZARR_CHUNK_BYTES, generation.row_bytes), generation.part_rows)
+
+
+def _fresh_memory(size: int) -> mmap.mmap:
+    """It goes back to the system with its answer. malloc's would fragment, and the process grow."""
+    memory = mmap.mmap(-1, size or 1, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Only Linux has it.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

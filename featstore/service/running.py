@@ -17,7 +17,8 @@ from featstore.storage.layout import Layout
 
 log = logging.getLogger(__name__)
 
-_MOST_CONNECTIONS = 1000
+_MOST_CONNECTIONS = 512
+"""Each may hold one answer in memory. More get 503, and clients try again."""
 _SHORT_TOKEN = 16
 
 

@@ -14,7 +14,8 @@ from featstore.storage.geometry import Generation
 ARRAY = "activations"
 
 Stored = NDArray[np.floating]
-ReadRows = Callable[[int, int], Stored]
+ReadRows = Callable[[int, Stored], object]
+"""Fills a contiguous array with whole chunks, from a row on that begins one."""
 
 
 class Backend(Protocol):
@@ -39,7 +40,7 @@ class Backend(Protocol):
         """A file of a finished layer that `create` or `finish` would have to restore."""
 
     def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
-        """A function from start and stop, counted within the part, to those rows."""
+        """Rows count within the part."""
 
 
 def open_backend(folder: Path, generation: Generation) -> Backend:

@@ -11,6 +11,11 @@ from featstore.storage.backends import ReadRows, Stored
 from featstore.storage.geometry import Generation
 from featstore.storage.records import crc32c
 
+_AS_FLOAT32 = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+_LOOKUPS_AT_ONCE = 1 << 16
+_CHUNKS_AT_ONCE = 8
+"""So few stay in the processor's cache from their reading to their conversion."""
+
 
 class Piece(NamedTuple):
     """The share of a read that one file holds."""
@@ -19,7 +24,7 @@ class Piece(NamedTuple):
     offsets: Indices
     """Ascending, and counted from the file's first row."""
     values: Stored
-    """Where they go."""
+    """Where they go. Contiguous."""
 
 
 class LayerReader(ABC):
@@ -57,31 +62,44 @@ def pieces_of(rows: Indices, values: Stored, file_rows: int) -> list[Piece]:
     return [Piece(int(numbers[run.start]), offsets[run], values[run]) for run in found]
 
 
-def spans_of(piece: Piece, chunk_rows: int, length: int) -> Iterator[tuple[range, slice]]:
-    """Each run of whole chunks that a piece touches, with the piece's rows that lie in it."""
+def spans_of(
+    piece: Piece, chunk_rows: int, length: int, most: int
+) -> Iterator[tuple[range, slice]]:
+    """Runs of up to `most` whole chunks that a piece touches, each with its share of the piece."""
     chunks = piece.offsets // chunk_rows
-    for run in runs(np.diff(chunks) > 1):
+    for run in runs((np.diff(chunks) > 1) | (np.diff(chunks // most) > 0)):
         first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
         yield range(first * chunk_rows, min(last * chunk_rows, length)), run
 
 
 def place(stored: Stored, offsets: Indices, values: Stored) -> None:
-    values[:] = stored if len(offsets) == len(stored) else stored[offsets]
+    chosen = stored if len(offsets) == len(stored) else stored[offsets]
+    if chosen.dtype == values.dtype or chosen.itemsize != 2:
+        values[:] = chosen
+        return
+    # Twice as fast as NumPy's cast, which most of a read's time would go to.
+    step = max(_LOOKUPS_AT_ONCE // values.shape[1], 1)
+    for row in range(0, len(chosen), step):
+        codes = chosen[row : row + step].view("<u2")
+        _AS_FLOAT32.take(codes, out=values[row : row + step], mode="wrap")
 
 
 def fill_checked(
     piece: Piece, read_rows: ReadRows, generation: Generation, length: int, expected: Sequence[int]
 ) -> None:
     """From a file of `length` rows. Raises ValueError for chunks that are not as expected."""
-    step = generation.chunk_rows
-    for span, run in spans_of(piece, step, length):
-        stored = read_rows(span.start, span.stop)
-        # A damaged header can change the meaning of intact bytes.
-        if stored.dtype != generation.stored_dtype or stored.shape != (len(span), generation.width):
-            raise ValueError(f"it holds {stored.dtype} of shape {stored.shape}")
+    step, dtype = generation.chunk_rows, generation.stored_dtype
+    buffer = np.empty((min(_CHUNKS_AT_ONCE * step, length), generation.width), dtype)
+    for span, run in spans_of(piece, step, length, _CHUNKS_AT_ONCE):
+        values = piece.values[run]
+        stored = (
+            values if (len(values), values.dtype) == (len(span), dtype) else buffer[: len(span)]
+        )
+        read_rows(span.start, stored)
         if chunk_checksums(stored, step) != expected[span.start // step : -(-span.stop // step)]:
             raise ValueError("its data does not match its checksum")
-        place(stored, piece.offsets[run] - span.start, piece.values[run])
+        if stored is not values:
+            place(stored, piece.offsets[run] - span.start, values)
 
 
 def chunk_checksums(stored: Stored, chunk_rows: int) -> list[int]:

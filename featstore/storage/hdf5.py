@@ -82,8 +82,18 @@ class Hdf5Backend:
     def open_part(self, part: int) -> Iterator[ReadRows]:
         # Reads are whole chunks, so HDF5's chunk cache would only add a copy.
         with h5py.File(self.part_path(part), "r", rdcc_nbytes=0) as file:
-            dataset = file[ARRAY]
-            yield lambda start, stop: dataset[start:stop]
+            dataset, generation = file[ARRAY], self._generation
+            # A damaged header can change the meaning of intact bytes.
+            shape = (len(generation.rows_of(part)), generation.width)
+            if (dataset.dtype, dataset.shape) != (generation.stored_dtype, shape):
+                raise ValueError(f"it holds {dataset.dtype} of shape {dataset.shape}")
+            stored = dataset.id.get_space()
+
+            def read_rows(start: int, values: Stored) -> None:
+                stored.select_hyperslab((start, 0), values.shape)
+                dataset.id.read(h5py.h5s.create_simple(values.shape), stored, values)
+
+            yield read_rows
 
 
 def file_image(fill: Callable[[h5py.File], object]) -> bytes:

@@ -60,11 +60,16 @@ def written_aside(path: Path) -> Iterator[Path]:
         aside.unlink(missing_ok=True)
 
 
+def stamped(record: Mapping[str, Any]) -> bytes:
+    versioned = {**_STAMP, **record}
+    return json.dumps(
+        versioned | {"record_crc32c": crc32c(canonical(versioned))}, indent=1
+    ).encode()
+
+
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    stamped = {**_STAMP, **record}
-    stamped["record_crc32c"] = crc32c(canonical(stamped))
     with written_aside(path) as aside:
-        aside.write_text(json.dumps(stamped, indent=1), encoding="ascii")
+        aside.write_bytes(stamped(record))
 
 
 def read_record(path: Path, advice: str = REPAIR) -> Record | None:

@@ -1,21 +1,27 @@
 """Zarr v3: one array in a group, with a shard per part."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
+from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 from zarr.storage import MemoryStore
 
 from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.records import sync, written_aside
+from featstore.storage.records import crc32c, sync, written_aside
+
+_INDEX_BYTES, _CHECKSUM_BYTES = 16, 4
+"""A shard ends with an offset and a length for each chunk."""
 
 
 class ZarrBackend:
@@ -65,8 +71,26 @@ class ZarrBackend:
 
     @contextmanager
     def open_part(self, part: int) -> Iterator[ReadRows]:
-        first = self._generation.rows_of(part).start
-        yield lambda start, stop: np.asarray(self._array[first + start : first + stop])
+        """Straight from the shard: zarr's own reading takes a millisecond for each chunk."""
+        generation = self._generation
+        step, width = generation.chunk_rows, generation.width
+        if self._array.shape != (generation.rows, width) or self._array.dtype != generation.dtype:
+            raise ValueError("its array has another shape or type")
+        with self.part_path(part).open("rb") as file:
+            chunks = generation.part_rows // step
+            file.seek(-_INDEX_BYTES * chunks - _CHECKSUM_BYTES, os.SEEK_END)
+            index = _read_checked(file, np.empty((chunks, 2), "<u8"))
+
+            def read_rows(start: int, values: Stored) -> None:
+                for row in range(0, len(values), step):
+                    file.seek(int(index[(start + row) // step, 0]))
+                    if len(chunk := values[row : row + step]) == step:
+                        _read_checked(file, chunk)
+                    else:  # The layer's last chunk is stored with padding.
+                        padded = _read_checked(file, np.empty((step, width), values.dtype))
+                        chunk[:] = padded[: len(chunk)]
+
+            yield read_rows
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
@@ -76,6 +100,15 @@ class ZarrBackend:
             path = self.public_path / ARRAY / "zarr.json"
             advice = "Run featstore verify --repair, which restores it."
             raise DamageError.at(path, "is missing or damaged", advice) from error
+
+
+def _read_checked(file: BufferedReader, into: NDArray[Any]) -> NDArray[Any]:
+    """A chunk, or the shard's index. Each is followed by its CRC32C."""
+    data = into.view(np.uint8).ravel()
+    file.readinto(data.data)
+    if file.read(_CHECKSUM_BYTES) != crc32c(data).to_bytes(_CHECKSUM_BYTES, "little"):
+        raise ValueError("its data does not match its checksum")
+    return into
 
 
 def _says(path: Path, content: bytes) -> bool:
