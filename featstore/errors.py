@@ -39,12 +39,13 @@ class StoreError(FeatstoreError, OSError):
 class DamageError(StoreError):
     """A stored file is missing or does not match its checksum."""
 
+    path: object = None
     problem = "is damaged"
 
     @classmethod
     def at(cls, path: object, problem: str = problem, advice: str = REPAIR) -> "DamageError":
         error = cls(f"{path} {problem}. {advice}")
-        error.problem = problem
+        error.path, error.problem = path, problem
         return error
 
 

@@ -15,7 +15,7 @@ import encoders
 import featstore
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.runner import PieceRunner
-from featstore.remote import connection, listings
+from featstore.remote import connection
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.zarr import ZarrBackend
@@ -107,7 +107,7 @@ def serve(monkeypatch):
     """Serves a store on loopback until the test ends. Retries hardly wait."""
     monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
     monkeypatch.setattr(connection, "_reached", set())
-    monkeypatch.setattr(listings, "_failed_at", {})
+    monkeypatch.setattr(connection, "_down", {})
     with ExitStack() as stack:
         yield lambda store="store", **settings: stack.enter_context(Service(store, **settings))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from featstore.remote.cache import Cache, note_use
+from featstore.remote.cache import note_use
 from featstore.storage.backends import ARRAY, Stored
 from featstore.storage.chunks import Piece, chunk_checksums, fill_checked
 from featstore.storage.geometry import Generation
@@ -20,14 +20,11 @@ from featstore.storage.records import crc32c
 _NUMBER = np.dtype("<u4")
 
 
-def write_block(cache: Cache, path: Path, stored: Stored, chunk_rows: int) -> None:
+def block_file(path: Path, stored: Stored, chunk_rows: int) -> list[bytes | memoryview]:
+    """Its content, in pieces."""
     head, tail = _frame(stored.shape, stored.dtype)
     checksums = np.array(chunk_checksums(stored, chunk_rows), _NUMBER) ^ _mask(path)
-    tail += np.append(checksums, len(head)).astype(_NUMBER).tobytes()
-    with cache.writing(path, len(head) + stored.nbytes + len(tail)) as file:
-        file.write(head)
-        file.write(stored.data)
-        file.write(tail)
+    return [head, stored.data, tail, np.append(checksums, len(head)).astype(_NUMBER).tobytes()]
 
 
 def read_block(path: Path, piece: Piece, generation: Generation, length: int) -> bool:

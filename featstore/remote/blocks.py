@@ -1,10 +1,8 @@
 """A layer behind a service, read in blocks that are kept in the cache."""
 
-import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,19 +11,16 @@ from urllib3 import BaseHTTPResponse
 
 from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
-from featstore.remote.block_file import read_block, write_block
-from featstore.remote.cache import BLOCKS, Cache
+from featstore.remote.block_file import block_file, read_block
+from featstore.remote.cache import BLOCKS, Cache, warn_once
 from featstore.remote.connection import AT_ONCE, GoneError, RetryError, checked_body, fetch
-from featstore.remote.files import NOT_CACHED
+from featstore.remote.files import NOT_CACHED, RemoteTable
 from featstore.rows import Indices, as_indices
 from featstore.storage.backends import Stored
 from featstore.storage.chunks import LayerReader, Piece, pieces_of, place, spans_of
 from featstore.storage.geometry import part_numbers, rows_of_part, rows_within
 from featstore.storage.names import EntryName, Layer
-from featstore.storage.tables import Table
 from featstore.wording import size_text
-
-log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 8 << 20
 
@@ -34,9 +29,14 @@ T = TypeVar("T")
 
 class RemoteLayer(LayerReader):
     def __init__(
-        self, service: str, name: EntryName, number: int, layer: Layer, tables: Sequence[Table]
+        self,
+        service: str,
+        name: EntryName,
+        number: int,
+        layer: Layer,
+        tables: Sequence[RemoteTable],
     ) -> None:
-        """`tables` are fetched with the first block, so that it can be probed offline."""
+        """`tables` are fetched with the first read, so that the layer can be probed offline."""
         self.generation = generation = layer.generation
         self._service, self._tables = service, tables
         self._title, self._version = f"Layer {number} of {name}", routes.layer_version(layer)
@@ -61,12 +61,11 @@ class RemoteLayer(LayerReader):
 
     def fill(self, rows: Indices, values: Stored) -> None:
         cache, pieces = Cache.here(), pieces_of(rows, values, self._block_rows)
-        if not (missing := [piece for piece in pieces if not self._from_cache(cache, piece)]):
-            return
+        missing = [piece for piece in pieces if not self._from_cache(cache, piece)]
         # A probe visits blocks at random. Whole ones would be evicted before their next visit.
-        skims = self.size > cache.limit and len(pieces) > 2
+        skims = self.size > cache.limit and len(pieces) > 2 and missing
         if skims:
-            _warn_once(
+            warn_once(
                 f"{self._title} ({size_text(self.size)}) is larger than the cache, so it is "
                 "fetched again for each pass. Raise $FEATSTORE_CACHE_SIZE."
             )
@@ -79,16 +78,15 @@ class RemoteLayer(LayerReader):
         tables, self._tables = self._tables, ()
         with suppress(OSError):  # They are fetched, or missed, when they are needed.
             for table in tables:
-                table.verify()
+                table.prefetch()
 
     def keep(self, block: int) -> int:
         """Makes sure that a block is cached and intact, and returns its size."""
         cache, generation, length = Cache.here(), self.generation, len(self._rows_of(block))
         values = np.empty((length, generation.width), generation.stored_dtype)
         piece = Piece(block, as_indices(range(length)), values)
-        with cache.claim(path := self.block_path(cache, block)):
-            if not self._from_cache(cache, piece):
-                write_block(cache, path, self._fetch(self._rows_of(block)), generation.chunk_rows)
+        if not self._from_service(cache, piece):
+            raise StoreError(f"{self._title} cannot be kept in {cache.root}. Make room there.")
         return values.nbytes
 
     def _rows_of(self, block: int) -> range:
@@ -101,17 +99,15 @@ class RemoteLayer(LayerReader):
         length = len(self._rows_of(piece.number))
         return read_block(self.block_path(cache, piece.number), piece, self.generation, length)
 
-    def _from_service(self, cache: Cache, piece: Piece) -> None:
-        path = self.block_path(cache, piece.number)
-        with ExitStack() as stack:
-            can_write = _try_cache(cache, lambda: stack.enter_context(cache.claim(path)))
+    def _from_service(self, cache: Cache, piece: Piece) -> bool:
+        """Unless another has just fetched it. True if the block is now in the cache."""
+        with cache.claim(path := self.block_path(cache, piece.number)) as keep:
             if self._from_cache(cache, piece):
-                return
-            stored = self._fetch(self._rows_of(piece.number))
-            if can_write and stored.nbytes < cache.limit:
-                step = self.generation.chunk_rows
-                _try_cache(cache, lambda: write_block(cache, path, stored, step))
+                return True
+            stored, step = self._fetch(self._rows_of(piece.number)), self.generation.chunk_rows
+            is_kept = stored.nbytes < cache.limit and keep(*block_file(path, stored, step))
         place(stored, piece.offsets, piece.values)
+        return is_kept
 
     def _skim(self, piece: Piece) -> bool:
         """Fetches just its chunks, and keeps nothing, if they are a small part of the block."""
@@ -132,7 +128,7 @@ class RemoteLayer(LayerReader):
             tag = routes.rows_tag(self._version, rows)
             if not routes.is_etag(response.headers.get("ETag", ""), tag):
                 raise RetryError("it sent other rows than were asked for")
-            if len(body := b"".join(checked_body(response, size))) != size:
+            if len(body := checked_body(response, size)) != size:
                 raise RetryError("its answer is too short")
             return body
 
@@ -150,27 +146,11 @@ class RemoteLayer(LayerReader):
 
 
 def in_parallel(work: Callable[[T], object], items: Sequence[T]) -> None:
-    if len(items) == 1:
-        work(items[0])
+    if len(items) < 2:
+        list(map(work, items))
         return
     pool = ThreadPoolExecutor(AT_ONCE)
     try:
         list(pool.map(work, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _try_cache(cache: Cache, write: Callable[[], object]) -> bool:
-    """A full or read-only cache costs speed, and no more."""
-    try:
-        write()
-    except OSError as error:
-        problem = f"{cache.root} cannot be written ({error.strerror}), so features are not cached."
-        _warn_once(f"{problem} Make room, or set $FEATSTORE_CACHE.")
-        return False
-    return True
-
-
-@cache
-def _warn_once(notice: str) -> None:
-    log.warning("%s", notice)

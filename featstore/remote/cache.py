@@ -3,21 +3,25 @@
 Nothing in it is synced or trusted. Each reader checks what it reads, and fetches it again.
 """
 
+import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import BinaryIO
 
 import platformdirs
 from filelock import FileLock
 
 from featstore.errors import SettingError
-from featstore.fingerprints import fingerprint, is_id
+from featstore.fingerprints import fingerprint, is_id, random_id
+from featstore.remote.connection import timeout_seconds
 from featstore.storage.records import PARTIAL
 from featstore.wording import parse_size
+
+log = logging.getLogger(__name__)
 
 DEFAULT_SIZE = "20GB"
 BLOCKS, FILES = "blocks", "files"
@@ -26,6 +30,9 @@ _ROOM_LEFT = 0.05
 """Making room lists every file, so it makes some to spare."""
 _HEAD_START = 30 * 24 * 3600
 """Seconds that tables have over blocks. They are small, and without them no block is of use."""
+
+Keep = Callable[..., bool]
+"""Writes a claimed file from pieces of bytes. False if that cannot be done."""
 
 
 @dataclass(frozen=True)
@@ -59,27 +66,43 @@ class Cache:
     def services(self) -> list[Path]:
         return sorted(folder for folder in self._home.glob("*/") if is_id(folder.name))
 
-    def claim(self, path: Path) -> AbstractContextManager[object]:
-        """Held while a file is fetched, so that others wait for it and fetch nothing twice."""
-        return self._lock(fingerprint(str(path.relative_to(self.root)))[:3])
-
     @contextmanager
-    def writing(self, path: Path, size: int) -> Iterator[BinaryIO]:
-        """Under a claim. The file counts towards the limit from the start, also after a kill."""
-        aside = path.with_name(path.name + PARTIAL)
+    def claim(self, path: Path) -> Iterator[Keep]:
+        """Held while a file is fetched, so that others wait for it and fetch nothing twice.
+
+        They do not wait for ever, since its holder may have been suspended.
+        """
+        with ExitStack() as stack:
+            try:
+                lock = self._lock(fingerprint(str(path.relative_to(self.root)))[:3])
+                stack.enter_context(lock)
+                own = ""  # So the next holder reuses what a kill left.
+            except OSError:
+                own = f".{random_id()}"
+            yield partial(self._keep, path, path.with_name(path.name + own + PARTIAL))
+
+    def _keep(self, path: Path, aside: Path, *pieces: bytes | memoryview) -> bool:
+        """A full or read-only cache costs speed, and no more."""
+        size = sum(memoryview(piece).nbytes for piece in pieces)
         try:
-            with self._lock("size"):
-                self._reserve(size)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                file = aside.open("wb")
-                file.truncate(size)
-            with file:
-                yield file
-                file.truncate()
-            with suppress(FileNotFoundError):  # It was cleared meanwhile.
+            with ExitStack() as stack:
+                stack.callback(aside.unlink, missing_ok=True)
+                with self._lock("size"):
+                    self._reserve(size)
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    file = stack.enter_context(aside.open("wb"))
+                    file.truncate(size)  # It counts towards the limit at once.
+                file.writelines(pieces)
+                file.close()
                 aside.replace(path)
-        finally:
-            aside.unlink(missing_ok=True)
+        except OSError as error:
+            if not (isinstance(error, FileNotFoundError) and self._home.exists()):  # Not cleared.
+                warn_once(
+                    f"{self.root} cannot be written ({error.strerror or 'it is locked'}), so what "
+                    "is fetched is not cached. Make room, or set $FEATSTORE_CACHE."
+                )
+            return False
+        return True
 
     def remove(self, folders: Iterable[Path]) -> int:
         """Returns the bytes freed."""
@@ -117,7 +140,7 @@ class Cache:
         target = room if total <= room else room - _ROOM_LEFT * self.limit
         for _, size, path in files:
             if total <= (target if path.parents[1].name == BLOCKS else self.limit):
-                break
+                continue
             with suppress(OSError):  # On Windows, a file that is open stays.
                 path.unlink()
                 total -= size
@@ -127,7 +150,12 @@ class Cache:
     def _lock(self, name: str) -> FileLock:
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder := self._home / "locks").mkdir(exist_ok=True)
-        return FileLock(folder / f"{name}.lock", poll_interval=0.005)
+        return FileLock(folder / f"{name}.lock", timeout_seconds(), poll_interval=0.005)
+
+
+@cache
+def warn_once(notice: str) -> None:
+    log.warning("%s", notice)
 
 
 def note_use(path: Path) -> None:

@@ -7,14 +7,13 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-import google_crc32c
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
@@ -22,6 +21,7 @@ from featstore.errors import DamageError, SettingError, StoreError, UnreachableE
 from featstore.remote import routes
 from featstore.remote.hosts import is_loopback
 from featstore.remote.tokens import find_token
+from featstore.storage.records import crc32c
 from featstore.terminal import printable
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,18 @@ RETRIES = 8
 FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.25, 15.0, 60.0
 """Seconds. Eight retries outlast a restart of about 45."""
 TIMEOUT = 30.0
+PAUSE_AFTER_TIMEOUT = 20.0
 
 _FEW_RETRIES = 2
+_TIMED_OUT = "timed out"
 _CONNECT_TIMEOUT = 5.0
 _PIECE_BYTES = 16 << 20
 
 T = TypeVar("T")
 
 _reached: set[str] = set()
+_down: dict[str, float] = {}
+"""Services that failed when last asked, each with the time until which it is left alone."""
 
 
 class GoneError(StoreError):
@@ -60,22 +64,34 @@ def fetch(
     *,
     etag: str | None = None,
     briefly: bool = False,
+    optional: bool = False,
 ) -> T:
-    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError."""
+    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError.
+
+    What is `optional` gets one try from a service that is down, and none soon after a time-out.
+    """
     headers = {"If-None-Match": etag} if etag else {}
     if token := find_token():
         headers["Authorization"] = f"Bearer {token}"
     retries, failures = int(_setting("FEATSTORE_RETRIES", RETRIES)), 0
+    if optional and is_down(service):
+        if time.monotonic() < _down.get(service, 0):
+            raise UnreachableError(f"{service} does not answer properly ({_TIMED_OUT}).")
+        retries = 0
     while True:
         try:
             with _turns(service, os.getpid()):
-                return _ask(service, route, headers, receive)
+                received = _ask(service, route, headers, receive)
         except (RetryError, exceptions.HTTPError) as error:
             problem = _describe(error)
             asked_for = error.wait if isinstance(error, RetryError) else 0
+        else:
+            _down.pop(service, None)
+            return received
         # A mistyped address, or a laptop that is offline, is not worth a long wait.
         is_brief = (briefly and not asked_for) or service not in _reached
         if failures >= (min(retries, _FEW_RETRIES) if is_brief else retries):
+            _down[service] = time.monotonic() + PAUSE_AFTER_TIMEOUT * (problem == _TIMED_OUT)
             raise UnreachableError(f"{service} does not answer properly ({problem}).")
         if failures == _FEW_RETRIES:
             log.warning("%s does not answer properly (%s). Trying again.", service, problem)
@@ -84,23 +100,30 @@ def fetch(
         failures += 1
 
 
-def checked_body(response: BaseHTTPResponse, most: int) -> Iterator[bytes]:
-    """In pieces, none of which may be trusted until the last has come without an error."""
-    size = checksum = 0
+def is_down(service: str) -> bool:
+    return service in _down
+
+
+def timeout_seconds() -> float:
+    return _setting("FEATSTORE_TIMEOUT", TIMEOUT) or TIMEOUT
+
+
+def checked_body(response: BaseHTTPResponse, most: int) -> bytes:
+    pieces, size = [], 0
     while piece := response.read(min(_PIECE_BYTES, most + 1), decode_content=False):
         if (size := size + len(piece)) > most:
             raise RetryError("its answer is too long")
-        checksum = google_crc32c.extend(checksum, piece)
-        yield piece
-    if f"{checksum:08x}" != response.headers.get(routes.CHECKSUM):
+        pieces.append(piece)
+    if f"{crc32c(body := b''.join(pieces)):08x}" != response.headers.get(routes.CHECKSUM):
         raise RetryError("its answer does not match its checksum")
+    return body
 
 
 def _ask(
     service: str, route: str, headers: Mapping[str, str], receive: Callable[[BaseHTTPResponse], T]
 ) -> T:
-    seconds = _setting("FEATSTORE_TIMEOUT", TIMEOUT) or None
-    timeout = urllib3.Timeout(connect=min(seconds or TIMEOUT, _CONNECT_TIMEOUT), read=seconds)
+    seconds = timeout_seconds()
+    timeout = urllib3.Timeout(connect=min(seconds, _CONNECT_TIMEOUT), read=seconds)
     try:
         response = _pool(service, os.getpid()).request(
             *("GET", f"{service}/{route}"),
@@ -142,7 +165,9 @@ def _refusal(service: str, response: BaseHTTPResponse) -> Exception:
         wait = 0.0
         with suppress(exceptions.InvalidHeader, OverflowError, ValueError):
             wait = urllib3.Retry().get_retry_after(response) or 0
-        return RetryError(f"status {status}", min(wait, LONGEST_RETRY_AFTER))
+        return RetryError(
+            f"status {status}{reason and ': '}{reason}", min(wait, LONGEST_RETRY_AFTER)
+        )
     if status == 401:
         problem = "refuses this token" if find_token() else "needs a token"
         return StoreError(f"{service} {problem}. Set $FEATSTORE_TOKEN or $FEATSTORE_TOKEN_FILE.")
@@ -176,7 +201,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, exceptions.NewConnectionError):
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
     if isinstance(error, exceptions.TimeoutError):
-        return "timed out"
+        return _TIMED_OUT
     return str(error) if isinstance(error, RetryError) else "the connection broke"
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from urllib3 import BaseHTTPResponse
 
@@ -15,9 +16,7 @@ from featstore.storage.tables import Table
 
 NOT_CACHED = "is not wholly in the cache. Check the address, and that featstore serve is running."
 
-_MOST_BYTES = 16 << 30
-_TRIES = 3
-"""Another process may evict a file between its arrival and its opening."""
+_MOST_BYTES = 4 << 30
 
 
 class RemoteTable(Table):
@@ -25,31 +24,35 @@ class RemoteTable(Table):
         self._cache, self._service, self._owner = Cache.here(), service, owner
         super().__init__(self._cache.of(service) / FILES / owner, name)
         self._is_noted = False
+        self._held: bytes | None = None
+        """Where the cache cannot keep it."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return RemoteTable, (self._service, self._owner, self.name)
 
-    def verify(self) -> None:
-        if self._is_cached():
+    def prefetch(self) -> None:
+        if not self.path.exists():
+            self.verify(optional=True)
+
+    def verify(self, *, optional: bool = False) -> None:
+        if self._held or self._is_cached():
             return
-        with self._cache.claim(self.path):
+        with self._cache.claim(self.path) as keep:
             if self._is_cached():
                 return
-            try:
-                route = routes.table(self._owner, self.name)
-                checksum = _download(self._cache, self._service, route, self.path)
-            except GoneError:
-                raise StoreError(
-                    f"The table {self.name} was removed or replaced at {self._service}. Open the "
-                    "entry from the store again."
-                ) from None
-            with suppress(FileNotFoundError):
-                self.record_path.write_bytes(stamped({"table": self.name, "crc32c": checksum}))
+            data = self._fetch(optional)
+            with suppress(OSError):
+                if keep(data):
+                    self.record_path.write_bytes(
+                        stamped({"table": self.name, "crc32c": crc32c(data)})
+                    )
+                    return
+            self._held = data
 
     def _is_cached(self) -> bool:
         try:
             super().verify()
-        except (StoreError, FileNotFoundError):
+        except OSError:
             return False
         # Only once: a new time makes the next use check the whole file again.
         if not self._is_noted:
@@ -59,44 +62,50 @@ class RemoteTable(Table):
         return True
 
     def _open(self) -> pq.ParquetFile:
-        for _ in range(_TRIES - 1):
-            with suppress(FileNotFoundError):
-                return super()._open()
-        return super()._open()
+        self.verify()
+        if not self._held:
+            with suppress(FileNotFoundError):  # Another process has just evicted it.
+                return pq.ParquetFile(self.path)
+        return pq.ParquetFile(pa.BufferReader(self._held or self._fetch(optional=False)))
+
+    def _fetch(self, optional: bool) -> bytes:
+        try:
+            return _download(
+                self._service, routes.table(self._owner, self.name), self.path, optional
+            )
+        except GoneError:
+            raise StoreError(
+                f"The table {self.name} was removed or replaced at {self._service}. Open the "
+                "entry from the store again."
+            ) from None
+
+
+def result_path(service: str, result_id: str) -> Path:
+    return Cache.here().of(service) / FILES / result_id
 
 
 def result_file(service: str, result_id: str, name: str, checksum: int) -> bytes:
     """Empty if the service no longer has it."""
-    cache = Cache.here()
-    path = cache.of(service) / FILES / result_id / name
-    for _ in range(_TRIES):
-        with suppress(FileNotFoundError):
-            if crc32c(data := path.read_bytes()) == checksum:
-                note_use(path)
-                return data
-        try:
-            with cache.claim(path):
-                _download(cache, service, f"{routes.RESULTS}/{result_id}/{name}", path)
-        except GoneError:
-            break
+    path = result_path(service, result_id) / name
+    with suppress(OSError):
+        if crc32c(data := path.read_bytes()) == checksum:
+            note_use(path)
+            return data
+    with suppress(GoneError), Cache.here().claim(path) as keep:
+        keep(data := _download(service, f"{routes.RESULTS}/{result_id}/{name}", path, True))
+        return data
     return b""
 
 
-def _download(cache: Cache, service: str, route: str, path: Path) -> int:
-    """Returns its checksum."""
-
-    def receive(response: BaseHTTPResponse) -> int:
-        checksum = response.headers.get(routes.CHECKSUM, "")
+def _download(service: str, route: str, path: Path, optional: bool) -> bytes:
+    def receive(response: BaseHTTPResponse) -> bytes:
         # A checksum alone would pass another file that a proxy mixed up with this one.
-        if not routes.is_etag(response.headers.get("ETag", ""), routes.file_tag(path, checksum)):
+        tag = routes.file_tag(path, response.headers.get(routes.CHECKSUM, ""))
+        if not routes.is_etag(response.headers.get("ETag", ""), tag):
             raise RetryError("it sent another file than was asked for")
-        if (size := response.length_remaining or 0) > _MOST_BYTES:
-            raise RetryError("its answer is too long")
-        with cache.writing(path, size) as file:
-            file.writelines(checked_body(response, size or _MOST_BYTES))
-        return int(checksum, 16)
+        return checked_body(response, _MOST_BYTES)
 
     try:
-        return fetch(service, route, receive)
+        return fetch(service, route, receive, optional=optional)
     except UnreachableError as error:
-        raise UnreachableError(f"{error} The file {path.name} {NOT_CACHED}") from None
+        raise UnreachableError(f"{error} {path.parent.name}/{path.name} {NOT_CACHED}") from None

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, NoReturn
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.remote import routes
 from featstore.remote.blocks import RemoteLayer
-from featstore.remote.cache import Cache
-from featstore.remote.files import RemoteTable, result_file
+from featstore.remote.cache import Cache, warn_once
+from featstore.remote.connection import is_down
+from featstore.remote.files import RemoteTable, result_file, result_path
 from featstore.remote.hosts import service_address
 from featstore.remote.listings import Listing, Records, listing
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
-from featstore.storage.results import RECORD
+from featstore.storage.results import FILES, RECORD
 
 if TYPE_CHECKING:
     from featstore.reading.entry import OpenEntry
@@ -58,7 +59,7 @@ class RemoteLayout(Layout):
     def find(self, folder: Path, pattern: str) -> list[Path]:
         if (key := self._key(folder)) is None:
             return super().find(folder, pattern)
-        records = self._results(fresh=True) if folder == self.results else self._records(key)
+        records = self._usable_results() if folder == self.results else list(self._records(key))
         names = {
             path.split("/")[key.count("/") + 1] for path in records if path.startswith(f"{key}/")
         }
@@ -77,7 +78,7 @@ class RemoteLayout(Layout):
         if key not in (records := self._records(key)):
             return None
         if (record := records[key]) is None:
-            raise DamageError.at(f"{key[:100]} of {self}", advice=f"On its machine: {REPAIR}")
+            raise DamageError.at(f"{key[:100]} of {self}", advice=f"On its machine: {advice}")
         return deepcopy(record)
 
     def result_file(self, path: Path, checksum: int) -> bytes:
@@ -92,7 +93,7 @@ class RemoteLayout(Layout):
         tables = []
         if entry.corpus.record.words <= _SMALL_CORPUS:
             with suppress(DamageError):  # A handle outlives its entry, as far as it is cached.
-                tables = entry.tables()
+                tables = [each for each in entry.tables() if isinstance(each, RemoteTable)]
         return RemoteLayer(self.address, entry.name, layer, entry.layers[layer], tables)
 
     def _key(self, path: Path) -> str | None:
@@ -110,3 +111,22 @@ class RemoteLayout(Layout):
     def _results(self, *, fresh: bool = False) -> Records:
         results = self._listing(routes.RESULTS)
         return results.refresh() if fresh else results.records()
+
+    def _usable_results(self) -> list[str]:
+        """Offline, only those whose predictions are here."""
+        paths = list(self._results(fresh=True))
+        if not is_down(self.address):
+            return paths
+        ids = {path: Path(path).parent.name for path in paths}
+        absent = {
+            path
+            for path, id in ids.items()
+            if not (result_path(self.address, id) / FILES[0]).exists()
+            and not (self.result_homes[0] / id).exists()
+        }
+        if absent:
+            warn_once(
+                f"Results of {self} that are not in the cache are left out ({len(absent)}). "
+                "featstore cache fill fetches them while it answers."
+            )
+        return [path for path in paths if path not in absent]

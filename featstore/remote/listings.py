@@ -12,21 +12,16 @@ from urllib3 import BaseHTTPResponse
 from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.cache import Cache
-from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
+from featstore.remote.connection import GoneError, RetryError, checked_body, fetch, is_down
 from featstore.remote.vetting import is_sound
-from featstore.storage.records import FORMAT_VERSION, Record, read_record, write_record
+from featstore.storage.records import FORMAT_VERSION, Record, read_record, stamped
 
 log = logging.getLogger(__name__)
-
-OFFLINE_SECONDS = 20.0
-"""For so long after a failure, a listing is not asked for again."""
 
 _MOST_BYTES = 512 << 20
 
 Records = dict[str, Record | None]
 """By their path in the store. None stands for a damaged one."""
-
-_failed_at: dict[str, float] = {}
 
 
 class Listing:
@@ -34,6 +29,7 @@ class Listing:
         self._cache, self._service, self._route = cache, service, route
         self._path = listing_path(cache.of(service), route)
         self._known: Record | None = None
+        self._is_current = True
 
     def records(self) -> Records:
         """As of the last refresh."""
@@ -42,38 +38,38 @@ class Listing:
         return self._known["records"]  # type: ignore[no-any-return]
 
     def refresh(self) -> Records:
-        service, known = self._service, self._known or saved_listing(self._path)
-        if not known and self._route == routes.RESULTS and is_offline(service):
-            return {}
-        if not (known and is_offline(service)):
-            try:
-                known = self._fetch(known)
-            except UnreachableError as error:
-                if not known:
-                    advice = "Check the address, and that featstore serve is running."
-                    raise UnreachableError(f"{error} {advice}") from None
-                if service not in _failed_at:
-                    day = time.strftime("%Y-%m-%d %H:%M", time.localtime(known["fetched"]))
-                    notice = "%s Going on with the cache, which lacks any change there after %s."
-                    log.warning(notice, error, day)
-                _failed_at[service] = time.monotonic()
-            else:
-                _failed_at.pop(service, None)
-        self._known = known
+        known, was_down = self._known or saved_listing(self._path), is_down(self._service)
+        try:
+            known = self._fetch(known)
+        except UnreachableError as error:
+            if not known and self._route == routes.NAMES:
+                advice = "Check the address, and that featstore serve is running."
+                raise UnreachableError(f"{error} {advice}") from None
+            if not known:
+                if not was_down:
+                    log.warning("%s Going on with the cache, and without its results.", error)
+                return {}
+            if not was_down or (self._route == routes.NAMES and self._is_current):
+                day = time.strftime("%Y-%m-%d %H:%M", time.localtime(known["fetched"]))
+                notice = "%s Going on with the cache, which lacks any change there after %s."
+                log.warning(notice, error, day)
+        self._known, self._is_current = known, not is_down(self._service)
         return self.records()
 
     def _fetch(self, known: Record | None) -> Record:
-        etag = known["etag"] if known else None
         try:
             fetched = fetch(
-                self._service, self._route, self._receive, etag=etag, briefly=bool(known)
+                *(self._service, self._route, self._receive),
+                etag=known["etag"] if known else None,
+                briefly=bool(known),
+                optional=bool(known) or self._route == routes.RESULTS,
             )
         except GoneError:
             raise self._not_a_service() from None
         latest = {**(fetched or known or {}), "fetched": time.time()}
         if fetched or self._is_due():
-            with suppress(OSError), self._cache.claim(self._path):
-                write_record(self._path, latest)
+            with self._cache.claim(self._path) as keep:
+                keep(stamped(latest))
         return latest
 
     def _is_due(self) -> bool:
@@ -89,7 +85,7 @@ class Listing:
         if "json" not in response.headers.get("Content-Type", ""):
             raise self._not_a_service()
         try:
-            said = json.loads(b"".join(checked_body(response, _MOST_BYTES)), parse_constant=int)
+            said = json.loads(checked_body(response, _MOST_BYTES), parse_constant=int)
             version, records = int(said["version"]), dict(said["records"])
         except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
             raise RetryError("its listing cannot be read") from None
@@ -106,10 +102,6 @@ class Listing:
 @cache
 def listing(cache: Cache, service: str, route: str) -> Listing:
     return Listing(cache, service, route)
-
-
-def is_offline(service: str) -> bool:
-    return time.monotonic() < _failed_at.get(service, float("-inf")) + OFFLINE_SECONDS
 
 
 def listing_path(folder: Path, route: str) -> Path:

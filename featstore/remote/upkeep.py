@@ -1,24 +1,28 @@
 """What the cache holds, and filling and clearing it. Only filling asks a service."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from featstore import progress
-from featstore.errors import NotFoundError, SettingError, StoreError, UnreachableError
+from featstore.errors import DamageError, NotFoundError, SettingError, StoreError, UnreachableError
 from featstore.reading.catalog import matching_names
 from featstore.reading.entry import OpenEntry
 from featstore.remote import routes
 from featstore.remote.blocks import RemoteLayer, in_parallel
 from featstore.remote.cache import Cache, size_of
+from featstore.remote.connection import is_down
 from featstore.remote.hosts import service_address
 from featstore.remote.layout import RemoteLayout
-from featstore.remote.listings import is_offline, listing_path, saved_listing
+from featstore.remote.listings import listing_path, saved_listing
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, entry_name_from
 from featstore.storage.records import Record
-from featstore.storage.results import load_result, results_of
+from featstore.storage.results import FILES, load_file, results_of
 from featstore.wording import size_text
+
+log = logging.getLogger(__name__)
 
 
 class Choice(NamedTuple):
@@ -48,7 +52,9 @@ def clear(choice: Choice) -> int:
     cache = Cache.here()
     if choice[1:] == (None, None, None):
         return cache.remove(_services(cache, choice))
-    return cache.remove(reader.folder(cache) for *_, reader in _known_layers(cache, choice))
+    if not (folders := [reader.folder(cache) for *_, reader in _known_layers(cache, choice)]):
+        raise NotFoundError("The cache knows no such layer. featstore cache lists what it holds.")
+    return cache.remove(folders)
 
 
 def fill(choice: Choice) -> Choice:
@@ -57,7 +63,7 @@ def fill(choice: Choice) -> Choice:
     if not isinstance(layout, RemoteLayout):
         raise _needs_address()
     names = matching_names(layout, choice.model, choice.corpus)
-    if is_offline(layout.service):
+    if is_down(layout.service):
         raise UnreachableError(f"Nothing can be fetched while {layout} does not answer.")
     if not (entries := [OpenEntry(layout, name) for name in names if name.entry]):
         raise NotFoundError(f"{layout} has no such entry that is finished. See featstore ls.")
@@ -75,7 +81,11 @@ def fill(choice: Choice) -> Choice:
         for table in entry.tables():
             table.verify()
         for record in results_of(layout, entry.id).values():
-            load_result(layout, record["id"])
+            for file in FILES:
+                try:
+                    load_file(layout, record["id"], file)
+                except DamageError as error:
+                    log.warning("Left out: %s", error)
     with progress.track("Fetching", size, "bytes") as bar:
         blocks = [(reader, block) for reader in readers for block in reader.blocks]
         # Those that are here come first, or they could be evicted to make room for the rest.

@@ -23,6 +23,7 @@ _ON_EVERY_ANSWER = {
     "frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Accept-Ranges": "none",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "private, no-cache",
 }
@@ -39,8 +40,10 @@ class Guard:
                 MutableHeaders(scope=message).update(_ON_EVERY_ANSWER)
             await send(message)
 
-        # The server itself leaves out the body of an answer to HEAD.
-        await (self._refusal(scope) or self._app)({**scope, "method": "GET"}, receive, send_guarded)
+        # The server itself leaves out the body of an answer to HEAD. A checksum is of a whole body.
+        headers = [pair for pair in scope["headers"] if pair[0] != b"range"]
+        plain = {**scope, "method": "GET", "headers": headers}
+        await (self._refusal(scope) or self._app)(plain, receive, send_guarded)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)

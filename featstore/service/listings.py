@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from featstore.errors import StoreError
+from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
@@ -54,8 +54,10 @@ class Listings:
 
     def results(self) -> Listing:
         def read() -> Listing:
-            found = all_results(self._layout, on_damage=lambda _: None).values()
-            return _listing({f"results/{each['id']}/{RECORD}": each for each in found})
+            damage = list[DamageError]()
+            found = all_results(self._layout, damage.append)
+            lost = dict.fromkeys(Path(str(error.path)).parent for error in damage)
+            return _listing({f"results/{f.name}/{RECORD}": r for f, r in (lost | found).items()})
 
         return self._results.get(self.state(), read)
 

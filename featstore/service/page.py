@@ -45,12 +45,18 @@ def page_router(served: Served, views: Views) -> APIRouter:
             return drawn(served.listings.state(), served.name(key).corpus)
 
     def about(name: EntryName, probe: str | None, sentence: int) -> dict[str, Any]:
-        entry = served.entry(entry_key(name))
-        every = taggings.get(served.listings.state(), lambda: views.taggings(layout))
-        own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
-        chosen = probe if probe in own else next(iter(own), None)
-        viewed = view(entry, own[chosen], sentence) if chosen else None
-        return {"entry": entry, "taggings": own, "probe": chosen, "viewed": viewed}
+        """As much as damage leaves."""
+        shown: dict[str, Any] = {}
+        try:
+            entry = shown["entry"] = served.entry(entry_key(name))
+            every = taggings.get(served.listings.state(), lambda: views.taggings(layout))
+            own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
+            if chosen := probe if probe in own else next(iter(own), None):
+                shown |= {"taggings": own, "probe": chosen, "sentence": sentence}
+                shown["viewed"] = view(entry, own[chosen], sentence)
+        except FeatstoreError as error:
+            shown["problem"] = served.public(error)
+        return shown
 
     @router.get("/")
     def page(
@@ -62,11 +68,7 @@ def page_router(served: Served, views: Views) -> APIRouter:
         names = all_entry_names(layout, skip_damaged=True)
         finished = {entry_key(name): name for name in names if name.entry}
         name = finished.get(entry or next(iter(finished), ""))
-        shown: dict[str, Any] = {"entry": None, "problem": ""}
-        try:
-            shown |= about(name, probe, sentence) if name else {}
-        except FeatstoreError as error:
-            shown["problem"] = served.public(error)
+        shown = about(name, probe, sentence) if name else {}
         if entry and not name:
             shown["problem"] = "That entry is no longer in the store."
         address = str(request.base_url).rstrip("/")

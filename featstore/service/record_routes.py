@@ -60,8 +60,8 @@ def words(
     """Each row's split, sentence, position, form and labels."""
     opened = store.entry(key)
     rows = opened.corpus.rows[start : start + 1000 if stop is None else stop]
-    if len(rows) > MOST_WORDS:
-        raise HTTPException(400, f"Ask for at most {MOST_WORDS:,} words, or for the tables.")
+    if len(rows) > MOST_WORDS or (stop is not None and stop < start):
+        raise HTTPException(400, f"Ask for 0 to {MOST_WORDS:,} words, or for the tables.")
     names = ["split", "sentence", "position", "form", *opened.corpus.record.columns]
     return pa.table({name: opened.column(name, rows) for name in names}).to_pylist()  # type: ignore[no-any-return]
 

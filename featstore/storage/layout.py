@@ -126,6 +126,8 @@ class Layout:
 
     def require(self) -> None:
         if not self.exists():
+            if re.fullmatch(r"[\w.-]+:[0-9]+", self.root.name):
+                raise StoreError(f"There is no such folder. Try http://{self.root.name}.")
             raise StoreError(
                 f"There is no store at {self.root}. Check the path (--store), or make one with "
                 "featstore build or featstore.open(path, create=True)."

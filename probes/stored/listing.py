@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from featstore.errors import FeatstoreError
+from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint
 from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import baselines_of
@@ -137,12 +138,13 @@ class Stored:
         )
 
 
-def stored_results(layout: Layout) -> list[Stored]:
+def stored_results(layout: Layout, *, skip_damaged: bool = False) -> list[Stored]:
     """Those of replaced labels, splits or features are left out, and counted in a note."""
     opener, entries = Entries(layout), dict[str, list[OpenEntry]]()
-    for name in all_entry_names(layout):
-        if name.entry:
-            entries.setdefault(name.entry.id, []).append(opener.open(name))
+    for name in all_entry_names(layout, skip_damaged=skip_damaged):
+        with suppress(DamageError) if skip_damaged else nullcontext():
+            if name.entry:
+                entries.setdefault(name.entry.id, []).append(opener.open(name))
     every = all_results(layout, on_damage=lambda error: log.warning("Left out: %s", error))
     records = {record["id"]: record for record in every.values()}
     found, outdated = [], 0

@@ -12,7 +12,9 @@ from probes.wording import probe_text, task_text
 class ProbeViews:
     def taggings(self, layout: Layout) -> list[Tagging]:
         probed = (
-            r for r in stored_results(layout) if r.facets.layers and r.saved["counts"]["words"]
+            r
+            for r in stored_results(layout, skip_damaged=True)
+            if r.facets.layers and r.saved["counts"]["words"]
         )
         groups = grouped(probed, lambda result: (result.facets._replace(layers=()), result.seed))
         # What a plain featstore probe makes comes first.
@@ -25,7 +27,7 @@ class ProbeViews:
         from probes.reporting.series import Grouping
         from probes.reporting.writing import item_names, report_files
 
-        results = stored_results(layout)
+        results = stored_results(layout, skip_damaged=True)
         chosen = [r for r in results if corpus in (r.entry.name.corpus, r.tested.name.corpus)]
         outline = Outline(results, Grouping([], [], None), None, "form", None, details=False)
         if not (sections := outline.sections(chosen)):

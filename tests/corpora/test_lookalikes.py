@@ -102,7 +102,6 @@ def test_tagged_lines_may_all_begin_with_a_hashtag():
     ("content", "message"),
     [
         ("word\tpos\tsplit\na\tDT\ttrain\nb\tNN\ttest\n", "line 3: the document or split changes"),
-        ("sent,word,pos\n1,a,DT\n\n1,b,NN\n", "line 4: sentence '1' comes back"),
         ("The/DT/B-NP dog/NN/I-NP ran/VBD/B-VP\n", "line 1: .* have / twice"),
         ("The/NP/N dog/N saw/(S\\NP)/NP a/NP/N cat/N\n", "line 1: .* have / twice"),
         ("sentence,label\nGood,1\nSo bad,0\nFine,1\n", "looks like a sentence"),
@@ -133,6 +132,12 @@ def test_ids_part_equal_sentences_and_mark_multiword_tokens():
         columns=["sentence", "sentence_id", "token_id", "token", "upos"],
     )
     assert forms_of(table.to_csv(index=False)) == [["zu", "dem"]] * 2
+
+
+def test_a_blank_line_parts_equal_texts_but_not_the_rows_of_one_id():
+    assert forms_of("# Exported today\nsent,word,pos\n1,a,DT\n\n1,b,NN\n") == [["a", "b"]]
+    rows = "".join(f"I do too,{word},X\n" for word in ("I", "do", "too"))
+    assert forms_of(f"sentence,word,pos\n{rows}\n{rows}") == [["I", "do", "too"]] * 2
 
 
 def test_a_sentence_column_may_have_short_sentences_or_no_labels():

@@ -16,7 +16,7 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import blocks, listings
+from featstore.remote import blocks, connection, listings
 from featstore.remote.cache import Cache, size_of
 from service_support import cached_blocks
 from support import CHUNK_ROWS, FORMS, PART_ROWS
@@ -107,6 +107,8 @@ def test_the_least_recently_used_blocks_make_room(service, remote, monkeypatch):
     read(0), read(3)
     kept = {int(path.name.split("-")[0]) // PART_ROWS for path in cached_blocks()}
     assert {0, 3} <= kept <= {0, 2, 3}
+    for table in Path("cache").glob("*/*/files/*/words-*"):
+        os.utime(table, (0, 0))
     for layer in range(3):
         remote.layer(layer).compute()
         assert cached_bytes() <= limit
@@ -124,13 +126,47 @@ def test_a_layer_larger_than_the_cache_is_not_fetched_many_times_over(
     assert remote.words.equals(features.words)
 
 
-def test_a_full_disk_stops_no_slice(remote, features, monkeypatch, caplog):
+def test_a_full_disk_stops_no_reading(service, remote, features, monkeypatch, caplog, command):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Cache, "_reserve", full)
     np.testing.assert_array_equal(remote.layer(1), features.layer(1))
-    assert "features are not cached" in caplog.text
+    assert remote.words.equals(features.words)
+    assert "is not cached" in caplog.text
+    assert "cannot be kept" in command(f"cache fill --store {service.url}", code=1).stderr
+
+
+def test_a_suspended_process_holds_no_other_up_for_ever(remote, features, monkeypatch):
+    monkeypatch.setenv("FEATSTORE_TIMEOUT", "1")
+    reader, cache = remote._entry.reader(1), Cache.here()
+    with cache.claim(reader.block_path(cache, 0)), ThreadPoolExecutor() as pool:
+        values = pool.submit(reader.read, range(3)).result()
+    np.testing.assert_array_equal(values, features.layer(1)[:3])
+    assert len(cached_blocks()) == 1
+
+
+def test_a_service_that_is_back_is_asked_at_once(service, remote, build):
+    service.stop()
+    featstore.open(service.url).features()
+    new = build(untrained=True, model_name="lm", overwrite=True).features
+    service.start()
+    np.testing.assert_array_equal(featstore.open(service.url).features().layer(1), new.layer(1))
+
+
+def test_offline_work_does_not_wait_for_the_services_results(
+    service, remote, store, features, monkeypatch, command
+):
+    probes.run(features, layers=[0, 1], control=True)
+    store.add_labels("tiny", {"mark": ["x"] * WORDS})
+    remote.layer(1).compute(), probes.results(service.url)
+    (remote := featstore.open(service.url).features()).layer(1).compute()
+    service.stop()
+    monkeypatch.setattr(connection, "_wait", (waits := []).append)
+    assert not probes.run(remote, layers=1, control=True, seed=[0, 1])["cached"].any()
+    assert len(waits) <= connection.RETRIES
+    assert set(remote.words["mark"]) == {"x"}
+    assert "are left out (2)" in command(f"report --store {service.url}").stderr
 
 
 SCANNING = """

@@ -11,6 +11,7 @@ from distributed import Client
 import featstore
 import probes
 from featstore import NotFoundError, StoreError
+from featstore.storage.layout import Layout
 from support import ROOT, SPLITS, contents, part_files, write_corpus
 
 
@@ -95,6 +96,17 @@ def test_damage_behind_the_service_is_an_error_at_once(service, store):
     with pytest.raises(StoreError, match=r"store behind .* is damaged.*verify --repair"):
         featstore.open(service.url)["lm", 1, "tiny"][:3].compute()
     assert len(service.rows_asked) == 1
+
+
+def test_a_damaged_record_is_named_and_spoils_nothing_else(service, store, features, build, caplog):
+    results = probes.run(features, layers=1, seed=[0, 1])
+    (store.path / "results" / results["id"][0] / "result.json").write_text("{}")
+    assert list(probes.results(service.url)["seed"]) == [1]
+    assert f"{results['id'][0]}/result.json of {service.url} is damaged" in caplog.text
+    build(model_name="second")
+    Layout.at("store").entry_name("second", "tiny").write_text("{}")
+    assert len(featstore.open(service.url).features("lm", "tiny")) == len(features)
+    assert b'id="tags"' in service.get("/").data
 
 
 def test_what_would_change_the_store_is_refused(service, command):

@@ -73,7 +73,7 @@ class Table(Parser):
         """Empty for a row that ends a sentence, and None for one to pass over."""
         if not line:
             return []
-        if number in self.heading:
+        if self.heading and number <= self.heading[-1]:
             return None
         fields, width = split_fields(line, self.separator, self.quoted), len(self.columns)
         if self.ids is not None and self.ids < len(fields) and is_not_a_word(fields[self.ids]):
@@ -132,13 +132,16 @@ class Table(Parser):
 
     def _by_column(self, lines: Iterable[Line]) -> Iterator[Sentence]:
         sentence, rows, characters = Sentence(), list[list[str]](), 0
-        places, after_gap = _Places(self.columns), True
+        places, after_gap = _Places(self.columns), False
         for number, line in lines:
             if not (fields := self.row(number, line)):
                 after_gap |= fields is not None
                 continue
-            if (place := places.of(fields)) != places.current or after_gap:
-                after_gap = False
+            place = places.of(fields)
+            # An id holds across a blank line, but a sentence's text may come twice in a row.
+            repeats = after_gap and (place[0] or "").startswith(fields[self.columns.index("form")])
+            after_gap = False
+            if place != places.current or repeats or not rows:
                 if rows:
                     yield self._filled(sentence, rows)
                     sentence, rows, characters = Sentence(), [], 0
@@ -215,9 +218,8 @@ class _Places:
             if hash(place) in self._seen and name.count(" ") < 2:
                 raise BadLineError(
                     number,
-                    f"sentence {name[:80]!r} comes back after others, or after a blank line. Keep "
-                    "each sentence's rows together. If ids start anew in each document, name that "
-                    "column document in --columns.",
+                    f"sentence {name[:80]!r} comes back after others. Sort the rows by sentence. "
+                    "If ids start anew in each document, name that column document in --columns.",
                 )
             self._seen.add(hash(place))
             sentence.id = name[:200]
