@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# Packages are compiled when first imported. If that is not kept, each process does it again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint dev
 
@@ -11,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/featstore probe --layer all --store demo/store
 
 test: dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: dev
 	$(BIN)/ruff check .

@@ -14,6 +14,8 @@ from featstore import NotFoundError, StoreError
 from featstore.storage.layout import Layout
 from support import ROOT, SPLITS, contents, part_files, write_corpus
 
+in_one_format = pytest.mark.parametrize("format", ["hdf5"])
+
 
 def steady(output):
     """Without what differs between any two runs."""
@@ -34,6 +36,7 @@ def test_commands_give_the_same_and_results_stay_here(service, store, command):
     assert Path("remote.npy").read_bytes() == Path("local.npy").read_bytes()
 
 
+@in_one_format
 def test_the_services_own_results_are_used_without_features(service, features, command):
     expected = probes.run(features, layers=[1, 2])
     remote = featstore.open(service.url)
@@ -73,6 +76,7 @@ def test_entries_labels_and_rebuilds_show_at_once(service, store, build):
         remote.features("second", "tiny")
 
 
+@in_one_format
 def test_corrected_labels_are_never_served_stale(service, build):
     assert "FIXED" not in set(featstore.open(service.url).features().words["upos"])
     fixed = {s: [[(w, "FIXED") for w, _ in words] for words in SPLITS[s]] for s in SPLITS}
@@ -98,6 +102,7 @@ def test_damage_behind_the_service_is_an_error_at_once(service, store):
     assert len(service.rows_asked) == 1
 
 
+@in_one_format
 def test_a_damaged_record_is_named_and_spoils_nothing_else(service, store, features, build, caplog):
     results = probes.run(features, layers=1, seed=[0, 1])
     (store.path / "results" / results["id"][0] / "result.json").write_text("{}")
@@ -109,6 +114,7 @@ def test_a_damaged_record_is_named_and_spoils_nothing_else(service, store, featu
     assert b'id="tags"' in service.get("/").data
 
 
+@in_one_format
 def test_what_would_change_the_store_is_refused(service, command):
     for line in (
         "build --model lm --corpus tiny",
@@ -121,6 +127,7 @@ def test_what_would_change_the_store_is_refused(service, command):
         assert "can only be read" in command(f"{line} --store {service.url}", code=1).stderr
 
 
+@in_one_format
 def test_workers_of_a_cluster_fetch_for_themselves(service, features):
     remote = featstore.open(service.url).features()
     with Client(

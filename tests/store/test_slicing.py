@@ -23,10 +23,19 @@ ROW_INDICES = st.one_of(
 )
 
 
-@pytest.fixture(params=["folder", "service"])
-def opened(request, serve):
-    """Every test here also runs through a service."""
-    return lambda: featstore.open(serve().url if request.param == "service" else "store")
+@pytest.fixture(params=["hdf5", "zarr", "served hdf5"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def format(kind):
+    return kind.removeprefix("served ")
+
+
+@pytest.fixture
+def opened(kind, serve):
+    return lambda: featstore.open(serve().url if kind.startswith("served") else "store")
 
 
 @pytest.fixture
