@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import shutil
@@ -32,6 +33,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that torch and transformers have defined.
 
 
 @pytest.fixture(autouse=True)

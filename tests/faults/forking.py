@@ -3,6 +3,7 @@
 The parent only imports. It must never compute, since threads do not survive a fork.
 """
 
+import gc
 import importlib
 import multiprocessing
 import shlex
@@ -26,6 +27,7 @@ class Died(Exception):
 def in_child(function, *arguments, kill_after=None):
     ours, theirs = _FORK.Pipe(duplex=False)
     child = _FORK.Process(target=_report, args=(theirs, function, arguments))
+    gc.freeze()  # A collection in the child would copy every page of the parent.
     child.start()
     theirs.close()
     answered = ours.poll(_SECONDS_TO_HANG if kill_after is None else kill_after)

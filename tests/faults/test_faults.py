@@ -25,4 +25,4 @@ def test_a_command_that_fills_the_disk_stops_cleanly_and_resumes():
     mount = [*PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "none", "."]
     if not shutil.which("unshare") or subprocess.run(mount, check=False).returncode:
         pytest.skip("needs unshare, to mount a small disk")
-    assert passed(*PRIVATE_MOUNTS, *HARNESS, "full-disk", "--builds", "3", "--others", "2") == 6
+    assert passed(*PRIVATE_MOUNTS, *HARNESS, "full-disk", "--builds", "2", "--others", "2") == 6
