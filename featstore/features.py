@@ -74,7 +74,7 @@ class Features:
     @property
     def words(self) -> pd.DataFrame:
         """Row for row with `layer`: split, sentence, position, form and each label."""
-        return self._frame(["split", "sentence", "position", "form", *self.tasks])
+        return self._frame(self._entry.corpus.shown_columns)
 
     def column(self, name: str) -> pd.Series[Any]:
         """One column, also those that `words` leaves out, such as sentence_id or space_after."""

@@ -37,6 +37,11 @@ class Corpus:
         return [self.word_table, self.sentence_table, *self.label_tables.values()]
 
     @property
+    def shown_columns(self) -> list[str]:
+        """Of a table of words, wherever users get one."""
+        return ["split", "sentence", "position", "form", *self.record.columns]
+
+    @property
     def rows(self) -> range:
         return range(self.record.words)
 

@@ -109,7 +109,7 @@ def _read(
 
 
 def _write_words(path: Path, corpus: Corpus, ordered: Indices) -> None:
-    names = ["split", "sentence", "position", "form", *corpus.record.columns]
+    names = corpus.shown_columns
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(["row", *names])

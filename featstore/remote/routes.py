@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from featstore.fingerprints import fingerprint
+from featstore.storage.layout import name_key
 from featstore.storage.names import EntryName, Layer
 
 NAMES = "v1/names"
@@ -14,7 +14,7 @@ MOST_ROW_BYTES = 16 << 20
 
 
 def entry_key(name: EntryName) -> str:
-    return fingerprint([name.model, name.corpus])
+    return name_key(name.model, name.corpus)
 
 
 def layer_version(layer: Layer) -> str:

@@ -26,7 +26,7 @@ class ConfinedLayout(Layout):
         return ""
 
     def inside(self, path: Path) -> Path:
-        if not any(map(path.resolve().is_relative_to, filter(None, (self.root, self.own_results)))):
+        if not self.encloses(path):
             raise OutsideError(
                 f"{path} is reached by a link that leads out of the store, and is not served. "
                 "Move the data into the store, or mount its disk there."

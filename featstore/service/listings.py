@@ -11,6 +11,7 @@ from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
+from featstore.storage.plans import plan_path
 from featstore.storage.records import FORMAT_VERSION, Record
 from featstore.storage.results import RECORD, all_results
 
@@ -72,7 +73,7 @@ class Listings:
         return [
             *layout.find(layout.entry_names, NAME_FILES),
             *layout.find(layout.corpus_names, NAME_FILES),
-            *(folder / "entry.json" for folder in entries),
+            *(plan_path(layout, folder.name) for folder in entries),
         ]
 
     def _read(self, paths: Iterable[Path]) -> dict[str, Record | None]:

@@ -23,7 +23,7 @@ from featstore.service.served import Id, Served
 from featstore.service.viewer import view
 from featstore.service.views import Report, Tagging, Views
 from featstore.storage.names import EntryName, all_entry_names
-from featstore.terminal import printable
+from featstore.templates import html_environment
 from featstore.wording import size_text
 
 _REPORTS_KEPT = 4
@@ -93,12 +93,7 @@ def page_router(served: Served, views: Views) -> APIRouter:
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_environment()
     environment.filters |= {
         "key": entry_key,
         "layers": format_layers,

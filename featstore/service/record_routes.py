@@ -62,7 +62,7 @@ def words(
     rows = opened.corpus.rows[start : start + 1000 if stop is None else stop]
     if len(rows) > MOST_WORDS or (stop is not None and stop < start):
         raise HTTPException(400, f"Ask for 0 to {MOST_WORDS:,} words, or for the tables.")
-    names = ["split", "sentence", "position", "form", *opened.corpus.record.columns]
+    names = opened.corpus.shown_columns
     return pa.table({name: opened.column(name, rows) for name in names}).to_pylist()  # type: ignore[no-any-return]
 
 

@@ -133,10 +133,13 @@ class Layout:
                 "featstore build or featstore.open(path, create=True)."
             )
 
+    def encloses(self, path: Path) -> bool:
+        """Once its links are followed. A folder for results counts as inside."""
+        return any(map(path.resolve().is_relative_to, filter(None, (self.root, self.own_results))))
+
     def delete(self, path: Path) -> None:
         """A link goes, but never what it leads to, if that lies outside."""
-        homes = filter(None, (self.root, self.own_results))
-        if not any(map(path.parent.resolve().is_relative_to, homes)):
+        if not self.encloses(path.parent):
             if path.exists():
                 log.warning("%s is kept, as a link leads there from the store.", path.resolve())
         elif path.is_dir() and not path.is_symlink():
@@ -170,7 +173,7 @@ class Layout:
         return self.root / "sweep"
 
     def entry_name(self, model: str, corpus: str) -> Path:
-        return self.entry_names / f"{fingerprint([model, corpus])}.json"
+        return self.entry_names / f"{name_key(model, corpus)}.json"
 
     def corpus_name(self, name: str, words_id: str) -> Path:
         return self.corpus_names / f"{fingerprint(name)}-{words_id}.json"
@@ -219,6 +222,10 @@ class Layout:
     def _lock(self, key: str) -> FileLock:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / f"{key}.lock")
+
+
+def name_key(model: str, corpus: str) -> str:
+    return fingerprint([model, corpus])
 
 
 def _try(lock: FileLock) -> bool:

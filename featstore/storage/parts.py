@@ -16,7 +16,7 @@ from featstore.storage.backends import Backend, Stored, open_backend
 from featstore.storage.chunks import LayerReader, Piece, chunk_checksums, fill_checked, pieces_of
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
-from featstore.storage.records import Record, read_record, write_record
+from featstore.storage.records import Record, file_checksum, read_record, write_record
 
 GENERATION = "generation.json"
 
@@ -161,8 +161,4 @@ def _home(folder: Path) -> str:
 
 def _file_crc32(path: Path) -> int:
     # Not CRC32C: in a Zarr shard each chunk ends with its own, which cancels the data out.
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+    return file_checksum(path, lambda checksum, block: zlib.crc32(block, checksum))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,14 @@ def crc32c(data: Any) -> int:
 
 
 def file_crc32c(path: Path) -> int:
+    return file_checksum(path, google_crc32c.extend)
+
+
+def file_checksum(path: Path, extend: Callable[[int, bytes], int]) -> int:
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
-            checksum = google_crc32c.extend(checksum, block)
+            checksum = extend(checksum, block)
     return checksum
 
 

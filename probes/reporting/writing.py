@@ -15,7 +15,7 @@ import jinja2
 from featstore import progress
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
-from featstore.terminal import printable
+from featstore.templates import html_environment
 from probes.defaults import BASELINES, TWIN
 from probes.parsing import Names, parse_names, whole_number
 from probes.reporting import content
@@ -136,13 +136,7 @@ def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
             "them. Install Noto Sans CJK or Noto Sans; the tables have the text.",
             *(len(incomplete), incomplete[0]),
         )
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_environment(jinja2.StrictUndefined)
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     made[PAGE] = page.render(
         sections=sections,
