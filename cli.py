@@ -24,6 +24,7 @@ COMMANDS = {
     "info": "featstore.commands:info",
     "verify": "featstore.checking.command:verify",
     "rm": "featstore.commands:rm",
+    "copy": "featstore.exchange.commands:copy",
     "import": "featstore.exchange.commands:import_",
     "export": "featstore.exchange.commands:export",
     "serve": "probes.viewing.command:serve",

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from encoders.config import ModelConfig
 from encoders.filling import fill_entry
-from encoders.preparing import prepared, source_of
+from encoders.preparing import config_of, prepared, source_of
 from featstore import Features, Store
+from featstore.cluster.connecting import Cluster
 from featstore.corpora.given import Given, LabelFiles
 from featstore.corpora.options import Columns
 from featstore.layers import LayerChoice
@@ -16,6 +17,9 @@ from featstore.meta import MetaValue
 from featstore.paths import PathLike
 from featstore.writing.choices import DEFAULT_DTYPE
 from featstore.writing.entry_writer import write_entry
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -65,18 +69,26 @@ def build(
     meta: Mapping[str, MetaValue] | None = None,
     overwrite: bool = False,
     device: str = ModelConfig.device,
+    client: "Client | None" = None,
 ) -> BuildResult:
     """Store the model's layers over the corpus, computing only what the store lacks.
 
     The arguments are the flags of `featstore build`. `model` may also be a transformers model
     with its `tokenizer`, a `TappedModel` or an `Encoder`, and the corpus may be lists of words.
-    The store is made if it does not exist.
+    The store is made if it does not exist. With a Dask `client`, its workers do the encoding.
     """
     given, started = dict(locals()), time.perf_counter()
-    with prepared(given, *source_of(given)) as (layout, request, facts, producer):
+    cluster = Cluster.of(client)
+    with prepared(given, *source_of(given)) as ready:
+        layout, request, facts, producer = ready
         chosen, staged = request.layers_among(facts.widths), request.corpus
         with write_entry(layout, request, facts) as entry:
-            encoded = fill_entry(entry, producer, staged)
+            if cluster and entry.missing():
+                from encoders.spreading import fill_on  # Dask takes a while to import.
+
+                encoded = fill_on(cluster, entry, model, config_of(given), ready)
+            else:
+                encoded = fill_entry(entry, producer, staged)
     name, corpus_name = request.storing.model_name, request.storing.corpus_name
     unknown = entry.audit.get("unknown_words")
     return BuildResult(

@@ -7,8 +7,10 @@ import click
 import encoders
 from encoders.config import CONTEXTS, INPUTS, POOLINGS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
+from featstore.cluster.connecting import cluster_of
 from featstore.meta import parse_meta
 from featstore.terminal import (
+    cluster_options,
     corpus_options,
     device_option,
     store_options,
@@ -76,12 +78,15 @@ class _PatternsCommand(click.Command):
     help="Show how the corpus is read and the disk space needed, and write nothing.",
 )
 @device_option
+@cluster_options
 @store_options
 def build(
     patterns: tuple[str, ...],
     model_name: str | None,
     meta: tuple[str, ...],
     dry_run: bool,
+    workers: int | None,
+    scheduler: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -95,6 +100,7 @@ def build(
     """
     from encoders.printing import print_build, print_preview
 
+    settings["client"] = click.get_current_context().with_resource(cluster_of(workers, scheduler))
     if not patterns:
         if not dry_run:
             raise click.UsageError("Missing option '--model'.")

@@ -29,7 +29,7 @@ def fill_entry(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
 def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
     encoded = np.zeros(corpus.record.sentences, bool)
     # One part is written while the next is encoded. Reusing their memory saves page faults.
-    buffers = cycle([_Buffers(entry.widths), _Buffers(entry.widths)])
+    buffers = cycle([Buffers(entry.widths), Buffers(entry.widths)])
     # A layer that overflows float16 asks for its earlier parts again, in a second round.
     while missing := entry.missing():
         spans = {part: corpus.sentences_over(entry.rows_of(part)) for part in missing}
@@ -39,17 +39,17 @@ def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
             for part, layers in missing.items():
                 rows = entry.rows_of(part)
                 values = next(buffers).of(layers, len(rows))
-                _encode_rows(producer, corpus, rows, values, bar.advance)
+                encode_rows(producer, corpus, rows, values, bar.advance)
                 encoded[spans[part].start : spans[part].stop] = True
                 if writing:
                     writing.result()
-                writing = writer.submit(entry.write, part, values, _to_float16)
+                writing = writer.submit(entry.write, part, values, to_float16)
             if writing:
                 writing.result()
     return int(encoded.sum())
 
 
-class _Buffers:
+class Buffers:
     def __init__(self, widths: Sequence[int]) -> None:
         self._widths = widths
         self._arrays: dict[int, Vectors] = {}
@@ -61,7 +61,7 @@ class _Buffers:
         return {layer: self._arrays[layer][:rows] for layer in layers}
 
 
-def _to_float16(values: Vectors) -> NDArray[np.float16]:
+def to_float16(values: Vectors) -> NDArray[np.float16]:
     """The same bits as NumPy's cast gives, several times faster."""
     import torch
 
@@ -70,7 +70,7 @@ def _to_float16(values: Vectors) -> NDArray[np.float16]:
     return narrow
 
 
-def _encode_rows(
+def encode_rows(
     producer: Producer,
     corpus: Corpus,
     rows: range,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from encoders.batching import memory_explained
@@ -12,6 +12,7 @@ from encoders.producer import Producer
 from featstore.corpora.given import given_source
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.source import SentenceFile, Source
+from featstore.errors import SettingError
 from featstore.layers import parse_layers
 from featstore.meta import checked_meta
 from featstore.storage.layout import Layout
@@ -23,7 +24,7 @@ from featstore.writing.request import EntryRequest, Facts, Storing
 Arguments = Mapping[str, Any]
 """All those of `build`."""
 
-_MEMORY_ADVICE = (
+MEMORY_ADVICE = (
     "and smaller batches do not help. Finished parts are kept: free some memory or choose another "
     "--device, and run the build again. Fewer --layers or, for long sentences, a smaller --window "
     "need less."
@@ -45,8 +46,13 @@ def source_of(given: Arguments) -> tuple[Source[SentenceFile], str]:
     return source, source.name if given["corpus_name"] is None else given["corpus_name"]
 
 
+def config_of(given: Arguments) -> ModelConfig:
+    return ModelConfig(**{field.name: given[field.name] for field in fields(ModelConfig)})
+
+
 def target_of(given: Arguments) -> Layout:
     layout = layout_of(given["store"]).local()
+    layout.usual_format(given["format"])
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     return layout
 
@@ -57,14 +63,21 @@ def prepared(
 ) -> Iterator[Prepared]:
     """The store is not touched."""
     model, asked, overwrite = given["model"], parse_layers(given["layers"]), given["overwrite"]
-    config = ModelConfig(**{field.name: given[field.name] for field in fields(ModelConfig)})
+    config = config_of(given)
+    if given["client"] is not None:
+        if not is_saved(model):
+            raise SettingError(
+                "Each worker loads the model itself, so it must be a folder or a name on the Hub. "
+                "Save it with save_pretrained, or leave the client out."
+            )
+        config = replace(config, device="cpu")  # The GPUs are the workers'.
     name = given["model_name"]
     name = default_name(model) + config.name_suffix if name is None else name
     meta = checked_meta(given["meta"] or {})
     storing = Storing(name, corpus_name, given["format"], given["dtype"], meta, overwrite)
     layout = target_of(given)
     with (
-        memory_explained(f"{name}, {_MEMORY_ADVICE}"),
+        memory_explained(f"{name}, {MEMORY_ADVICE}"),
         open_model(model, config) as producer,
         staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
     ):

@@ -1,8 +1,12 @@
 """Which torch device a `--device` value means. Callers count the GPUs: torch is not for here."""
 
+import os
 import re
 
 from featstore.errors import InputError, SettingError
+
+WORKER_NUMBER = "FEATSTORE_WORKER"
+"""Set for each of --workers, which take the GPUs in turn."""
 
 
 def check_device(device: str) -> None:
@@ -11,6 +15,8 @@ def check_device(device: str) -> None:
 
 
 def resolve_device(device: str, gpus: int) -> str:
+    if device in ("auto", "cuda") and gpus > 1 and WORKER_NUMBER in os.environ:
+        return f"cuda:{int(os.environ[WORKER_NUMBER]) % gpus}"
     if device == "auto":
         return "cuda" if gpus else "cpu"
     if device != "cpu" and int(device.partition(":")[2] or 0) >= gpus:

@@ -50,7 +50,15 @@ class DamageError(StoreError):
 
 
 class UnreachableError(StoreError):
-    """A service gave no usable answer, however often it was asked."""
+    """A service or a bucket gave no usable answer, however often it was asked."""
+
+
+class RefusedError(StoreError, PermissionError):
+    """A bucket does not allow this with these keys."""
+
+
+class WorkerError(FeatstoreError, RuntimeError):
+    """A Dask cluster, or one of its workers, cannot do the work."""
 
 
 class MissingExtraError(FeatstoreError, ImportError):

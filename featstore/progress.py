@@ -55,6 +55,15 @@ def track(title: str, total: int, unit: str, done: int = 0) -> Iterator[Bar]:
         yield bar
 
 
+@contextmanager
+def hidden() -> Iterator[None]:
+    token = _display.set(Progress(disable=True))
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
 def _new_display() -> Progress:
     console = Console(stderr=True)
     return Progress(

@@ -27,14 +27,19 @@ if TYPE_CHECKING:
 
 
 def open(
-    path: PathLike | None = None, *, create: bool = False, results: PathLike | None = None
+    path: PathLike | None = None,
+    *,
+    create: bool = False,
+    results: PathLike | None = None,
+    endpoint: str | None = None,
 ) -> Store:
     """Open the store at `path`, else at $FEATSTORE_STORE, else at ./store.
 
-    It may be the address of `featstore serve`, as in http://host:8750.
+    It may be the address of `featstore serve`, as in http://host:8750, or s3://bucket/prefix,
+    for which `endpoint` names a server other than that of the AWS settings.
     With `results`, else $FEATSTORE_RESULTS, new probe results go into that folder instead.
     """
-    layout = Layout.at(path, results)
+    layout = Layout.at(path, results, endpoint)
     if create:
         layout.create()
     layout.require()
@@ -52,8 +57,9 @@ class Store:
 
     @property
     def path(self) -> Path | str:
-        """Its folder, or the address of its service."""
-        return self._layout.service or self._layout.root
+        """Its folder, or its address."""
+        root = self._layout.root
+        return root if isinstance(root, Path) and not self._layout.service else str(self._layout)
 
     def __repr__(self) -> str:
         entries = listed(all_entry_names(self._layout), most=5)
@@ -158,6 +164,41 @@ class Store:
         return pd.DataFrame(found, columns=list(COLUMNS)).astype(
             {"layer": "Int64", "part": "Int64"}
         )
+
+    def copy(
+        self,
+        to: Store | PathLike,
+        model: str | None = None,
+        corpus: str | None = None,
+        *,
+        layers: LayerChoice = None,
+        format: str | None = None,
+        model_name: str | None = None,
+        corpus_name: str | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """Copy all entries, or the matching ones, with their results. Gives a row for each.
+
+        Only what `to` lacks is copied, and it is read back before it counts.
+        """
+        import pandas as pd
+
+        from featstore.exchange.copying import copy_entries
+
+        if not to:
+            raise SettingError("Name the store to copy to.")
+        rows = copy_entries(
+            self._layout,
+            layout_of(to),
+            model=model,
+            corpus=corpus,
+            layers=parse_layers(layers),
+            format=format,
+            model_name=model_name,
+            corpus_name=corpus_name,
+            overwrite=overwrite,
+        )
+        return pd.DataFrame(rows)
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""

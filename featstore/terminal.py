@@ -1,6 +1,7 @@
 """What all commands share: their common options, and how they print."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from featstore.bucket import ENDPOINT_VARIABLES
 from featstore.corpora.options import CORPUS_FORMATS
 from featstore.writing.choices import DEFAULT_DTYPE, DTYPES, FORMATS
 
@@ -20,6 +22,16 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 def _note_debug(ctx: click.Context, _: click.Parameter, given: bool) -> None:
     if given:
         ctx.meta[DEBUG] = True
+
+
+def _note_endpoint(ctx: click.Context, _: click.Parameter, given: str | None) -> None:
+    """As the AWS setting that wins over the others, for every store that the command opens."""
+    name = ENDPOINT_VARIABLES[0]
+    if given:
+        before, os.environ[name] = os.environ.get(name), given
+        ctx.call_on_close(
+            lambda: os.environ.pop(name) if before is None else os.environ.update({name: before})
+        )
 
 
 debug_option = click.option(
@@ -39,10 +51,27 @@ store_options = together(
     click.option(
         "--store",
         metavar="PATH",
-        help="A folder, or a service's URL.  [default: $FEATSTORE_STORE, else ./store]",
+        help="A folder, s3://bucket/prefix, or a service's URL.  "
+        "[default: $FEATSTORE_STORE, else ./store]",
+    ),
+    click.option(
+        "--endpoint",
+        metavar="URL",
+        expose_value=False,
+        callback=_note_endpoint,
+        help="An S3 server other than AWS.  [default: $AWS_ENDPOINT_URL]",
     ),
     json_option,
     debug_option,
+)
+cluster_options = together(
+    click.option(
+        "--workers",
+        metavar="N",
+        type=click.IntRange(1),
+        help="Processes on this machine, which share its cores and GPUs.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, or its .json file."),
 )
 results_option = click.option(
     "--results",

@@ -10,7 +10,8 @@ from filelock import FileLock
 from featstore.errors import StoreError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint
 from featstore.storage.names import merged_scores
-from featstore.storage.records import Record, read_record, write_record, written_aside
+from featstore.storage.places import written_aside
+from featstore.storage.records import Record, read_record, write_record
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from encoders.training.checkpoints import (
 )
 from encoders.training.identity import Identity
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
-from featstore.storage.records import written_aside
+from featstore.storage.places import written_aside
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from featstore.errors import DamageError
+from featstore.storage.places import Place
 
 COLUMNS = ("kind", "model", "corpus", "layer", "part", "path", "problem", "repaired", "then")
 
@@ -25,7 +25,7 @@ class Owner(NamedTuple):
 @dataclass(frozen=True)
 class Damage:
     kind: str
-    path: Path
+    path: Place
     problem: str
     repair: Callable[[], object] | None = field(repr=False)
     """None if there is nothing to drop."""
@@ -34,7 +34,7 @@ class Damage:
     owner: Owner = field(default_factory=Owner)
 
 
-def dropping(path: Path) -> Callable[[], object] | None:
+def dropping(path: Place) -> Callable[[], object] | None:
     """Also behind a link, since builds write through one, and would trust the file."""
     return partial(path.unlink, missing_ok=True) if path.exists() else None
 
@@ -44,7 +44,7 @@ def in_turn(*steps: Callable[[], object] | None) -> None:
         step()
 
 
-def problem_of(path: Path, read: Callable[[], object]) -> str | None:
+def problem_of(path: Place, read: Callable[[], object]) -> str | None:
     """What is wrong with a file that should be there, if `read` shows anything."""
     try:
         if path.exists():

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from featstore import progress
 from featstore.checking.damage import Damage, Owner, dropping, in_turn, problem_of
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, Layer, Pending, all_entry_names, write_entry_name
 from featstore.storage.parts import GENERATION, Parts, read_generation
+from featstore.storage.places import Place, matching
 
 
 def check_finished(
@@ -40,9 +40,9 @@ def check_finished(
         yield Damage("layer", parts.folder, problem, unfinish, owner=owner)
 
 
-def check_unfinished(layer: Path, owner: Owner, finished: Layer | None = None) -> Iterator[Damage]:
+def check_unfinished(layer: Place, owner: Owner, finished: Layer | None = None) -> Iterator[Damage]:
     """The parts that a build has written so far, which the next one would trust."""
-    for plan in sorted(layer.glob(f"*/{GENERATION}")):
+    for plan in matching(layer, f"*/{GENERATION}"):
         folder = plan.parent
         if finished and finished.generation.id == folder.name:
             continue

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from featstore.checking.damage import BUILD_AGAIN, Damage, Owner, dropping, in_turn, problem_of
 from featstore.corpora.corpus import Corpus
@@ -17,9 +16,10 @@ from featstore.storage.names import (
     read_corpus_name,
     write_corpus_name,
 )
+from featstore.storage.places import Place, matching, write_mark
 from featstore.storage.plans import UNNAMED, plan_path, read_plan
 from featstore.storage.records import read_record
-from featstore.storage.results import RECORD, check_result, entries_of, read_result
+from featstore.storage.results import RECORD, check_result, entries_of, read_result, result_records
 from featstore.storage.tables import Table
 
 _REUSED = f"{BUILD_AGAIN} Stored layers are reused."
@@ -37,7 +37,7 @@ def check_names(layout: Layout) -> Iterator[Damage]:
         (layout.entry_names, entry_name_at, _ENTRY_NAME_LOST),
         (layout.corpus_names, corpus_name_at, _CORPUS_NAME_LOST),
     ):
-        for path in sorted(folder.glob(NAME_FILES)):
+        for path in matching(folder, NAME_FILES):
             if (problem := problem_of(path, partial(read, layout, path))) and path.exists():
                 yield Damage("name", path, problem, partial(_drop_name, layout, path), then)
 
@@ -46,7 +46,11 @@ def check_unnamed(layout: Layout) -> Iterator[Damage]:
     """Layers whose name is lost. They are kept, since a build can name them again."""
     for folder in _unnamed(layout) if not has_damaged_name(layout) else []:
         yield Damage(
-            "name", folder, "has lost its name", (folder / UNNAMED).touch, _ENTRY_NAME_LOST
+            "name",
+            folder,
+            "has lost its name",
+            partial(write_mark, folder / UNNAMED),
+            _ENTRY_NAME_LOST,
         )
 
 
@@ -65,7 +69,7 @@ def check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
     if problem := problem_of(path, partial(corpus_name_at, layout, path)):
         yield Damage("name", path, problem, dropping(path), _CORPUS_NAME_LOST, owner)
     elif record := corpus_name_at(layout, path):
-        corpus = Corpus(layout.corpus(record.words_id), record)
+        corpus = Corpus.stored(layout, record)
         columns = {table: column for column, table in record.labels.items()}
         for table in corpus.tables:
             for damage in _check_table(table, owner):
@@ -83,7 +87,7 @@ def check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
 
 def check_results(layout: Layout, entries: Collection[str] | None) -> Iterator[Damage]:
     """With `entries`, only the results of those, and any whose record does not say."""
-    for folder in layout.result_folders():
+    for folder in (record.parent for record in result_records(layout)):
         path = folder / RECORD
         problem = problem_of(path, partial(read_result, layout, folder))
         record = None if problem else read_result(layout, folder)
@@ -115,10 +119,10 @@ def _drop_label(layout: Layout, name: str, words_id: str, column: str | None) ->
         write_corpus_name(layout, replace(record, labels=labels, added=added))
 
 
-def _drop_name(layout: Layout, path: Path) -> None:
+def _drop_name(layout: Layout, path: Place) -> None:
     if path.parent == layout.entry_names:
         for folder in _unnamed(layout):
-            (folder / UNNAMED).touch()
+            write_mark(folder / UNNAMED)
     path.unlink(missing_ok=True)
 
 
@@ -126,9 +130,9 @@ def has_damaged_name(layout: Layout) -> bool:
     return any(damage.path.parent == layout.entry_names for damage in check_names(layout))
 
 
-def _unnamed(layout: Layout) -> list[Path]:
+def _unnamed(layout: Layout) -> list[Place]:
     # In this order: a build names before it writes, and a removal marks before it drops a name.
-    folders = [path.parent for path in sorted(layout.root.glob("features/*/entry.json"))]
+    folders = [path.parent for path in matching(layout.root, "features/*/entry.json")]
     names = all_entry_names(layout, skip_damaged=True)
     known = {state.id for name in names for state in name.states}
     known |= {mark.name.partition("-")[0] for mark in layout.suspects.glob("*")}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from featstore import progress
 from featstore.checking import records
@@ -14,6 +13,7 @@ from featstore.errors import NotFoundError, StoreError
 from featstore.reading.catalog import among
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names, read_entry_name
+from featstore.storage.places import Place, lies_in, matching
 from featstore.storage.plans import UNNAMED, layers_on_disk
 from featstore.storage.records import Record
 
@@ -24,10 +24,10 @@ _BUSY = "An entry that is being built was left as it is. Repair again when that 
 class Verdict:
     names: list[EntryName]
     """Those that were checked."""
-    unnamed: list[Path] = field(default_factory=list)
+    unnamed: list[Place] = field(default_factory=list)
     """Entries that a repair kept without a name."""
-    found: dict[Path, Damage] = field(default_factory=dict)
-    repaired: set[Path] = field(default_factory=set)
+    found: dict[Place, Damage] = field(default_factory=dict)
+    repaired: set[Place] = field(default_factory=set)
 
     @property
     def damage(self) -> list[Record]:
@@ -52,9 +52,7 @@ def verify(layout: Layout, model: str | None, corpus: str | None, repair: bool) 
     if whole_store:
         examine(partial(records.check_unnamed, layout))
     if whole_store or repair:
-        verdict.unnamed = [
-            path.parent for path in sorted(layout.root.glob(f"features/*/{UNNAMED}"))
-        ]
+        verdict.unnamed = [path.parent for path in matching(layout.root, f"features/*/{UNNAMED}")]
         for folder in verdict.unnamed:
             examine(partial(_of_unnamed_entry, layout, folder.name), [folder.name])
     ids = {state.id for name in names for state in name.states}
@@ -78,7 +76,7 @@ def _examine(
     check: Callable[[], Iterable[Damage]],
     build_locks: Iterable[str] = (),
 ) -> None:
-    def unseen() -> dict[Path, Damage]:
+    def unseen() -> dict[Place, Damage]:
         return {damage.path: damage for damage in check() if damage.path not in verdict.found}
 
     if not (new := unseen()) or not repair:
@@ -100,7 +98,7 @@ def _examine(
 
 def _repair(layout: Layout, damage: Damage) -> None:
     if damage.repair:
-        is_own = layout.own_results and damage.path.is_relative_to(layout.own_results)
+        is_own = layout.own_results and lies_in(damage.path, layout.own_results)
         with layout.results_lock() if is_own else layout.names_lock():
             damage.repair()
 

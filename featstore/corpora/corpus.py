@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,9 @@ from numpy.typing import NDArray
 from featstore.corpora.sentence import Multiword, Sentence
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
+from featstore.storage.layout import Layout
 from featstore.storage.names import CorpusName
+from featstore.storage.places import Place
 from featstore.storage.tables import GROUP_ROWS, Table
 
 WORD_COLUMNS = ("sentence", "position", "form", "space_after", "multiword", "multiword_length")
@@ -22,12 +23,16 @@ SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
 
 class Corpus:
     def __init__(
-        self, folder: Path, record: CorpusName, table: Callable[[Path, str], Table] = Table
+        self, folder: Place, record: CorpusName, table: Callable[[Place, str], Table] = Table
     ) -> None:
         self.folder, self.record, self._table = folder, record, table
         self.word_table = table(folder, record.word_table)
         self.sentence_table = table(folder, record.sentence_table)
         self.label_tables = {name: table(folder, record.labels[name]) for name in record.columns}
+
+    @classmethod
+    def stored(cls, layout: Layout, record: CorpusName) -> "Corpus":
+        return cls(layout.corpus(record.words_id), record, layout.table)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Corpus, (self.folder, self.record, self._table)

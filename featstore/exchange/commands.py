@@ -1,4 +1,4 @@
-"""`featstore import` and `export`."""
+"""`featstore import`, `export` and `copy`."""
 
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,12 @@ from featstore.terminal import (
     entry_options,
     print_json,
     print_line,
+    results_option,
     store_options,
     storing_options,
 )
 from featstore.wording import size_text
+from featstore.writing.choices import FORMATS
 
 
 @click.command("import")
@@ -93,3 +95,37 @@ def export(
         f"Wrote {path}: layers {format_layers(layers)} of {features.model} on {features.corpus}, "
         f"{len(features):,} words, {size_text(size)}."
     )
+
+
+@click.command()
+@click.option("--to", metavar="PATH", required=True, help="A folder, or s3://bucket/prefix.")
+@entry_options
+@click.option("--layers", "--layer", help="Only these: 4, 0-4 or 0,2.  [default: all]")
+@click.option("--format", type=click.Choice(FORMATS), help="[default: as stored; zarr in a bucket]")
+@click.option("--model-name", metavar="NAME", help="Another name for the copy's model.")
+@click.option("--corpus-name", metavar="NAME", help="Another name for the copy's corpus.")
+@click.option("--overwrite", is_flag=True, help="Replace what differs under the same names.")
+@results_option
+@store_options
+def copy(to: str, results: str | None, store: str | None, as_json: bool, **settings: Any) -> None:
+    """Copy entries, with their results, to another store or format.
+
+    Only what the other store lacks is copied, so the same command resumes a stopped copy. Each
+    layer is read back before it counts.
+
+    \b
+    Example:
+      featstore copy --to s3://lab/store
+      featstore copy --store http://host:8750 --model lm --layers 4 --to store
+    """
+    rows = featstore.open(store, results=results).copy(to, **settings).to_dict("records")
+    if as_json:
+        print_json(rows)
+        return
+    for row in rows:
+        work = f"Copied and verified {size_text(row['copied_bytes'])}."
+        print_line(
+            f"{to} has {row['model']} on {row['corpus']}: layers {format_layers(row['layers'])}. "
+            f"{work if row['copied_bytes'] else 'They were there already.'}"
+            + (f" New results: {row['results']:,}." if row["results"] else "")
+        )

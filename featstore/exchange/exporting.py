@@ -23,7 +23,7 @@ from featstore.layers import format_layers
 from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, Rows, as_indices, runs
 from featstore.storage.geometry import rows_within
-from featstore.storage.records import written_aside
+from featstore.storage.places import written_aside
 from featstore.storage.tables import GROUP_ROWS
 
 log = logging.getLogger(__name__)

@@ -60,6 +60,7 @@ def import_files(
 ) -> None:
     """Reads the files twice: to check and hash them with the store untouched, then to copy."""
     numbers = parse_ascending(layers)
+    layout.usual_format(storing.format)
     layout.exists()  # Refuses a folder that is not a store before the corpus is read.
     with staged_corpus(layout, source, storing.corpus_name, reuse=not storing.overwrite) as corpus:
         watched = WatchedFiles("import")

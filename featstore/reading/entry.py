@@ -23,7 +23,7 @@ class OpenEntry:
             raise DamageError(f"{path} is missing. Run the build of {name} again to restore it.")
         self.layout, self.name = layout, name
         self.id, self.layers = name.entry.id, name.entry.layers
-        self.corpus = Corpus(layout.corpus(record.words_id), record, layout.table)
+        self.corpus = Corpus.stored(layout, record)
         self._plan: Plan | None = None
         self._readers: dict[int, LayerReader] = {}
 
@@ -59,13 +59,13 @@ class OpenEntry:
         return plan
 
     def tables(self) -> list[Table]:
-        return [*self.corpus.tables, *filter(None, [self._vocabulary_table()])]
+        return [*self.corpus.tables, *filter(None, [self.vocabulary_table()])]
 
-    def _vocabulary_table(self) -> Table | None:
+    def vocabulary_table(self) -> Table | None:
         name = self.plan().vocabulary_table
         return self.layout.table(self.layout.entry(self.id), name) if name else None
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
-        if name == "vocabulary_id" and (table := self._vocabulary_table()):
+        if name == "vocabulary_id" and (table := self.vocabulary_table()):
             return table.column(name, rows)
         return self.corpus.column(name, rows)

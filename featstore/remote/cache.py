@@ -18,7 +18,7 @@ from filelock import FileLock
 from featstore.errors import SettingError
 from featstore.fingerprints import fingerprint, is_id, random_id
 from featstore.remote.connection import timeout_seconds
-from featstore.storage.records import PARTIAL
+from featstore.storage.places import PARTIAL
 from featstore.wording import parse_size
 
 log = logging.getLogger(__name__)

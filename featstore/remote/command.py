@@ -22,10 +22,10 @@ def cache(
     store: str | None,
     as_json: bool,
 ) -> None:
-    """Show, fill or clear what is kept here of served stores.
+    """Show, fill or clear what is kept here of services and buckets.
 
-    fill fetches all that is needed to work offline. show and clear take in every service, unless
-    --store names one. Your own probe results are never cleared.
+    fill fetches layers ahead, and of a service all that is needed to work offline. show and clear
+    take in every store, unless --store names one. Your own probe results are never cleared.
 
     \b
     Example:

@@ -34,7 +34,7 @@ TIMEOUT = 30.0
 PAUSE_AFTER_TIMEOUT = 20.0
 
 _FEW_RETRIES = 2
-_TIMED_OUT = "timed out"
+TIMED_OUT = "timed out"
 _CONNECT_TIMEOUT = 5.0
 _PIECE_BYTES = 16 << 20
 
@@ -66,22 +66,30 @@ def fetch(
     briefly: bool = False,
     optional: bool = False,
 ) -> T:
-    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError.
-
-    What is `optional` gets one try from a service that is down, and none soon after a time-out.
-    """
+    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError."""
     headers = {"If-None-Match": etag} if etag else {}
     if token := find_token():
         headers["Authorization"] = f"Bearer {token}"
+
+    def attempt() -> T:
+        with _turns(service, os.getpid()):
+            return _ask(service, route, headers, receive)
+
+    return persist(service, attempt, briefly=briefly, optional=optional)
+
+
+def persist(
+    service: str, attempt: Callable[[], T], *, briefly: bool = False, optional: bool = False
+) -> T:
+    """What is `optional` gets one try from a service that is down, none soon after a time-out."""
     retries, failures = int(_setting("FEATSTORE_RETRIES", RETRIES)), 0
     if optional and is_down(service):
         if time.monotonic() < _down.get(service, 0):
-            raise UnreachableError(f"{service} does not answer properly ({_TIMED_OUT}).")
+            raise UnreachableError(f"{service} does not answer properly ({TIMED_OUT}).")
         retries = 0
     while True:
         try:
-            with _turns(service, os.getpid()):
-                received = _ask(service, route, headers, receive)
+            received = attempt()
         except (RetryError, exceptions.HTTPError) as error:
             problem = _describe(error)
             asked_for = error.wait if isinstance(error, RetryError) else 0
@@ -91,7 +99,7 @@ def fetch(
         # A mistyped address, or a laptop that is offline, is not worth a long wait.
         is_brief = (briefly and not asked_for) or service not in _reached
         if failures >= (min(retries, _FEW_RETRIES) if is_brief else retries):
-            _down[service] = time.monotonic() + PAUSE_AFTER_TIMEOUT * (problem == _TIMED_OUT)
+            _down[service] = time.monotonic() + PAUSE_AFTER_TIMEOUT * (problem == TIMED_OUT)
             raise UnreachableError(f"{service} does not answer properly ({problem}).")
         if failures == _FEW_RETRIES:
             log.warning("%s does not answer properly (%s). Trying again.", service, problem)
@@ -102,6 +110,15 @@ def fetch(
 
 def is_down(service: str) -> bool:
     return service in _down
+
+
+def note_reached(service: str) -> None:
+    """From now on, it is worth waiting for."""
+    _reached.add(service)
+
+
+def connect_seconds() -> float:
+    return min(timeout_seconds(), _CONNECT_TIMEOUT)
 
 
 def timeout_seconds() -> float:
@@ -122,8 +139,7 @@ def checked_body(response: BaseHTTPResponse, most: int) -> bytes:
 def _ask(
     service: str, route: str, headers: Mapping[str, str], receive: Callable[[BaseHTTPResponse], T]
 ) -> T:
-    seconds = timeout_seconds()
-    timeout = urllib3.Timeout(connect=min(seconds, _CONNECT_TIMEOUT), read=seconds)
+    timeout = urllib3.Timeout(connect=connect_seconds(), read=timeout_seconds())
     try:
         response = _pool(service, os.getpid()).request(
             *("GET", f"{service}/{route}"),
@@ -134,14 +150,14 @@ def _ask(
             preload_content=False,
         )
     except (exceptions.ProtocolError, exceptions.ReadTimeoutError):
-        _reached.add(service)
+        note_reached(service)
         raise
     except exceptions.SSLError as error:
         if re.search("CERTIFICATE|WRONG_VERSION", str(error)):
             advice = "Check http or https. For a private authority, set $SSL_CERT_FILE."
             raise StoreError(f"There is no secure way to {service}: {error}. {advice}") from None
         raise
-    _reached.add(service)
+    note_reached(service)
     try:
         if response.status == 304 and "If-None-Match" in headers:
             response.drain_conn()
@@ -201,7 +217,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, exceptions.NewConnectionError):
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
     if isinstance(error, exceptions.TimeoutError):
-        return _TIMED_OUT
+        return TIMED_OUT
     return str(error) if isinstance(error, RetryError) else "the connection broke"
 
 

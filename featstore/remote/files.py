@@ -1,5 +1,6 @@
-"""A service's tables and result files, fetched whole when they are first needed."""
+"""Tables, and a service's result files, fetched whole when they are first needed."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,16 +20,26 @@ NOT_CACHED = "is not wholly in the cache. Check the address, and that featstore 
 _MOST_BYTES = 4 << 30
 
 
-class RemoteTable(Table):
-    def __init__(self, service: str, owner: str, name: str) -> None:
-        self._cache, self._service, self._owner = Cache.here(), service, owner
-        super().__init__(self._cache.of(service) / FILES / owner, name)
+class CachedTable(Table, ABC):
+    path: Path
+    record_path: Path
+
+    def __init__(self, store: str, owner: str, name: str) -> None:
+        self._cache, self._store, self._owner = Cache.here(), store, owner
+        super().__init__(self._cache.of(store) / FILES / owner, name)
         self._is_noted = False
         self._held: bytes | None = None
         """Where the cache cannot keep it."""
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return RemoteTable, (self._service, self._owner, self.name)
+    def keep(self) -> None:
+        self.verify()
+
+    def content(self) -> bytes:
+        return self._held or self._fetch(optional=False)
+
+    def size(self) -> int:
+        self.verify()
+        return len(self._held) if self._held else super().size()
 
     def prefetch(self) -> None:
         if not self.path.exists():
@@ -43,9 +54,7 @@ class RemoteTable(Table):
             data = self._fetch(optional)
             with suppress(OSError):
                 if keep(data):
-                    self.record_path.write_bytes(
-                        stamped({"table": self.name, "crc32c": crc32c(data)})
-                    )
+                    self.record_path.write_bytes(stamped(self._record(crc32c(data))))
                     return
             self._held = data
 
@@ -66,16 +75,23 @@ class RemoteTable(Table):
         if not self._held:
             with suppress(FileNotFoundError):  # Another process has just evicted it.
                 return pq.ParquetFile(self.path)
-        return pq.ParquetFile(pa.BufferReader(self._held or self._fetch(optional=False)))
+        return pq.ParquetFile(pa.BufferReader(self.content()))
+
+    @abstractmethod
+    def _fetch(self, optional: bool) -> bytes:
+        """Checked."""
+
+
+class RemoteTable(CachedTable):
+    def __reduce__(self) -> tuple[object, ...]:
+        return RemoteTable, (self._store, self._owner, self.name)
 
     def _fetch(self, optional: bool) -> bytes:
         try:
-            return _download(
-                self._service, routes.table(self._owner, self.name), self.path, optional
-            )
+            return _download(self._store, routes.table(self._owner, self.name), self.path, optional)
         except GoneError:
             raise StoreError(
-                f"The table {self.name} was removed or replaced at {self._service}. Open the "
+                f"The table {self.name} was removed or replaced at {self._store}. Open the "
                 "entry from the store again."
             ) from None
 

@@ -19,7 +19,9 @@ def service_address(given: str) -> str:
     """One spelling for each service, as that is the key of its cache."""
     scheme, _, rest = given.strip().partition(":")
     if (scheme := scheme.lower()) not in ("http", "https"):
-        raise StoreError(f"A store is a folder, or an http or https address, and not {scheme}://.")
+        raise StoreError(
+            f"A store is a folder, or an s3, http or https address, and not {scheme}://."
+        )
     rest = re.sub(r"^//?|(/v1)?/*$", "", rest)
     try:
         address = urlsplit(f"{scheme}://{rest}")

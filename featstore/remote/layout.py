@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.remote import routes
-from featstore.remote.blocks import RemoteLayer
 from featstore.remote.cache import Cache, warn_once
 from featstore.remote.connection import is_down
 from featstore.remote.files import RemoteTable, result_file, result_path
 from featstore.remote.hosts import service_address
 from featstore.remote.listings import Listing, Records, listing
+from featstore.remote.served_layer import RemoteLayer
 from featstore.storage.layout import Layout
+from featstore.storage.places import Place, key_in, lies_in
 from featstore.storage.records import Record
 from featstore.storage.results import FILES, RECORD
 
@@ -56,23 +57,23 @@ class RemoteLayout(Layout):
     def refresh(self) -> None:
         self._listing(routes.NAMES).refresh()
 
-    def find(self, folder: Path, pattern: str) -> list[Path]:
+    def find(self, folder: Place, pattern: str) -> list[Place]:
         if (key := self._key(folder)) is None:
             return super().find(folder, pattern)
         records = self._usable_results() if folder == self.results else list(self._records(key))
-        names = {
-            path.split("/")[key.count("/") + 1] for path in records if path.startswith(f"{key}/")
-        }
-        return [folder / name for name in sorted(names) if fnmatchcase(name, pattern.rstrip("/"))]
+        depth, wanted = key.count("/") + 1, pattern.count("/") + 1
+        inside = (path.split("/") for path in records if path.startswith(f"{key}/"))
+        names = {"/".join(parts[depth : depth + wanted]) for parts in inside}
+        return [folder / name for name in sorted(names) if fnmatchcase(name, pattern)]
 
-    def holds(self, path: Path) -> bool:
+    def holds(self, path: Place) -> bool:
         if (key := self._key(path)) is None:
             return super().holds(path)
         if path.name == RECORD:
             return key in self._results() or key in self._results(fresh=True)
         return f"{key}/entry.json" in self._records(key)
 
-    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
         if (key := self._key(path)) is None:
             return super().record(path, advice)
         if key not in (records := self._records(key)):
@@ -81,12 +82,12 @@ class RemoteLayout(Layout):
             raise DamageError.at(f"{key[:100]} of {self}", advice=f"On its machine: {advice}")
         return deepcopy(record)
 
-    def result_file(self, path: Path, checksum: int) -> bytes:
+    def result_file(self, path: Place, checksum: int) -> bytes:
         if self._key(path) is None:
             return super().result_file(path, checksum)
         return result_file(self.address, path.parent.name, path.name, checksum)
 
-    def table(self, folder: Path, name: str) -> RemoteTable:
+    def table(self, folder: Place, name: str) -> RemoteTable:
         return RemoteTable(self.address, folder.name, name)
 
     def reader(self, entry: "OpenEntry", layer: int) -> RemoteLayer:
@@ -96,9 +97,9 @@ class RemoteLayout(Layout):
                 tables = [each for each in entry.tables() if isinstance(each, RemoteTable)]
         return RemoteLayer(self.address, entry.name, layer, entry.layers[layer], tables)
 
-    def _key(self, path: Path) -> str | None:
+    def _key(self, path: Place) -> str | None:
         """None for a path on this machine."""
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
+        return key_in(path, self.root) if lies_in(path, self.root) else None
 
     def _listing(self, route: str) -> Listing:
         return listing(Cache.here(), self.address, route)

@@ -1,9 +1,8 @@
 """What the service and its client agree on: addresses and headers."""
 
-from pathlib import Path
-
 from featstore.storage.layout import name_key
 from featstore.storage.names import EntryName, Layer
+from featstore.storage.places import Place
 
 NAMES = "v1/names"
 RESULTS = "v1/results"
@@ -30,7 +29,7 @@ def rows_tag(version: str, rows: range) -> str:
     return f"{version}-{rows.start}-{rows.stop}"
 
 
-def file_tag(path: Path, checksum: str) -> str:
+def file_tag(path: Place, checksum: str) -> str:
     return f"{path.parent.name}-{path.name}-{checksum}"
 
 

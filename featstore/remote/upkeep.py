@@ -1,4 +1,4 @@
-"""What the cache holds, and filling and clearing it. Only filling asks a service."""
+"""What the cache holds, and filling and clearing it. Only filling asks a store."""
 
 import logging
 from collections.abc import Iterator
@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featstore import progress
+from featstore.bucket.layout import BucketLayout
 from featstore.errors import DamageError, NotFoundError, SettingError, StoreError, UnreachableError
 from featstore.reading.catalog import matching_names
 from featstore.reading.entry import OpenEntry
 from featstore.remote import routes
-from featstore.remote.blocks import RemoteLayer, in_parallel
+from featstore.remote.blocks import block_rows, blocks_folder, in_parallel
 from featstore.remote.cache import Cache, size_of
 from featstore.remote.connection import is_down
-from featstore.remote.hosts import service_address
 from featstore.remote.layout import RemoteLayout
 from featstore.remote.listings import listing_path, saved_listing
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryName, entry_name_from
+from featstore.storage.names import EntryName, Layer, entry_name_from
 from featstore.storage.records import Record
 from featstore.storage.results import FILES, load_file, results_of
 from featstore.wording import size_text
@@ -40,9 +40,10 @@ def contents(choice: Choice) -> Record:
     cache = Cache.here()
     layers = [
         {"store": service, "model": name.model, "corpus": name.corpus, "layer": number}
-        | {"blocks": len(reader.blocks), "cached_blocks": blocks, "bytes": size_of(folder)}
-        for service, name, number, reader in _known_layers(cache, choice)
-        if (blocks := len(list((folder := reader.folder(cache)).glob("*.h5"))))
+        | {"blocks": -(-layer.generation.rows // block_rows(layer.generation))}
+        | {"cached_blocks": blocks, "bytes": size_of(folder)}
+        for service, name, number, layer in _known_layers(cache, choice)
+        if (blocks := len(list((folder := blocks_folder(cache, service, layer)).glob("*.h5"))))
     ]
     held = sum(map(size_of, cache.services()))
     return {"path": str(cache.root), "bytes": held, "limit": cache.limit, "layers": layers}
@@ -52,18 +53,20 @@ def clear(choice: Choice) -> int:
     cache = Cache.here()
     if choice[1:] == (None, None, None):
         return cache.remove(_services(cache, choice))
-    if not (folders := [reader.folder(cache) for *_, reader in _known_layers(cache, choice)]):
+    known = _known_layers(cache, choice)
+    if not (folders := [blocks_folder(cache, store, layer) for store, *_, layer in known]):
         raise NotFoundError("The cache knows no such layer. featstore cache lists what it holds.")
     return cache.remove(folders)
 
 
 def fill(choice: Choice) -> Choice:
-    """Returns the choice with its service named."""
+    """Returns the choice with its store named."""
     layout, cache = Layout.at(choice.store), Cache.here()
-    if not isinstance(layout, RemoteLayout):
+    if not isinstance(layout, RemoteLayout | BucketLayout):
         raise _needs_address()
+    layout.require()
     names = matching_names(layout, choice.model, choice.corpus)
-    if is_down(layout.service):
+    if is_down(str(layout)):
         raise UnreachableError(f"Nothing can be fetched while {layout} does not answer.")
     if not (entries := [OpenEntry(layout, name) for name in names if name.entry]):
         raise NotFoundError(f"{layout} has no such entry that is finished. See featstore ls.")
@@ -79,8 +82,9 @@ def fill(choice: Choice) -> Choice:
         )
     for entry in entries:
         for table in entry.tables():
-            table.verify()
-        for record in results_of(layout, entry.id).values():
+            table.keep()
+        # Those of a bucket are read where they lie.
+        for record in results_of(layout, entry.id).values() if layout.service else ():
             for file in FILES:
                 try:
                     load_file(layout, record["id"], file)
@@ -91,18 +95,16 @@ def fill(choice: Choice) -> Choice:
         # Those that are here come first, or they could be evicted to make room for the rest.
         blocks.sort(key=lambda each: not each[0].block_path(cache, each[1]).exists())
         in_parallel(lambda each: bar.advance(each[0].keep(each[1])), blocks)
-    return choice._replace(store=layout.service)
+    return choice._replace(store=str(layout))
 
 
 def _services(cache: Cache, choice: Choice) -> list[Path]:
     if choice.store and "://" not in choice.store:
         raise _needs_address()
-    return [cache.of(service_address(choice.store))] if choice.store else cache.services()
+    return [cache.of(str(Layout.at(choice.store)))] if choice.store else cache.services()
 
 
-def _known_layers(
-    cache: Cache, choice: Choice
-) -> Iterator[tuple[str, EntryName, int, RemoteLayer]]:
+def _known_layers(cache: Cache, choice: Choice) -> Iterator[tuple[str, EntryName, int, Layer]]:
     """As of the last contact with each service."""
     for folder in _services(cache, choice):
         if not (saved := saved_listing(listing_path(folder, routes.NAMES))):
@@ -112,8 +114,10 @@ def _known_layers(
         for name in sorted(names, key=str):
             for number, layer in name.entry.layers.items() if name.entry else ():
                 if choice.takes(name, number):
-                    yield service, name, number, RemoteLayer(service, name, number, layer, ())
+                    yield service, name, number, layer
 
 
 def _needs_address() -> SettingError:
-    return SettingError("Only services are cached. Give one, as in --store http://host:8750.")
+    return SettingError(
+        "Only services and buckets are cached. Give one, as in --store http://host:8750."
+    )

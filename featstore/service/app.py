@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from featstore.errors import DamageError, FeatstoreError
 from featstore.service import layer_routes, record_routes
-from featstore.service.confined import ConfinedLayout, OutsideError
+from featstore.service.confined import OutsideError, confined
 from featstore.service.guard import Guard, refusal
 from featstore.service.page import page_router
 from featstore.service.served import Served
@@ -31,7 +31,7 @@ def make_app(layout: Layout, views: Views, token: str | None, on_loopback: bool)
         redoc_url=None,
         redirect_slashes=False,
     )
-    served = app.state.served = Served(ConfinedLayout(layout.root, layout.own_results))
+    served = app.state.served = Served(confined(layout))
     for router in (record_routes.router, layer_routes.router, page_router(served, views)):
         app.include_router(router)
 

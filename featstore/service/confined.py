@@ -1,15 +1,15 @@
 """The store as the service reads it: never through a link that leads out."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from featstore.bucket.layout import BucketLayout
 from featstore.errors import REPAIR, StoreError
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices
 from featstore.storage.backends import Stored
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
 from featstore.storage.parts import Parts
+from featstore.storage.places import Place
 from featstore.storage.records import Record
 from featstore.storage.tables import Table
 
@@ -25,7 +25,7 @@ class ConfinedLayout(Layout):
         """Addresses in answers are relative, since only the client knows how it got here."""
         return ""
 
-    def inside(self, path: Path) -> Path:
+    def inside(self, path: Place) -> Place:
         if not self.encloses(path):
             raise OutsideError(
                 f"{path} is reached by a link that leads out of the store, and is not served. "
@@ -33,27 +33,35 @@ class ConfinedLayout(Layout):
             )
         return path
 
-    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
         return super().record(self.inside(path), advice)
 
-    def result_file(self, path: Path, checksum: int) -> bytes:
+    def result_file(self, path: Place, checksum: int) -> bytes:
         return super().result_file(self.inside(path), checksum)
 
-    def table(self, folder: Path, name: str) -> Table:
+    def table(self, folder: Place, name: str) -> Table:
         table = super().table(folder, name)
         self.inside(table.path)
         self.inside(table.record_path)
         return table
 
-    def reader(self, entry: OpenEntry, layer: int) -> Parts:
-        return self.parts(entry.id, layer, entry.layers[layer].generation)
-
     def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
         return _ConfinedParts(self, self.layer(entry_id, layer) / generation.id, generation)
 
 
+@dataclass(frozen=True)
+class _ConfinedBucket(ConfinedLayout, BucketLayout):
+    pass
+
+
+def confined(layout: Layout) -> ConfinedLayout:
+    if isinstance(layout, BucketLayout):
+        return _ConfinedBucket(layout.root, layout.own_results)
+    return ConfinedLayout(layout.root, layout.own_results)
+
+
 class _ConfinedParts(Parts):
-    def __init__(self, layout: ConfinedLayout, folder: Path, generation: Generation) -> None:
+    def __init__(self, layout: ConfinedLayout, folder: Place, generation: Generation) -> None:
         super().__init__(folder, generation)
         self._layout = layout
 

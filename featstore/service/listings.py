@@ -11,9 +11,10 @@ from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
-from featstore.storage.plans import plan_path
+from featstore.storage.places import Place, key_in
+from featstore.storage.plans import PLAN
 from featstore.storage.records import FORMAT_VERSION, Record
-from featstore.storage.results import RECORD, all_results
+from featstore.storage.results import RECORD, all_results, result_records
 
 T = TypeVar("T")
 
@@ -64,22 +65,21 @@ class Listings:
 
     def state(self) -> str:
         """Changes with any name or result."""
-        results = (folder / RECORD for folder in self._layout.result_folders())
-        return _state([*self._name_files(), *results])
+        return _state([*self._name_files(), *result_records(self._layout)])
 
-    def _name_files(self) -> list[Path]:
+    def _name_files(self) -> list[Place]:
         layout = self._layout
-        entries = (path for path in layout.find(layout.root / "features", "*") if is_id(path.name))
+        plans = layout.find(layout.root / "features", f"*/{PLAN}")
         return [
             *layout.find(layout.entry_names, NAME_FILES),
             *layout.find(layout.corpus_names, NAME_FILES),
-            *(plan_path(layout, folder.name) for folder in entries),
+            *(path for path in plans if is_id(path.parent.name)),
         ]
 
-    def _read(self, paths: Iterable[Path]) -> dict[str, Record | None]:
+    def _read(self, paths: Iterable[Place]) -> dict[str, Record | None]:
         records: dict[str, Record | None] = {}
         for path in paths:
-            key = path.relative_to(self._layout.root).as_posix()
+            key = key_in(path, self._layout.root)
             try:
                 if (record := self._layout.record(path)) is not None:
                     records[key] = record
@@ -94,9 +94,12 @@ def _listing(records: dict[str, Record | None]) -> Listing:
     return Listing(body, bytes_fingerprint(body))
 
 
-def _state(paths: Iterable[Path]) -> str:
-    versions = []
+def _state(paths: Iterable[Place]) -> str:
+    versions: list[object] = []
     for path in paths:
+        if not isinstance(path, Path):
+            versions.append([str(path), path.etag])
+            continue
         with suppress(FileNotFoundError, NotADirectoryError):
             status = path.stat()
             versions.append([str(path), status.st_ino, status.st_size, status.st_ctime_ns])

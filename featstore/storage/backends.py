@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from featstore.errors import StoreError
 from featstore.storage.geometry import Generation
+from featstore.storage.places import Place
 
 ARRAY = "activations"
 
@@ -22,30 +23,35 @@ class Backend(Protocol):
     """Moves one generation's bytes. Checking them is the reader's job."""
 
     @property
-    def public_path(self) -> Path:
+    def public_path(self) -> Place:
         """What plain h5py or zarr opens to see the whole layer."""
 
-    def part_path(self, part: int) -> Path: ...
+    def part_path(self, part: int) -> Place: ...
 
     def create(self) -> None:
         """Write, or restore, whatever the format needs beside the parts."""
 
-    def write_part(self, part: int, values: Stored) -> None:
-        """On disk and whole when this returns."""
+    def encode_part(self, values: Stored) -> bytes:
+        """The content of a part's file."""
 
     def finish(self) -> None:
         """Write, or restore, what needs all the parts."""
 
-    def damaged_metadata(self) -> Path | None:
+    def damaged_metadata(self) -> Place | None:
         """A file of a finished layer that `create` or `finish` would have to restore."""
 
     def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
         """Rows count within the part."""
 
 
-def open_backend(folder: Path, generation: Generation) -> Backend:
+def open_backend(folder: Place, generation: Generation) -> Backend:
     # Imported here, so that a store of one format never loads the other's library.
     if generation.format == "hdf5":
+        if not isinstance(folder, Path):
+            raise StoreError(
+                f"{folder} is HDF5, and a bucket is read as Zarr. Download the store, and bring it "
+                "to a bucket with featstore copy."
+            )
         from featstore.storage.hdf5 import Hdf5Backend
 
         return Hdf5Backend(folder, generation)

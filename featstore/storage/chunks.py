@@ -13,7 +13,7 @@ from featstore.storage.records import crc32c
 
 _AS_FLOAT32 = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 _LOOKUPS_AT_ONCE = 1 << 16
-_CHUNKS_AT_ONCE = 8
+CHUNKS_AT_ONCE = 8
 """So few stay in the processor's cache from their reading to their conversion."""
 
 
@@ -51,6 +51,12 @@ class LayerReader(ABC):
         self.fill(indices, values)
         return values
 
+    def stored(self, rows: range) -> Stored:
+        """Consecutive rows in the type that they are stored in. No cache keeps them."""
+        values = np.empty((len(rows), self.generation.width), self.generation.stored_dtype)
+        self.fill(as_indices(rows), values)
+        return values
+
     @abstractmethod
     def fill(self, rows: Indices, values: Stored) -> None:
         """`rows` ascend, and there is at least one."""
@@ -85,12 +91,17 @@ def place(stored: Stored, offsets: Indices, values: Stored) -> None:
 
 
 def fill_checked(
-    piece: Piece, read_rows: ReadRows, generation: Generation, length: int, expected: Sequence[int]
+    piece: Piece,
+    read_rows: ReadRows,
+    generation: Generation,
+    length: int,
+    expected: Sequence[int],
+    at_once: int = CHUNKS_AT_ONCE,
 ) -> None:
     """From a file of `length` rows. Raises ValueError for chunks that are not as expected."""
     step, dtype = generation.chunk_rows, generation.stored_dtype
-    buffer = np.empty((min(_CHUNKS_AT_ONCE * step, length), generation.width), dtype)
-    for span, run in spans_of(piece, step, length, _CHUNKS_AT_ONCE):
+    buffer = np.empty((min(at_once * step, length), generation.width), dtype)
+    for span, run in spans_of(piece, step, length, at_once):
         values = piece.values[run]
         stored = (
             values if (len(values), values.dtype) == (len(span), dtype) else buffer[: len(span)]

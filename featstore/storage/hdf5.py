@@ -11,7 +11,8 @@ import numpy as np
 from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.records import crc32c, read_record, write_record, written_aside
+from featstore.storage.places import write_file
+from featstore.storage.records import crc32c, read_record, write_record
 
 
 class Hdf5Backend:
@@ -28,12 +29,10 @@ class Hdf5Backend:
     def create(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def write_part(self, part: int, values: Stored) -> None:
+    def encode_part(self, values: Stored) -> bytes:
         chunks = (min(self._generation.chunk_rows, len(values)), self._generation.width)
         settings = {"data": values, "chunks": chunks, "fillvalue": np.nan}
-        _write(
-            self.part_path(part), file_image(lambda file: file.create_dataset(ARRAY, **settings))
-        )
+        return file_image(lambda file: file.create_dataset(ARRAY, **settings))
 
     def finish(self) -> None:
         """Join the parts in a virtual dataset, for outside readers only."""
@@ -51,7 +50,7 @@ class Hdf5Backend:
         )
         # The seal first, or a kill would leave what passes for an earlier release's file.
         write_record(self._seal, self._sealing(image))
-        _write(self.public_path, image)
+        write_file(self.public_path, image)
 
     def damaged_metadata(self) -> Path | None:
         try:
@@ -102,8 +101,3 @@ def file_image(fill: Callable[[h5py.File], object]) -> bytes:
         fill(file)
         file.flush()
         return bytes(file.id.get_file_image())
-
-
-def _write(path: Path, image: bytes) -> None:
-    with written_aside(path) as aside:
-        aside.write_bytes(image)

@@ -1,48 +1,68 @@
 """Writes one layer part by part, going on from whatever an earlier build left."""
 
-import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from featstore.fingerprints import random_id
+from featstore.fingerprints import fingerprint
 from featstore.rows import Vectors
 from featstore.storage.backends import Stored
+from featstore.storage.chunks import LayerReader
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
 from featstore.storage.names import Layer
-from featstore.storage.parts import Parts
+from featstore.storage.parts import Parts, read_generation
+from featstore.storage.places import PARTIAL, Place
 from featstore.storage.precision import overflows_float16, safe_dtype
-from featstore.storage.records import PARTIAL
-
-log = logging.getLogger(__name__)
 
 Narrow = Callable[[Vectors], Stored]
 """Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
 
 
+@dataclass(frozen=True)
+class LayerTarget:
+    folder: Place
+    rows: int
+    width: int
+    part_rows: int
+    format: str
+    dtype: str
+    published: str | None
+    """The generation that the entry's name has now."""
+    run: str
+    """Drawn for each build. The ids of new generations follow from it, so its workers agree."""
+    lock: Callable[[], AbstractContextManager[None]]
+    """Held to begin a generation."""
+
+
 class LayerWriter:
-    def __init__(
-        self,
-        folder: Path,
-        earlier: list[Parts],
-        *,
-        rows: int,
-        width: int,
-        part_rows: int,
-        format: str,
-        dtype: str,
-    ) -> None:
-        self._folder, self._format, self._dtype = folder, format, dtype
-        self._rows, self._width, self._part_rows = rows, width, part_rows
-        # float32 first: beside float16, it is the one that an overflow called for.
-        found = sorted(earlier, key=lambda parts: parts.generation.dtype != "float32")
-        self._parts = next((p for p in found if p.generation.format == format), None)
-        whole = (p for p in found if p.generation.format != format and not p.missing())
-        self._other_format = next(whole, None)
+    verb = "Converting"
+
+    def __init__(self, target: LayerTarget, earlier: list[Parts]) -> None:
+        self._target = target
+
+        def preference(parts: Parts) -> tuple[bool, bool]:
+            # Beside float16, float32 is the one that an overflow called for.
+            return parts.generation.id != target.published, parts.generation.dtype != "float32"
+
+        found = sorted(earlier, key=preference)
+        self._parts = next((p for p in found if p.generation.format == target.format), None)
+        whole = (p for p in found if p.generation.format != target.format and not p.missing())
+        self._source: LayerReader | None = next(whole, None)
 
     @property
     def can_copy(self) -> bool:
-        """Whether the other format holds all the values, so that nothing needs encoding."""
-        return self._other_format is not None
+        """Whether all the values are stored elsewhere, so that nothing needs encoding."""
+        return self._source is not None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._parts is not None
+
+    @property
+    def is_undecided(self) -> bool:
+        """The first part that is written will decide the dtype."""
+        return self._parts is None and self._target.dtype == "auto"
 
     def restore(self) -> None:
         if self._parts:
@@ -50,60 +70,84 @@ class LayerWriter:
 
     def missing_bytes(self) -> tuple[int, int]:
         """At least and at most. Whether float16 is safe shows only in the first part."""
-        rows = sum(len(rows_of_part(part, self._rows, self._part_rows)) for part in self.missing())
-        if known := self._other_format or self._parts:
+        rows, target = sum(len(self._rows_of(part)) for part in self.missing()), self._target
+        if known := self._source or self._parts:
             return (rows * known.generation.row_bytes,) * 2
-        return rows * self._width * (4 if self._dtype == "float32" else 2), rows * self._width * 4
+        return rows * target.width * (
+            4 if target.dtype == "float32" else 2
+        ), rows * target.width * 4
 
     def missing(self) -> list[int]:
         if self._parts is None:
-            return list(part_numbers(self._rows, self._part_rows))
+            return list(part_numbers(self._target.rows, self._target.part_rows))
         return self._parts.missing()
 
-    def copy(self, part: int) -> None:
-        assert self._other_format is not None
-        source = self._other_format
-        if self._parts is None or self._parts.generation.dtype != source.generation.dtype:
-            self._parts = self._begin(source.generation.dtype)
-        self._parts.write(part, source.read(source.generation.rows_of(part)))
+    def has(self, part: int) -> bool:
+        return self._parts is not None and self._parts.has(part)
 
-    def write(self, part: int, values: Vectors, narrow: Narrow) -> None:
-        """After an overflow, `missing` lists the earlier parts again."""
-        shape = (len(rows_of_part(part, self._rows, self._part_rows)), self._width)
+    def catch_up(self) -> bool:
+        """Takes up what other processes of this build began. True if a layer had overflowed."""
+        for dtype in ("float32", "float16"):
+            if self._parts and self._parts.generation.dtype == dtype:
+                break
+            if generation := read_generation(folder := self._target.folder / self._id(dtype)):
+                overflowed, self._parts = self.has_begun, Parts(folder, generation)
+                return overflowed
+        return False
+
+    def copy(self, part: int) -> int:
+        """Returns the bytes of its values."""
+        assert self._source is not None
+        source = self._source.generation
+        if self._parts is None or self._parts.generation.dtype != source.dtype:
+            new = replace(source, id=self._id(source.dtype), format=self._target.format)
+            self._parts = self._begin(new)
+        self._parts.write(part, values := self._source.stored(source.rows_of(part)))
+        return values.nbytes
+
+    def write(self, part: int, values: Vectors, narrow: Narrow) -> bool:
+        """True after an overflow. Then `missing` lists the earlier parts again."""
+        shape, dtype = (len(self._rows_of(part)), self._target.width), self._target.dtype
         if values.shape != shape:
             raise ValueError(f"Part {part} must have shape {shape}, not {values.shape}.")
+        overflowed = False
         if self._parts is None:
-            self._parts = self._begin(safe_dtype(values) if self._dtype == "auto" else self._dtype)
+            self._parts = self._begin(self._new(safe_dtype(values) if dtype == "auto" else dtype))
         elif self._parts.generation.dtype == "float16" and overflows_float16(values):
-            log.warning(
-                "Layer %s has values too large for float16, so it is encoded again as float32.",
-                self._folder.name,
-            )
-            self._parts = self._begin("float32")
+            overflowed, self._parts = True, self._begin(self._new("float32"))
         wide = self._parts.generation.dtype == "float32"
         self._parts.write(part, values if wide else narrow(values))
+        return overflowed
 
     def finish(self) -> Layer:
         parts = self._parts
         assert parts is not None
-        generation = parts.generation
         checksum = parts.checksum()
         parts.backend.finish()
-        for litter in parts.folder.rglob(f"*{PARTIAL}"):
+        for litter in parts.folder.rglob(f"*{PARTIAL}") if isinstance(parts.folder, Path) else ():
             litter.unlink()
-        size = sum(parts.backend.part_path(part).stat().st_size for part in generation.parts)
-        return Layer(generation, checksum, size)
+        return Layer(parts.generation, checksum, parts.size())
 
-    def _begin(self, dtype: str) -> Parts:
-        generation = Generation(
-            id=random_id(),
-            format=self._format,
+    def _rows_of(self, part: int) -> range:
+        return rows_of_part(part, self._target.rows, self._target.part_rows)
+
+    def _id(self, dtype: str) -> str:
+        return fingerprint([self._target.run, self._target.folder.name, dtype])
+
+    def _new(self, dtype: str) -> Generation:
+        target = self._target
+        return Generation(
+            id=self._id(dtype),
+            format=target.format,
             dtype=dtype,
-            rows=self._rows,
-            width=self._width,
-            part_rows=self._part_rows,
-            chunk_rows=choose_chunk_rows(self._width, dtype, self._part_rows),
+            rows=target.rows,
+            width=target.width,
+            part_rows=target.part_rows,
+            chunk_rows=choose_chunk_rows(target.width, dtype, target.part_rows),
         )
-        parts = Parts(self._folder / generation.id, generation)
-        parts.begin()
+
+    def _begin(self, generation: Generation) -> Parts:
+        parts = Parts(self._target.folder / generation.id, generation)
+        with self._target.lock():
+            parts.begin()
         return parts

@@ -10,20 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
-
 from featstore.errors import REPAIR, DamageError, SettingError, StoreError
-from featstore.fingerprints import fingerprint, is_id
+from featstore.fingerprints import fingerprint
 from featstore.paths import PathLike
-from featstore.storage.records import PARTIAL, Record, read_record, write_record
+from featstore.storage.locks import DiskLock, Lock
+from featstore.storage.places import PARTIAL, Place, lies_in, matching
+from featstore.storage.records import Record, read_record, write_record
 
 if TYPE_CHECKING:
     from featstore.reading.entry import OpenEntry
     from featstore.storage.chunks import LayerReader
+    from featstore.storage.geometry import Generation
+    from featstore.storage.parts import Parts
     from featstore.storage.tables import Table
 
 log = logging.getLogger(__name__)
 
+_PART_LOCKS = 256
 _MARKER = "featstore.json"
 _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"}
 
@@ -32,22 +35,28 @@ _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"
 class Layout:
     """Names never become paths: only their hashes do.
 
-    Readers reach files only through the methods from `refresh` to `reader`, which a service and
-    its client replace.
+    Readers reach files only through the methods from `refresh` to `reader`, which a bucket,
+    a service and its client replace.
     """
 
-    root: Path
+    root: Place
     own_results: Path | None = None
     """Where new results go instead of into the store, whose results are still found."""
 
     @classmethod
-    def at(cls, path: PathLike | None, results: PathLike | None = None) -> "Layout":
+    def at(
+        cls, path: PathLike | None, results: PathLike | None = None, endpoint: str | None = None
+    ) -> "Layout":
         path = os.fspath(path or os.environ.get("FEATSTORE_STORE") or "store")
         results = results or os.environ.get("FEATSTORE_RESULTS")
         own = Path(results).expanduser().resolve() if results else None
         if own and own.exists() and not own.is_dir():
             raise SettingError(f"{own} is a file. Name a folder with --results.")
         # Path() turns // into /.
+        if re.match(r"(?i)s3:/", path):
+            from featstore.bucket.layout import BucketLayout
+
+            return BucketLayout.of(path, own, endpoint)
         if re.match(r"(?i)[a-z][a-z0-9+]+://|https?:/", path):
             from featstore.remote.layout import RemoteLayout
 
@@ -63,38 +72,44 @@ class Layout:
         return None
 
     def local(self) -> "Layout":
-        """For whatever changes a store or needs its very files. A remote store raises."""
+        """For whatever changes a store or needs its very files. A served store raises."""
         return self
+
+    def usual_format(self, asked: str | None) -> str:
+        """For a new entry. Raises if this store cannot hold what was asked for."""
+        return "hdf5"
 
     def refresh(self) -> None:
         """Names are about to be read, and must be those of this moment."""
 
-    def find(self, folder: Path, pattern: str) -> list[Path]:
-        return sorted(folder.glob(pattern))
+    def find(self, folder: Place, pattern: str) -> list[Place]:
+        return matching(folder, pattern)
 
-    def holds(self, path: Path) -> bool:
+    def holds(self, path: Place) -> bool:
         return path.exists()
 
-    def record(self, path: Path, advice: str = REPAIR) -> Record | None:
+    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
         return read_record(path, advice)
 
-    def result_file(self, path: Path, checksum: int) -> bytes:
+    def result_file(self, path: Place, checksum: int) -> bytes:
         """Empty if it is missing. The caller compares the checksum."""
         return path.read_bytes() if path.exists() else b""
 
-    def table(self, folder: Path, name: str) -> "Table":
+    def table(self, folder: Place, name: str) -> "Table":
         from featstore.storage.tables import Table
 
         return Table(folder, name)
 
     def reader(self, entry: "OpenEntry", layer: int) -> "LayerReader":
+        return self.parts(entry.id, layer, entry.layers[layer].generation)
+
+    def parts(self, entry_id: str, layer: int, generation: "Generation") -> "Parts":
         from featstore.storage.parts import Parts
 
-        generation = entry.layers[layer].generation
-        return Parts(self.layer(entry.id, layer) / generation.id, generation)
+        return Parts(self.layer(entry_id, layer) / generation.id, generation)
 
     @property
-    def marker(self) -> Path:
+    def marker(self) -> Place:
         return self.root / _MARKER
 
     def exists(self) -> bool:
@@ -103,7 +118,7 @@ class Layout:
             return False
         if self.root.is_dir():
             # Listed first: another process may be making the store at this moment.
-            empty = {path.name for path in self.root.iterdir()} <= _FOUND_IN_EMPTY_FOLDERS
+            empty = self._top_names() <= _FOUND_IN_EMPTY_FOLDERS
             if read_record(self.marker) is not None:
                 return True
             if empty:
@@ -114,6 +129,9 @@ class Layout:
             f"{self.root} is not a store: it has no {_MARKER}. "
             "Point --store at a store, or at a new or empty folder to build one."
         )
+
+    def _top_names(self) -> set[str]:
+        return set(os.listdir(str(self.root)))  # noqa: PTH208
 
     def create(self) -> None:
         if not self.exists():
@@ -126,19 +144,21 @@ class Layout:
 
     def require(self) -> None:
         if not self.exists():
-            if re.fullmatch(r"[\w.-]+:[0-9]+", self.root.name):
+            if isinstance(self.root, Path) and re.fullmatch(r"[\w.-]+:[0-9]+", self.root.name):
                 raise StoreError(f"There is no such folder. Try http://{self.root.name}.")
             raise StoreError(
                 f"There is no store at {self.root}. Check the path (--store), or make one with "
                 "featstore build or featstore.open(path, create=True)."
             )
 
-    def encloses(self, path: Path) -> bool:
+    def encloses(self, path: Place) -> bool:
         """Once its links are followed. A folder for results counts as inside."""
-        return any(map(path.resolve().is_relative_to, filter(None, (self.root, self.own_results))))
+        real = path.resolve()
+        return any(lies_in(real, home) for home in (self.root, self.own_results) if home)
 
-    def delete(self, path: Path) -> None:
+    def delete(self, path: Place) -> None:
         """A link goes, but never what it leads to, if that lies outside."""
+        assert isinstance(path, Path)
         if not self.encloses(path.parent):
             if path.exists():
                 log.warning("%s is kept, as a link leads there from the store.", path.resolve())
@@ -148,43 +168,39 @@ class Layout:
             path.unlink(missing_ok=True)
 
     @property
-    def entry_names(self) -> Path:
+    def entry_names(self) -> Place:
         return self.root / "names" / "entries"
 
     @property
-    def corpus_names(self) -> Path:
+    def corpus_names(self) -> Place:
         return self.root / "names" / "corpora"
 
     @property
-    def results(self) -> Path:
+    def results(self) -> Place:
         return self.root / "results"
 
     @property
-    def result_homes(self) -> list[Path]:
+    def result_homes(self) -> list[Place]:
         """New results go into the first."""
         return [*filter(None, [self.own_results]), self.results]
 
-    def result_folders(self) -> list[Path]:
-        folders = (path for home in self.result_homes for path in self.find(home, "*/"))
-        return [folder for folder in folders if is_id(folder.name)]
-
     @property
-    def suspects(self) -> Path:
+    def suspects(self) -> Place:
         return self.root / "sweep"
 
-    def entry_name(self, model: str, corpus: str) -> Path:
+    def entry_name(self, model: str, corpus: str) -> Place:
         return self.entry_names / f"{name_key(model, corpus)}.json"
 
-    def corpus_name(self, name: str, words_id: str) -> Path:
+    def corpus_name(self, name: str, words_id: str) -> Place:
         return self.corpus_names / f"{fingerprint(name)}-{words_id}.json"
 
-    def corpus(self, words_id: str) -> Path:
+    def corpus(self, words_id: str) -> Place:
         return self.root / "corpora" / words_id
 
-    def entry(self, entry_id: str) -> Path:
+    def entry(self, entry_id: str) -> Place:
         return self.root / "features" / entry_id
 
-    def layer(self, entry_id: str, layer: int) -> Path:
+    def layer(self, entry_id: str, layer: int) -> Place:
         return self.entry(entry_id) / str(layer)
 
     def names_lock(self) -> AbstractContextManager[None]:
@@ -192,7 +208,11 @@ class Layout:
         return self._held("names", None)
 
     def results_lock(self) -> AbstractContextManager[None]:
-        return Layout(self.own_results or self.root).names_lock()
+        return (Layout(self.own_results) if self.own_results else self).names_lock()
+
+    def part_lock(self, entry_id: str, part: int) -> AbstractContextManager[None]:
+        """For workers. Parts share a bounded number of these, since lock files stay."""
+        return self._held(f"part-{(int(entry_id, 16) + part) % _PART_LOCKS}", None)
 
     def build_lock(self, key: str, waiting_notice: str) -> AbstractContextManager[None]:
         return self._held(key, waiting_notice)
@@ -200,7 +220,7 @@ class Layout:
     @contextmanager
     def lock_if_free(self, key: str) -> Iterator[bool]:
         lock = self._lock(key)
-        free = _try(lock)
+        free = lock.acquire(blocking=False)
         try:
             yield free
         finally:
@@ -210,7 +230,7 @@ class Layout:
     @contextmanager
     def _held(self, key: str, waiting_notice: str | None) -> Iterator[None]:
         lock = self._lock(key)
-        if not _try(lock):
+        if not lock.acquire(blocking=False):
             if waiting_notice:
                 log.warning("%s", waiting_notice)
             lock.acquire()
@@ -219,18 +239,9 @@ class Layout:
         finally:
             lock.release()
 
-    def _lock(self, key: str) -> FileLock:
-        (self.root / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.root / "locks" / f"{key}.lock")
+    def _lock(self, key: str) -> Lock:
+        return DiskLock(Path(str(self.root), "locks", f"{key}.lock"))
 
 
 def name_key(model: str, corpus: str) -> str:
     return fingerprint([model, corpus])
-
-
-def _try(lock: FileLock) -> bool:
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return False
-    return True

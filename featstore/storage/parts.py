@@ -2,29 +2,38 @@
 
 import errno
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
 
-from featstore.errors import DamageError, StoreError
+from featstore.errors import DamageError, StoreError, UnreachableError
 from featstore.fingerprints import fingerprint
 from featstore.rows import Indices
 from featstore.storage.backends import Backend, Stored, open_backend
-from featstore.storage.chunks import LayerReader, Piece, chunk_checksums, fill_checked, pieces_of
+from featstore.storage.chunks import (
+    CHUNKS_AT_ONCE,
+    LayerReader,
+    Piece,
+    chunk_checksums,
+    fill_checked,
+    pieces_of,
+)
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
-from featstore.storage.records import Record, file_checksum, read_record, write_record
+from featstore.storage.places import Place, blocks_of, file_sizes, in_bulk, matching, write_file
+from featstore.storage.records import Record, read_record, write_record
 
 GENERATION = "generation.json"
 
+_CHUNKS_PER_REQUEST = 128
 _NOT_DAMAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Parts(LayerReader):
-    def __init__(self, folder: Path, generation: Generation) -> None:
+    def __init__(self, folder: Place, generation: Generation) -> None:
         self.folder, self.generation = folder, generation
         self._checksums: dict[int, list[int]] = {}
 
@@ -45,23 +54,30 @@ class Parts(LayerReader):
         write_record(self.folder / GENERATION, asdict(self.generation) | stamp)
 
     def missing(self) -> list[int]:
-        return [
-            part
-            for part in self.generation.parts
-            if not (self.record_path(part).exists() and self.backend.part_path(part).exists())
-        ]
+        there = file_sizes(self.folder)
+        return [p for p in self.generation.parts if not all(f in there for f in self._files(p))]
+
+    def has(self, part: int) -> bool:
+        return all(path.is_file() for path in self._files(part))
+
+    def size(self) -> int:
+        sizes = file_sizes(self.folder)
+        return sum(sizes[self.backend.part_path(part)] for part in self.generation.parts)
 
     def write(self, part: int, values: Stored) -> None:
         """The record comes last: a part without one does not count."""
         stored = np.ascontiguousarray(values, self.generation.stored_dtype)
-        self.record_path(part).unlink(missing_ok=True)
-        self._checksums.pop(part, None)
-        self.backend.write_part(part, stored)
+        self.drop(part)
+        write_file(self.backend.part_path(part), content := self.backend.encode_part(stored))
         checksums = {
             "crc32c": chunk_checksums(stored, self.generation.chunk_rows),
-            "file_crc32": _file_crc32(self.backend.part_path(part)),
+            "file_crc32": _file_crc32([content]),
         }
         write_record(self.record_path(part), self._identity(part) | checksums)
+
+    def drop(self, part: int) -> None:
+        self.record_path(part).unlink(missing_ok=True)
+        self._checksums.pop(part, None)
 
     def checksums(self, part: int) -> list[int]:
         if part not in self._checksums:
@@ -70,13 +86,13 @@ class Parts(LayerReader):
 
     def checksum(self) -> str:
         """Of all the layer's values."""
-        return fingerprint([self.checksums(part) for part in self.generation.parts])
+        return fingerprint(in_bulk(self.folder, self.checksums, self.generation.parts))
 
     def verify(self, part: int) -> None:
         """Checks the whole file, also the bytes that no read of featstore's would touch."""
         path, expected = self.backend.part_path(part), self._record(part).get("file_crc32")
         try:
-            found = _file_crc32(path)
+            found = _file_crc32(blocks_of(path))
         except (FileNotFoundError, IsADirectoryError):
             found = None
         if expected is None:  # An earlier release wrote it.
@@ -92,10 +108,12 @@ class Parts(LayerReader):
     def _fill_piece(self, piece: Piece) -> None:
         part, generation = piece.number, self.generation
         expected = self.checksums(part)
+        length = len(generation.rows_of(part))
+        at_once = CHUNKS_AT_ONCE if isinstance(self.folder, Path) else _CHUNKS_PER_REQUEST
         try:
             with self.backend.open_part(part) as read_rows:
-                fill_checked(piece, read_rows, generation, len(generation.rows_of(part)), expected)
-        except (MemoryError, PermissionError):
+                fill_checked(piece, read_rows, generation, length, expected, at_once)
+        except (MemoryError, PermissionError, UnreachableError):
             raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
             if getattr(error, "errno", None) in _NOT_DAMAGE:
@@ -104,6 +122,9 @@ class Parts(LayerReader):
                 raise
             path = self.backend.part_path(part)
             raise self._failure(path, f"is damaged ({error})") from error
+
+    def _files(self, part: int) -> tuple[Place, Place]:
+        return self.record_path(part), self.backend.part_path(part)
 
     def _identity(self, part: int) -> dict[str, object]:
         rows = self.generation.rows_of(part)
@@ -118,10 +139,10 @@ class Parts(LayerReader):
             raise self._failure(path, "belongs to another part")
         return record
 
-    def record_path(self, part: int) -> Path:
+    def record_path(self, part: int) -> Place:
         return self.folder / f"part-{part:06d}.json"
 
-    def _failure(self, path: Path, problem: str) -> StoreError:
+    def _failure(self, path: Place, problem: str) -> StoreError:
         if not self.folder.exists():
             return DamageError.at(
                 self.folder,
@@ -132,7 +153,7 @@ class Parts(LayerReader):
         return DamageError.at(path, problem if path.exists() else "is missing")
 
 
-def read_generation(folder: Path) -> Generation | None:
+def read_generation(folder: Place) -> Generation | None:
     if (record := read_record(folder / GENERATION)) is None:
         return None
     if record.get("id") != folder.name:
@@ -140,13 +161,13 @@ def read_generation(folder: Path) -> Generation | None:
     return from_record(Generation, record)
 
 
-def reusable_parts(layer: Path, is_named: Callable[[str], bool]) -> list[Parts]:
+def reusable_parts(layer: Place, is_named: Callable[[str], bool]) -> list[Parts]:
     """The generations in a layer's folder, less any that were moved there from another.
 
     Those of earlier releases do not say where they belong, so a name must know their id.
     """
     found = []
-    for folder in sorted(layer.glob("*/")):
+    for folder in matching(layer, "*/"):
         if (generation := read_generation(folder)) and (record := read_record(folder / GENERATION)):
             home = record.get("home")
             if home == _home(folder) or (home is None and is_named(generation.id)):
@@ -154,11 +175,11 @@ def reusable_parts(layer: Path, is_named: Callable[[str], bool]) -> list[Parts]:
     return found
 
 
-def _home(folder: Path) -> str:
+def _home(folder: Place) -> str:
     """The entry's id and the layer."""
     return "/".join(folder.parts[-3:-1])
 
 
-def _file_crc32(path: Path) -> int:
+def _file_crc32(blocks: Iterable[bytes]) -> int:
     # Not CRC32C: in a Zarr shard each chunk ends with its own, which cancels the data out.
-    return file_checksum(path, lambda checksum, block: zlib.crc32(block, checksum))
+    return reduce(lambda checksum, block: zlib.crc32(block, checksum), blocks, 0)

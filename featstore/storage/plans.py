@@ -1,14 +1,15 @@
 """An entry's plan: what it was made from, and what is fixed for all its layers."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from featstore.errors import DamageError
 from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
 from featstore.storage.names import from_record, is_table_name
+from featstore.storage.places import Place
 from featstore.storage.records import Record, write_record
 
+PLAN = "entry.json"
 UNNAMED = "unnamed"
 """An empty file in an entry's folder: a repair found its name lost, and kept it for a build."""
 
@@ -26,8 +27,8 @@ class Plan:
     audit: dict[str, int]
 
 
-def plan_path(layout: Layout, entry_id: str) -> Path:
-    return layout.entry(entry_id) / "entry.json"
+def plan_path(layout: Layout, entry_id: str) -> Place:
+    return layout.entry(entry_id) / PLAN
 
 
 def layers_on_disk(layout: Layout, entry_id: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,18 +11,15 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from featstore.errors import DamageError, UnreachableError
+from featstore.fingerprints import is_id
 from featstore.storage.layout import Layout
-from featstore.storage.records import (
-    Record,
-    crc32c,
-    file_crc32c,
-    write_record,
-    written_aside,
-)
+from featstore.storage.places import Place, write_file
+from featstore.storage.records import Record, crc32c, write_record
 
 log = logging.getLogger(__name__)
 
 RECORD = "result.json"
+RESULT_FILES = f"*/{RECORD}"
 _PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
 FILES = (_PREDICTIONS, _WEIGHTS)
@@ -44,14 +41,23 @@ def load_result(layout: Layout, result_id: str) -> Record | None:
         return None
 
 
-def read_result(layout: Layout, folder: Path) -> Record | None:
-    record = layout.record(folder / RECORD, _ADVICE)
-    if record is not None and (record.get("id") != folder.name or "key" not in record):
-        raise DamageError.at(folder / RECORD, "belongs to another result", _ADVICE)
+def read_result(layout: Layout, folder: Place) -> Record | None:
+    return _result_at(layout, folder / RECORD)
+
+
+def _result_at(layout: Layout, path: Place) -> Record | None:
+    record = layout.record(path, _ADVICE)
+    if record is not None and (record.get("id") != path.parent.name or "key" not in record):
+        raise DamageError.at(path, "belongs to another result", _ADVICE)
     return record
 
 
-def check_result(layout: Layout, folder: Path, name: str) -> bytes:
+def result_records(layout: Layout) -> list[Place]:
+    found = (path for home in layout.result_homes for path in layout.find(home, RESULT_FILES))
+    return [path for path in found if is_id(path.parent.name)]
+
+
+def check_result(layout: Layout, folder: Place, name: str) -> bytes:
     """One of its files."""
     path, record = folder / name, read_result(layout, folder)
     data = layout.result_file(path, record["files"][name]) if record else b""
@@ -64,15 +70,20 @@ def save_result(
     layout: Layout, record: Record, predictions: pa.Table, weights: Mapping[str, NDArray[Any]]
 ) -> bool:
     """False if its entry is gone. `record` has an id, and a key that names entry and layers."""
+    pq.write_table(predictions, table := pa.BufferOutputStream(), compression="zstd")
+    files = {_PREDICTIONS: table.getvalue().to_pybytes(), _WEIGHTS: save(dict(weights))}
+    return save_result_files(layout, record, files)
+
+
+def save_result_files(layout: Layout, record: Record, files: Mapping[str, bytes]) -> bool:
     folder = layout.result_homes[0] / record["id"]
     with layout.results_lock():
         if not _has_entries(layout, record):
             return False
-        with written_aside(folder / _PREDICTIONS) as aside:
-            pq.write_table(predictions, aside, compression="zstd")
-        with written_aside(folder / _WEIGHTS) as aside:
-            aside.write_bytes(save(dict(weights)))
-        write_record(folder / RECORD, {**record, "files": _checksums(folder)})
+        for name, data in files.items():
+            write_file(folder / name, data)
+        checksums = {name: crc32c(data) for name, data in files.items()}
+        write_record(folder / RECORD, {**record, "files": checksums})
     return True
 
 
@@ -93,16 +104,19 @@ def load_file(layout: Layout, result_id: str, name: str) -> bytes:
     return check_result(layout, _folder(layout, result_id), name)
 
 
-def _folder(layout: Layout, result_id: str) -> Path:
+def _folder(layout: Layout, result_id: str) -> Place:
     folders = [home / result_id for home in layout.result_homes]
     return next((folder for folder in folders if layout.holds(folder / RECORD)), folders[0])
 
 
-def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Path, Record]:
-    found = {}
-    for folder in layout.result_folders():
+def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Place, Record]:
+    found, seen = {}, set()
+    for path in result_records(layout):
+        if (folder := path.parent).name in seen:
+            continue
+        seen.add(folder.name)
         try:
-            record = read_result(layout, folder) if folder == _folder(layout, folder.name) else None
+            record = _result_at(layout, path)
             # A folder of one's own may hold the results of other stores too.
             if record and (folder.parent == layout.results or _has_entries(layout, record)):
                 found[folder] = record
@@ -115,7 +129,7 @@ def _has_entries(layout: Layout, record: Record) -> bool:
     return all(layout.holds(layout.entry(entry)) for entry in entries_of(record))
 
 
-def results_of(layout: Layout, entry_id: str) -> dict[Path, Record]:
+def results_of(layout: Layout, entry_id: str) -> dict[Place, Record]:
     """Those that were trained or tested on the entry."""
     every = all_results(layout, on_damage=lambda _: None)
     return {folder: record for folder, record in every.items() if entry_id in entries_of(record)}
@@ -131,10 +145,6 @@ def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None
     if not layers:
         return
     gone = not layout.entry(entry_id).exists()
-    for folder, record in results_of(Layout(layout.root), entry_id).items():
+    for folder, record in results_of(replace(layout, own_results=None), entry_id).items():
         if gone or any(layer in layers for layer in record["key"]["layers"]):
             layout.delete(folder)
-
-
-def _checksums(folder: Path) -> dict[str, int]:
-    return {name: file_crc32c(folder / name) for name in FILES}

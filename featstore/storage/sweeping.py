@@ -7,11 +7,11 @@ for the next sweep, and data that was never marked is never deleted, even if nam
 import logging
 import re
 from collections import defaultdict
-from pathlib import Path
 
 from featstore.errors import DamageError
 from featstore.storage.layout import Layout
 from featstore.storage.names import Entry, EntryName, Pending, all_entry_names, corpus_names
+from featstore.storage.places import Place, matching, write_mark
 from featstore.storage.results import drop_results
 
 log = logging.getLogger(__name__)
@@ -20,17 +20,16 @@ _MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-([0-9]+)")
 
 
 def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
-    layout.suspects.mkdir(exist_ok=True)
     for layer in state.layers:
-        (layout.suspects / f"{state.id}-{state.words_id}-{layer}").touch()
+        write_mark(layout.suspects / f"{state.id}-{state.words_id}-{layer}")
 
 
 def sweep(layout: Layout) -> None:
     if not any(layout.suspects.glob("*")):
         return
     with layout.names_lock():
-        marked: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
-        for mark in layout.suspects.iterdir():
+        marked: dict[tuple[str, str], dict[int, Place]] = defaultdict(dict)
+        for mark in matching(layout.suspects, "*"):
             if match := _MARK.fullmatch(mark.name):
                 marked[match[1], match[2]][int(match[3])] = mark
         try:
@@ -54,7 +53,7 @@ def _sweep_entry(layout: Layout, entry_id: str, marked: set[int], names: list[En
     unfinished = {layer for state in pending for layer in state.layers}
     unused = marked - unfinished - {layer for layer, _ in published}
     for layer in marked - unfinished - unused:
-        for generation in list(layout.layer(entry_id, layer).glob("*")):
+        for generation in matching(layout.layer(entry_id, layer), "*"):
             if (layer, generation.name) not in published:
                 layout.delete(generation)
     for layer in unused:

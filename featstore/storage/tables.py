@@ -1,7 +1,7 @@
 """Parquet tables: named by their content, checksummed, and read by row group."""
 
-import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +13,9 @@ from numpy.typing import NDArray
 from featstore.errors import DamageError
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.rows import Rows, as_indices, within
-from featstore.storage.records import (
-    PARTIAL,
-    file_crc32c,
-    read_record,
-    sync,
-    write_record,
-    written_aside,
-)
+from featstore.scratch import scratch_folder
+from featstore.storage.places import PARTIAL, Place, sync, write_file
+from featstore.storage.records import crc32c, file_crc32c, read_record, write_record
 
 GROUP_ROWS = 1 << 15
 
@@ -28,7 +23,7 @@ _ADVICE = "Run the build again, or featstore label if that added it. Nothing wil
 
 
 class Table:
-    def __init__(self, folder: Path, name: str) -> None:
+    def __init__(self, folder: Place, name: str) -> None:
         self.name = name
         self.path = folder / f"{name}.parquet"
         self.record_path = folder / f"{name}.json"
@@ -40,15 +35,25 @@ class Table:
         try:
             status = self.path.stat()
         except FileNotFoundError:
-            advice = (
-                f"If its entry was removed or replaced, open the store again. If not: {_ADVICE}"
-            )
-            raise DamageError.at(self.path, "is gone", advice) from None
+            raise self._gone() from None
         if self._verified != (status.st_size, status.st_mtime_ns):
-            record = read_record(self.record_path, _ADVICE)
-            if record is None or record != self._record():
-                raise DamageError.at(self.path, "does not match its checksum", _ADVICE)
-            self._verified, self._checksum = (status.st_size, status.st_mtime_ns), record["crc32c"]
+            self._require(checksum := file_crc32c(self.path))
+            self._verified, self._checksum = (status.st_size, status.st_mtime_ns), checksum
+
+    def content(self) -> bytes:
+        """The whole file, checked."""
+        try:
+            data = self.path.read_bytes()
+        except FileNotFoundError:
+            raise self._gone() from None
+        self._require(crc32c(data))
+        return data
+
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def keep(self) -> None:
+        """Brings it into the cache, if it is read through one."""
 
     def checksum(self) -> int:
         self.verify()
@@ -61,16 +66,14 @@ class Table:
             return False
         return True
 
-    def seal(self) -> None:
-        write_record(self.record_path, self._record())
+    def seal(self, checksum: int) -> None:
+        write_record(self.record_path, self._record(checksum))
 
-    def copy_to(self, folder: Path) -> None:
+    def copy_to(self, folder: Place) -> None:
         copy = Table(folder, self.name)
         if not copy.is_intact():
-            self.verify()
-            with written_aside(copy.path) as aside:
-                shutil.copyfile(self.path, aside)
-            copy.seal()
+            write_file(copy.path, content := self.content())
+            copy.seal(crc32c(content))
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         """The values at ascending rows."""
@@ -108,15 +111,26 @@ class Table:
         self.verify()
         return pq.ParquetFile(self.path)
 
-    def _record(self) -> dict[str, object]:
-        return {"table": self.name, "crc32c": file_crc32c(self.path)}
+    def _record(self, checksum: int) -> dict[str, object]:
+        return {"table": self.name, "crc32c": checksum}
+
+    def _require(self, checksum: int) -> None:
+        if read_record(self.record_path, _ADVICE) != self._record(checksum):
+            raise DamageError.at(self.path, "does not match its checksum", _ADVICE)
+
+    def _gone(self) -> DamageError:
+        advice = f"If its entry was removed or replaced, open the store again. If not: {_ADVICE}"
+        return DamageError.at(self.path, "is gone", advice)
 
 
 class TableWriter:
     """Streams rows into a table, whose name is known only at the end."""
 
-    def __init__(self, folder: Path, kind: str, schema: pa.Schema) -> None:
-        self._kind, self._schema = kind, schema
+    def __init__(self, folder: Place, kind: str, schema: pa.Schema) -> None:
+        self._kind, self._schema, self._home, self._stack = kind, schema, folder, ExitStack()
+        if not isinstance(folder, Path):
+            folder = self._stack.enter_context(scratch_folder())
+        folder.mkdir(parents=True, exist_ok=True)
         self._aside = folder / f"{kind}-{fingerprint(schema.names)}{PARTIAL}"
         self._file = pq.ParquetWriter(self._aside, schema, compression="zstd")
         self._buffers: list[list[object]] = [[] for _ in schema]
@@ -129,6 +143,7 @@ class TableWriter:
     def __exit__(self, *_: object) -> None:
         self._file.close()
         self._aside.unlink(missing_ok=True)
+        self._stack.close()
 
     def extend(self, *columns: Iterable[object]) -> None:
         before = len(self._buffers[0])
@@ -148,8 +163,10 @@ class TableWriter:
         content = dict(zip(self._schema.names, (h.result() for h in self._hashes), strict=True))
         table = Table(self._aside.parent, f"{self._kind}-{fingerprint(content)}")
         sync(self._aside)
-        self._aside.replace(table.path)
-        table.seal()
+        self._aside.replace(self._aside.with_name(table.path.name))
+        table.seal(file_crc32c(table.path))
+        if self._home != self._aside.parent:
+            table.copy_to(self._home)
         return table.name
 
     def _flush(self) -> None:

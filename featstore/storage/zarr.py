@@ -1,47 +1,54 @@
-"""Zarr v3: one array in a group, with a shard per part."""
+"""Zarr v3: one array in a group, with a shard per part.
+
+zarr makes the metadata. Shards are written and read here: its own way takes a millisecond for
+each chunk, and has no conditional write.
+"""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from io import BufferedReader
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.codecs import Crc32cCodec
-from zarr.storage import MemoryStore
 
 from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.records import crc32c, sync, written_aside
+from featstore.storage.places import Place, write_file
+from featstore.storage.records import crc32c
 
-_INDEX_BYTES, _CHECKSUM_BYTES = 16, 4
-"""A shard ends with an offset and a length for each chunk."""
+_CHECKSUM_BYTES = 4
+_NO_CHUNK = 2**64 - 1
+"""In the index that ends a shard, which has an offset and a length for each chunk."""
 
 
 class ZarrBackend:
-    def __init__(self, folder: Path, generation: Generation) -> None:
+    def __init__(self, folder: Place, generation: Generation) -> None:
         self._generation = generation
         self.public_path = folder / "layer.zarr"
+        self._chunk_bytes = generation.chunk_rows * generation.row_bytes + _CHECKSUM_BYTES
 
-    def part_path(self, part: int) -> Path:
+    def part_path(self, part: int) -> Place:
         return self.public_path / ARRAY / f"c.{part}.0"
 
     def create(self) -> None:
         for path, content in self._wrong_documents().items():
-            with written_aside(path) as aside:
-                aside.write_bytes(content)
+            write_file(path, content)
 
-    def damaged_metadata(self) -> Path | None:
+    def damaged_metadata(self) -> Place | None:
         return next(iter(self._wrong_documents()), None)
 
-    def _wrong_documents(self) -> dict[Path, bytes]:
+    def _wrong_documents(self) -> dict[Place, bytes]:
         """Each with what it should hold."""
+        import zarr
+        from zarr.codecs import Crc32cCodec
+        from zarr.storage import MemoryStore
+
         generation = self._generation
         documents: dict[str, Any] = {}
         zarr.create_group(MemoryStore(documents), zarr_format=3).create_array(
@@ -58,51 +65,73 @@ class ZarrBackend:
         wanted = {self.public_path / key: each.to_bytes() for key, each in documents.items()}
         return {path: content for path, content in wanted.items() if not _says(path, content)}
 
-    def write_part(self, part: int, values: Stored) -> None:
-        # No chunk is skipped as empty, because the fill value is NaN and NaN is never stored.
-        rows, path = self._generation.rows_of(part), self.part_path(part)
-        path.unlink(missing_ok=True)  # zarr would merge a short last part into what is there.
-        zarr.open_array(self.public_path / ARRAY, mode="r+")[rows.start : rows.stop] = values
-        sync(path)
-        sync(path.parent)
+    def encode_part(self, values: Stored) -> bytes:
+        step, pieces = self._generation.chunk_rows, list[bytes | memoryview]()
+        index = np.full((self._generation.part_rows // step, 2), _NO_CHUNK, "<u8")
+        for number, row in enumerate(range(0, len(values), step)):
+            if len(chunk := values[row : row + step]) < step:
+                chunk = np.pad(chunk, [(0, step - len(chunk)), (0, 0)], constant_values=np.nan)
+            index[number] = number * self._chunk_bytes, self._chunk_bytes
+            pieces += _with_checksum(chunk)
+        return b"".join([*pieces, *_with_checksum(index)])
 
     def finish(self) -> None:
         """The array is whole as soon as its shards are."""
 
     @contextmanager
     def open_part(self, part: int) -> Iterator[ReadRows]:
-        """Straight from the shard: zarr's own reading takes a millisecond for each chunk."""
-        generation = self._generation
-        step, width = generation.chunk_rows, generation.width
-        if self._array.shape != (generation.rows, width) or self._array.dtype != generation.dtype:
+        generation, path = self._generation, self.part_path(part)
+        if self._shape_and_type != ([generation.rows, generation.width], generation.dtype):
             raise ValueError("its array has another shape or type")
-        with self.part_path(part).open("rb") as file:
-            chunks = generation.part_rows // step
-            file.seek(-_INDEX_BYTES * chunks - _CHECKSUM_BYTES, os.SEEK_END)
-            index = _read_checked(file, np.empty((chunks, 2), "<u8"))
+        step = generation.chunk_rows
+        index = np.empty((generation.part_rows // step, 2), "<u8")
+        index_start = -index.nbytes - _CHECKSUM_BYTES
 
-            def read_rows(start: int, values: Stored) -> None:
-                for row in range(0, len(values), step):
-                    file.seek(int(index[(start + row) // step, 0]))
-                    if len(chunk := values[row : row + step]) == step:
-                        _read_checked(file, chunk)
-                    else:  # The layer's last chunk is stored with padding.
-                        padded = _read_checked(file, np.empty((step, width), values.dtype))
-                        chunk[:] = padded[: len(chunk)]
+        def offsets(start: int, values: Stored) -> list[int]:
+            return list(map(int, index[start // step : -(-(start + len(values)) // step), 0]))
 
-            yield read_rows
+        if isinstance(path, Path):
+            with path.open("rb") as file:
+                file.seek(index_start, os.SEEK_END)
+                _read_checked(file, index)
+                yield lambda start, values: self._read(file, offsets(start, values), values)
+            return
+
+        def in_one_request(start: int, values: Stored) -> None:
+            first = min(places := offsets(start, values))
+            data = path.read_bytes(first, max(places) + self._chunk_bytes)
+            self._read(BytesIO(data), [place - first for place in places], values)
+
+        _read_checked(BytesIO(path.read_bytes(index_start)), index)
+        yield in_one_request
+
+    def _read(self, file: BufferedIOBase, offsets: list[int], values: Stored) -> None:
+        step = self._generation.chunk_rows
+        for row, offset in zip(range(0, len(values), step), offsets, strict=True):
+            file.seek(offset)
+            if len(chunk := values[row : row + step]) == step:
+                _read_checked(file, chunk)
+            else:  # The layer's last chunk is stored with padding.
+                padded = _read_checked(file, np.empty((step, values.shape[1]), values.dtype))
+                chunk[:] = padded[: len(chunk)]
 
     @cached_property
-    def _array(self) -> "zarr.Array[Any]":
+    def _shape_and_type(self) -> tuple[object, object]:
+        path = self.public_path / ARRAY / "zarr.json"
         try:
-            return zarr.open_array(self.public_path / ARRAY, mode="r")
+            document = json.loads(path.read_bytes())
+            return document["shape"], document["data_type"]
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-            path = self.public_path / ARRAY / "zarr.json"
             advice = "Run featstore verify --repair, which restores it."
             raise DamageError.at(path, "is missing or damaged", advice) from error
 
 
-def _read_checked(file: BufferedReader, into: NDArray[Any]) -> NDArray[Any]:
+def _with_checksum(array: NDArray[Any]) -> list[bytes | memoryview]:
+    data = array.view(np.uint8).ravel()
+    return [data.data, crc32c(data).to_bytes(_CHECKSUM_BYTES, "little")]
+
+
+def _read_checked(file: BufferedIOBase, into: NDArray[Any]) -> NDArray[Any]:
     """A chunk, or the shard's index. Each is followed by its CRC32C."""
     data = into.view(np.uint8).ravel()
     file.readinto(data.data)
@@ -111,7 +140,7 @@ def _read_checked(file: BufferedReader, into: NDArray[Any]) -> NDArray[Any]:
     return into
 
 
-def _says(path: Path, content: bytes) -> bool:
+def _says(path: Place, content: bytes) -> bool:
     """Versions of zarr differ in spacing, and in whether they write keys without a value."""
 
     def meaning(text: bytes) -> dict[str, object]:

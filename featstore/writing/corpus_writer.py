@@ -27,7 +27,7 @@ def staged_corpus(
     remove_abandoned()
     source_id = source.fingerprint
     for record in corpus_names(layout, name) if reuse else []:
-        stored = Corpus(layout.corpus(record.words_id), record)
+        stored = Corpus.stored(layout, record)
         if record.source_id == source_id and all(table.is_intact() for table in stored.tables):
             yield _announced(stored)
             return
@@ -54,7 +54,7 @@ def changed_labels(layout: Layout, corpus: Corpus) -> dict[str, int]:
     old = read_corpus_name(layout, new.name, new.words_id)
     if old is None:
         return {}
-    stored = Corpus(layout.corpus(old.words_id), old)
+    stored = Corpus.stored(layout, old)
     return {
         column: stored.labels_changed_in(corpus, column)
         for column, table in stored.label_tables.items()
@@ -80,7 +80,9 @@ def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -
             c: t for c, t in old.corrected.items() if c in old.labels and new.labels.get(c) == t
         }
         labels = added | new.labels | {column: old.labels[column] for column in corrected}
-        new = replace(new, labels=labels, added=old.added, corrected=corrected)
+        # Only a copy brings added and corrected columns of its own.
+        every_added = sorted({*old.added, *new.added})
+        new = replace(new, labels=labels, added=every_added, corrected=corrected | new.corrected)
         if absent := [column for column in old.columns if column not in new.labels]:
             done = "Kept" if keep_other_labels else "Dropped"
             log.warning(

@@ -1,18 +1,20 @@
 """Adds layers to an entry. Nothing can be read until `publish` replaces the entry's name."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
 from featstore import progress
-from featstore.fingerprints import fingerprint
+from featstore.fingerprints import fingerprint, random_id
 from featstore.rows import Vectors
 from featstore.storage.geometry import choose_part_rows, rows_of_part
-from featstore.storage.layer_writer import LayerWriter, Narrow
+from featstore.storage.layer_copier import LayerCopier
+from featstore.storage.layer_writer import LayerTarget, LayerWriter, Narrow
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
     Entry,
@@ -24,6 +26,7 @@ from featstore.storage.names import (
     write_entry_name,
 )
 from featstore.storage.parts import reusable_parts
+from featstore.storage.places import write_file
 from featstore.storage.plans import UNNAMED, Plan, layers_on_disk, read_plan, write_plan
 from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
@@ -31,9 +34,11 @@ from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
 from featstore.writing.corpus_writer import install_tables, publish_corpus
 from featstore.writing.request import EntryRequest, Facts, NumberWords, Storing
+from featstore.writing.shared_writer import SharedWriter, run_path
 from featstore.writing.space import Needed, require_space
 
-DEFAULT_FORMAT = "hdf5"
+log = logging.getLogger(__name__)
+
 UNKNOWN_ID = 0
 
 
@@ -97,7 +102,8 @@ class EntryWriter:
         self._published = name.entry.layers if name.entry and name.entry.id == self._id else {}
         resumed = name.pending if name.pending and name.pending.id == self._id else None
         formats = {number: layer.generation.format for number, layer in self._published.items()}
-        usual_format = resumed.format if resumed else next(iter(formats.values()), DEFAULT_FORMAT)
+        usual_format = next(iter(formats.values()), layout.usual_format(request.storing.format))
+        usual_format = resumed.format if resumed else usual_format
         if resumed:
             formats |= dict.fromkeys(resumed.layers, resumed.format)
         begun = resumed.layers if resumed else []
@@ -110,20 +116,15 @@ class EntryWriter:
             sorted({*wanted, *begun}),
         )
         self._plan = read_plan(layout, self._id)
-        self._part_rows = self._plan.part_rows if self._plan else choose_part_rows(facts.widths)
+        known = self._plan or (request.original and request.original.plan())
+        self._part_rows = known.part_rows if known else choose_part_rows(facts.widths)
+        self._run = random_id()
         self._layers = {
-            layer: LayerWriter(
-                layout.layer(self._id, layer),
-                reusable_parts(layout.layer(self._id, layer), partial(self._is_named, layer)),
-                rows=corpus.words,
-                width=facts.widths[layer],
-                part_rows=self._part_rows,
-                format=request.storing.format or formats.get(layer, usual_format),
-                dtype=request.storing.dtype,
-            )
+            layer: self._writer(layer, request.storing.format or formats.get(layer, usual_format))
             for layer in wanted
         }
         self._announced = self._wrote = False
+        self.copied_bytes = 0
 
     @property
     def widths(self) -> list[int]:
@@ -132,6 +133,10 @@ class EntryWriter:
     @property
     def audit(self) -> dict[str, int]:
         return self._plan.audit if self._plan else {}
+
+    @property
+    def is_undecided(self) -> bool:
+        return any(writer.is_undecided for writer in self._layers.values())
 
     def rows_of(self, part: int) -> range:
         return rows_of_part(part, self._corpus.words, self._part_rows)
@@ -147,18 +152,38 @@ class EntryWriter:
     def needed(self) -> Needed:
         """The disk space for what is not stored yet."""
         home = self._layout.corpus(self._corpus.words_id)
-        new = (t.path for t in self._request.corpus.tables if not (home / t.path.name).exists())
-        tables = sum(path.stat().st_size for path in new)
+        there = {path.name for path in home.glob("*.parquet")}
+        tables = sum(t.size() for t in self._request.corpus.tables if t.path.name not in there)
         least, most = zip(*(each.missing_bytes() for each in self._layers.values()), strict=True)
         return Needed(tables + sum(least), tables + sum(most))
 
     def write(self, part: int, values: Mapping[int, Vectors], narrow: Narrow) -> None:
         for layer, vectors in values.items():
-            self._layers[layer].write(part, vectors, narrow)
+            if self._layers[layer].write(part, vectors, narrow):
+                _note_overflow(layer)
             self._wrote = True
+
+    @contextmanager
+    def shared(self) -> Iterator[SharedWriter]:
+        """For workers. Once the block has ended, they can write no more."""
+        write_file(path := run_path(self._layout, self._id), self._run.encode())
+        try:
+            yield SharedWriter(self._layout, self._id, self._run, self._layers)
+        finally:
+            with suppress(OSError):
+                path.unlink(missing_ok=True)
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """With what workers have written."""
+        for layer, writer in self._layers.items():
+            if writer.catch_up():
+                _note_overflow(layer)
+            self._wrote |= writer.has_begun
 
     def begin(self) -> None:
         """Do all that needs no model."""
+        run_path(self._layout, self._id).unlink(missing_ok=True)
         if self.missing():
             require_space(self._layout.root, self.needed())
             with self._layout.names_lock():
@@ -173,9 +198,10 @@ class EntryWriter:
             writer.restore()
             while writer.can_copy and (parts := writer.missing()):
                 total = sum(len(self.rows_of(part)) for part in parts)
-                with progress.track(f"Converting layer {layer}", total, "words") as bar:
+                title = f"{writer.verb} layer {layer} of {self._name}"
+                with progress.track(title, total, "words") as bar:
                     for part in parts:
-                        writer.copy(part)
+                        self.copied_bytes += writer.copy(part)
                         self._wrote = True
                         bar.advance(len(self.rows_of(part)))
 
@@ -211,6 +237,25 @@ class EntryWriter:
                 self._mark_suspects()
                 write_entry_name(self._layout, self._name)
 
+    def _writer(self, layer: int, format: str) -> LayerWriter:
+        folder, published = self._layout.layer(self._id, layer), self._published.get(layer)
+        target = LayerTarget(
+            folder,
+            rows=self._corpus.words,
+            width=self._facts.widths[layer],
+            part_rows=self._part_rows,
+            format=format,
+            dtype=self._request.storing.dtype,
+            published=published.generation.id if published else None,
+            run=self._run,
+            lock=self._layout.names_lock,
+        )
+        earlier = reusable_parts(folder, partial(self._is_named, layer))
+        if original := self._request.original:
+            reader, checksum = original.reader(layer), original.layer(layer).checksum
+            return LayerCopier(target, earlier, reader, checksum)
+        return LayerWriter(target, earlier)
+
     def _is_named(self, layer: int, generation: str) -> bool:
         entries = (name.entry for name in all_entry_names(self._layout, skip_damaged=True))
         known = (entry.layers.get(layer) for entry in entries if entry and entry.id == self._id)
@@ -227,7 +272,10 @@ class EntryWriter:
     def _write_plan(self) -> Plan:
         request, (widths, description, audit) = self._request, self._facts
         table = None
-        if request.number_words:
+        if request.original and (original := request.original.vocabulary_table()):
+            original.copy_to(self._layout.entry(self._id))
+            table = original.name
+        elif request.number_words:
             table, unknown = self._write_vocabulary_ids(request.number_words)
             audit = audit | {"unknown_words": unknown}
         plan = Plan(request.fingerprint, description, widths, self._part_rows, table, audit)
@@ -236,7 +284,6 @@ class EntryWriter:
 
     def _write_vocabulary_ids(self, number_words: NumberWords) -> tuple[str, int]:
         folder = self._layout.entry(self._id)
-        folder.mkdir(parents=True, exist_ok=True)
         unknown = 0
         with TableWriter(folder, "vocabulary", pa.schema({"vocabulary_id": pa.int32()})) as table:
             for sentences in self._request.corpus.scan_forms():
@@ -244,3 +291,9 @@ class EntryWriter:
                 unknown += ids.count(UNKNOWN_ID)
                 table.extend(ids)
             return table.finish(), unknown
+
+
+def _note_overflow(layer: int) -> None:
+    log.warning(
+        "Layer %s has values too large for float16, so it is encoded again as float32.", layer
+    )

@@ -65,7 +65,7 @@ def _stored(layout: Layout, name: str) -> Corpus:
             f"Models were built on different words under the name {name}. Build the older ones "
             "again with --overwrite, or remove them, before you add labels."
         )
-    return Corpus(layout.corpus(records[0].words_id), records[0])
+    return Corpus.stored(layout, records[0])
 
 
 def _merged(corpus: Corpus, column: str, given: Given, overwrite: bool) -> list[Label]:

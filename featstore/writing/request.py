@@ -1,4 +1,4 @@
-"""What a build or an import asks the store to hold."""
+"""What a build, an import or a copy asks the store to hold."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from featstore.corpora.corpus import Corpus
 from featstore.errors import NotFoundError, SettingError, require_choice
 from featstore.layers import format_layers
 from featstore.meta import MetaValue
+from featstore.reading.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.writing.choices import DTYPES, FORMATS
 
@@ -56,12 +57,14 @@ class EntryRequest:
     number_words: NumberWords | None = None
     """A word-level model's vocabulary ids for a sentence, with 0 for the words it lacks."""
     scores: Sequence[Record] = ()
+    original: OpenEntry | None = None
+    """For a copy."""
 
     @property
     def fingerprint(self) -> Record:
         return {
             **self.model_fingerprint,
-            "entry_version": ENTRY_VERSION,
+            "entry_version": self.model_fingerprint.get("entry_version", ENTRY_VERSION),
             "words": self.corpus.record.words_id,
             "dtype": self.storing.dtype,
         }

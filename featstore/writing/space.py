@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featstore.errors import StoreError
+from featstore.storage.places import Place
 from featstore.wording import size_text
 
 
@@ -19,13 +20,15 @@ class Needed(NamedTuple):
         return least if least == most else f"{least} (up to {most}, if layers need float32)"
 
 
-def free_bytes(folder: Path) -> int | None:
-    """None where the file system does not say."""
+def free_bytes(folder: Place) -> int | None:
+    """None where the file system does not say, and for a bucket."""
+    if not isinstance(folder, Path):
+        return None
     usage = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
     return usage.free if usage.total else None
 
 
-def require_space(folder: Path, needed: Needed) -> None:
+def require_space(folder: Place, needed: Needed) -> None:
     free = free_bytes(folder)
     if free is not None and needed.least > free:
         raise StoreError(

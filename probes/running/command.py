@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 import featstore
-from featstore.terminal import device_option, print_json, results_option, store_options
+from featstore.cluster.connecting import cluster_of
+from featstore.terminal import (
+    cluster_options,
+    device_option,
+    print_json,
+    results_option,
+    store_options,
+)
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, TARGET_COUNTS, TWIN
 from probes.options import given_flags, result_options
 from probes.training.settings import DEFAULT_PROBE
@@ -41,12 +48,15 @@ from probes.training.settings import DEFAULT_PROBE
     help="For keeping features between epochs. It never changes a result.",
 )
 @device_option
+@cluster_options
 @results_option
 @store_options
 def probe(
     model: str | None,
     corpus: str | None,
     details: bool,
+    workers: int | None,
+    scheduler: str | None,
     results: str | None,
     store: str | None,
     as_json: bool,
@@ -70,7 +80,8 @@ def probe(
     from probes.stored.tags import confusion_rows, tag_rows
 
     defaults = {"layers": None, "task": None} | (run.__kwdefaults__ or {})
-    request = Request.parse(defaults | given_flags(flags))
+    cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
+    request = Request.parse(defaults | given_flags(flags) | {"client": cluster})
     entries, shelf = Entries(layout_of(featstore.open(store, results=results))), Shelf()
     chosen = [(entry, entry.corpus.rows) for entry in entries.chosen(model, corpus)]
     lines = sweep_rows(entries, chosen, request, shelf)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from featstore.cluster.connecting import Cluster
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice
 from featstore.wording import parse_size
@@ -40,6 +41,7 @@ class Request:
     word2tag: Names
     memory: int
     device: str
+    cluster: Cluster | None
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "Request":
@@ -70,5 +72,6 @@ class Request:
             test_corpora=given["test_corpus"],
             untrained=TWIN if given["untrained"] is True else given["untrained"] or None,
             memory=parse_size(given["memory"], "an amount of memory"),
+            cluster=Cluster.of(given["client"]),
             **{k: given[k] for k in ("probe", "control", "mdl", "skipgram", "word2tag", "device")},
         )

@@ -32,6 +32,7 @@ from probes.training.settings import DEFAULT_PROBE
 
 if TYPE_CHECKING:
     import pandas as pd
+    from distributed import Client
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +65,12 @@ def run(
     word2tag: Names = None,
     memory: int | str = DEFAULT_MEMORY,
     device: str = "auto",
+    client: Client | None = None,
 ) -> pd.DataFrame:
     """What `featstore probe --json` prints. The arguments are its flags.
 
     For a selection, the probe is trained, stopped and scored on the selected words only.
+    With a Dask `client`, its workers do the training, a layer each.
     """
     given = dict(locals())
     import pandas as pd
@@ -113,9 +116,16 @@ def sweep_rows(
 def _compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
     lacking = {job.id: job for job in jobs if not shelf.has(job)}.values()
     if to_train := {home.id: home for home in map(at_home, lacking) if not shelf.has(home)}:
-        from probes.running.sweep import train_jobs  # Stored results need no torch.
+        work = list(to_train.values()), shelf, request.memory, request.device
+        # Imported here: stored results need neither torch nor a cluster.
+        if request.cluster:
+            from probes.running.spreading import train_on
 
-        train_jobs(list(to_train.values()), shelf, request.memory, request.device)
+            train_on(request.cluster, *work)
+        else:
+            from probes.running.sweep import train_jobs
+
+            train_jobs(*work)
     if transfers := [job for job in lacking if job.test_entry]:
         transfer_jobs(transfers, shelf)
 

@@ -11,7 +11,8 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import blocks, connection
+from featstore.remote import connection
+from featstore.remote.served_layer import RemoteLayer
 from service_support import cached_blocks, served_by_command
 
 
@@ -105,7 +106,7 @@ def test_a_wrong_address_fails_soon(service, monkeypatch, command):
 
 def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, command, monkeypatch):
     monkeypatch.setenv("FEATSTORE_RETRIES", "12")
-    fetch, killed, done = blocks.RemoteLayer._fetch, threading.Event(), threading.Event()
+    fetch, killed, done = RemoteLayer._fetch, threading.Event(), threading.Event()
 
     def restart():
         killed.wait()
@@ -117,7 +118,7 @@ def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, comman
         process.kill(), process.wait(), killed.set()
         return values
 
-    monkeypatch.setattr(blocks.RemoteLayer, "_fetch", fetch_then_kill)
+    monkeypatch.setattr(RemoteLayer, "_fetch", fetch_then_kill)
     with served_by_command("--port", 0) as (process, url):
         (restarter := threading.Thread(target=restart)).start()
         try:

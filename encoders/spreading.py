@@ -1,0 +1,109 @@
+"""A build on a Dask cluster. Each task is a part, which its worker writes into the store."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from encoders.batching import memory_explained
+from encoders.config import ModelConfig
+from encoders.filling import Buffers, encode_rows, to_float16
+from encoders.huggingface.hub import is_hub_name
+from encoders.opening import open_model
+from encoders.preparing import MEMORY_ADVICE, Prepared
+from featstore import progress
+from featstore.cluster.connecting import Cluster
+from featstore.cluster.team import team_for
+from featstore.corpora.corpus import Corpus
+from featstore.errors import InputError, NotFoundError, WorkerError, listed
+from featstore.paths import PathLike, absolute
+from featstore.writing.entry_writer import EntryWriter
+from featstore.writing.shared_writer import SharedWriter
+
+Task = tuple[int, range, list[int]]
+"""A part, its rows, and the layers that it lacks."""
+
+
+def fill_on(
+    cluster: Cluster, entry: EntryWriter, model: PathLike, config: ModelConfig, prepared: Prepared
+) -> int:
+    """As `fill_entry`."""
+    layout, request, facts, _ = prepared
+    corpus = request.corpus
+    if config.tokenizer:
+        config = replace(config, tokenizer=_anywhere(config.tokenizer))
+    libraries = ["torch", *["transformers"] * ("tokenizer" in request.model_fingerprint)]
+    encoded = np.zeros(corpus.record.sentences, bool)
+    with ExitStack() as stack:
+        assignment = _Encoding(
+            *(_anywhere(model), config, request.model_fingerprint, facts.widths),
+            Corpus.stored(layout, corpus.record),
+            stack.enter_context(entry.shared()),
+        )
+        team = stack.enter_context(team_for(cluster, "encode", assignment, libraries))
+        # A layer that overflows float16 asks for its earlier parts again, in a second round.
+        while missing := entry.missing():
+            tasks = [(part, entry.rows_of(part), layers) for part, layers in missing.items()]
+            # The first part decides each layer's dtype, as it does in one process.
+            steps = [tasks[:1], tasks[1:]] if entry.is_undecided else [tasks]
+            with progress.track("Encoding", sum(len(t[1]) for t in tasks), "words") as bar:
+                for step in steps:
+                    for (_, rows, _), _ in team.map(step):
+                        sentences = corpus.sentences_over(rows)
+                        encoded[sentences.start : sentences.stop] = True
+                        bar.advance(len(rows))
+                    entry.catch_up()
+            if entry.missing() == missing:
+                raise WorkerError(
+                    f"What the workers wrote does not show in {layout} here. If its file system "
+                    "is slow to show new files, run the build again in a minute."
+                )
+    return int(encoded.sum())
+
+
+def _anywhere(name: PathLike) -> str:
+    """A worker has another working folder."""
+    return str(name if is_hub_name(name) else absolute(Path(name).expanduser()))
+
+
+@dataclass
+class _Encoding:
+    model: str
+    config: ModelConfig
+    made_from: Mapping[str, Any]
+    widths: list[int]
+    corpus: Corpus
+    writer: SharedWriter
+
+    def prepare(self) -> None:
+        self.writer.check()
+        with memory_explained(f"{self.model}, {MEMORY_ADVICE}"):
+            try:
+                with open_model(self.model, self.config) as producer:
+                    found = producer.fingerprint(self.corpus)
+            except NotFoundError as error:
+                raise NotFoundError(f"It cannot see the model. {error}") from None
+            keys = sorted({*found, *self.made_from})
+            if other := [key for key in keys if found.get(key) != self.made_from.get(key)]:
+                raise InputError(
+                    f"It has another model as {self.model} (changed: {listed(other)}). Give every "
+                    "worker the same files, or for a name on the Hub, a commit as --revision."
+                )
+            producer.load(self.corpus)
+        self._producer, self._buffers = producer, Buffers(self.widths)
+
+    def run(self, item: Task, threads: int) -> None:
+        import torch
+
+        from encoders.arithmetic import exact_inference
+
+        part, rows, wanted = item
+        if layers := self.writer.lacking(part, wanted):
+            torch.set_num_threads(threads)
+            values = self._buffers.of(layers, len(rows))
+            with memory_explained(f"{self.model}, {MEMORY_ADVICE}"), exact_inference():
+                encode_rows(self._producer, self.corpus, rows, values, lambda _: None)
+            self.writer.write(part, values, to_float16)

@@ -1,0 +1,121 @@
+"""The cluster that a caller brings, or that --workers or --scheduler asks for."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from featstore.devices import WORKER_NUMBER
+from featstore.errors import SettingError, WorkerError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger(__name__)
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_SECONDS_TO_CONNECT = 10
+
+
+class Cluster:
+    """It is started or reached only when there is work, so a stored answer stays quick."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self.client = cache(connect)
+
+    @classmethod
+    def of(cls, client: Client | Cluster | None) -> Cluster | None:
+        if client is None or isinstance(client, Cluster):
+            return client
+        from distributed import Client
+
+        if not isinstance(client, Client) or client.asynchronous:
+            raise SettingError(
+                "client must be a dask.distributed.Client that is not asynchronous, as in "
+                f"Client(address) or Client(cluster), not a {type(client).__name__}."
+            )
+        return cls(lambda: client)
+
+
+@contextmanager
+def cluster_of(workers: int | None, scheduler: str | None) -> Iterator[Cluster | None]:
+    if workers is not None and scheduler is not None:
+        raise SettingError("Give --workers for this machine, or --scheduler, but not both.")
+    with ExitStack() as stack:
+        if workers is not None:
+            yield Cluster(lambda: stack.enter_context(local_client(workers)))
+        elif scheduler is not None:
+            yield Cluster(lambda: stack.enter_context(_connected(scheduler)))
+        else:
+            yield None
+
+
+def threads_each(workers: int) -> int:
+    """Of the cores that this process may use, or of $OMP_NUM_THREADS."""
+    from dask.system import CPU_COUNT
+
+    given = os.environ.get(_THREAD_VARIABLES[0], "")
+    total = int(given) if given.isdecimal() and int(given) else CPU_COUNT
+    if workers > CPU_COUNT:
+        log.warning("%d workers share %d cores, which is slower than fewer.", workers, CPU_COUNT)
+    return max(total // workers, 1)
+
+
+@contextmanager
+def local_client(workers: int) -> Iterator[Client]:
+    import dask
+    from distributed import Client, Nanny, Scheduler, SpecCluster
+
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(threads_each(workers)))
+    # Dask's own setting makes each large tensor fetch its pages from the system again.
+    environment = {**threads, "MALLOC_TRIM_THRESHOLD_": None}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
+    worker = {**loopback, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    specs = {
+        str(number): {"cls": Nanny, "options": worker | {"env": {WORKER_NUMBER: str(number)}}}
+        for number in range(workers)
+    }
+    with (
+        _environment_kept(),
+        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        SpecCluster(
+            specs,
+            {"cls": Scheduler, "options": loopback | {"port": 0}},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Dask sets its workers' variables in this process."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _connected(address: str) -> Client:
+    from distributed import Client
+
+    is_file = address.endswith(".json")
+    if not address.strip() or (is_file and not Path(address).is_file()):
+        raise WorkerError(f"There is no scheduler file {address!r}. Has the scheduler started?")
+    where = {"scheduler_file" if is_file else "address": address}
+    try:
+        return Client(**where, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise WorkerError(
+            f"No Dask scheduler answers at {address} ({type(error).__name__}). Give the address "
+            "that dask scheduler printed, as in tcp://host:8786, and not that of its dashboard."
+        ) from None
