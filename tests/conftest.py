@@ -4,6 +4,7 @@ import shlex
 import shutil
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from hypothesis import HealthCheck, settings
 import cli
 import encoders
 import featstore
+from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, seaweed
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.runner import PieceRunner
 from featstore.remote import connection
@@ -21,7 +23,7 @@ from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.zarr import ZarrBackend
 from service_support import Service
-from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, write_corpus
+from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, needs, write_corpus
 from transformer_support import TINY, save_tiny
 
 settings.register_profile(
@@ -42,8 +44,10 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for variable in [name for name in os.environ if name.startswith("FEATSTORE_")]:
+    for variable in [name for name in os.environ if name.startswith(("FEATSTORE_", "AWS_"))]:
         monkeypatch.delenv(variable)
+    for name, value in NO_OTHER_SETTINGS.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("FEATSTORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
@@ -108,11 +112,36 @@ def features(store):
 
 
 @pytest.fixture
-def serve(monkeypatch):
-    """Serves a store on loopback until the test ends. Retries hardly wait."""
+def _quick_retries(monkeypatch):
     monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
     monkeypatch.setattr(connection, "_reached", set())
     monkeypatch.setattr(connection, "_down", {})
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """The endpoint of an S3 server."""
+    with seaweed(needs("weed"), tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, _quick_retries):
+    """The address for a new store, with the AWS settings that reach it."""
+    for name, value in (WRITER | {"AWS_ENDPOINT_URL": s3}).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid4().hex}/my-store"
+
+
+@pytest.fixture
+def relay(s3):
+    with Relay(s3) as relay:
+        yield relay
+
+
+@pytest.fixture
+def serve(_quick_retries):
+    """Serves a store on loopback until the test ends."""
     with ExitStack() as stack:
         yield lambda store="store", **settings: stack.enter_context(Service(store, **settings))
 

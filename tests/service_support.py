@@ -19,8 +19,8 @@ from support import SCRIPT
 
 
 class Service:
-    def __init__(self, store, token=None, results=None, on_loopback=True):
-        self._app = make_app(Layout.at(store, results), ProbeViews(), token, on_loopback)
+    def __init__(self, store, token=None, results=None, on_loopback=True, endpoint=None):
+        self._app = make_app(Layout.at(store, results, endpoint), ProbeViews(), token, on_loopback)
         self.port, self.asked, self._thread = 0, [], None
         self.waited_in_vain = 0
         self.faults, self.faulty = [], "/rows"

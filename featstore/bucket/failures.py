@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from featstore.errors import FeatstoreError, RefusedError, StoreError
 from featstore.remote.connection import TIMED_OUT, RetryError, note_reached
 
+NOT_S3 = "Check that --endpoint is an S3 server."
+
 _KEYS = "Set $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY, or $AWS_PROFILE"
 _WRONG_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
 _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "301")
@@ -59,7 +61,7 @@ def _of_answer(bucket: str, status: int, code: str, writing: bool) -> Exception:
         return ChangedError()
     if code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
         return RetryError(f"status {status}")
-    return StoreError(f"{bucket} answers {status} ({code}). Check that --endpoint is an S3 server.")
+    return StoreError(f"{bucket} answers {status} ({code}). {NOT_S3}")
 
 
 def _without_answer(bucket: str, error: Exception) -> Exception:
@@ -84,7 +86,4 @@ def _without_answer(bucket: str, error: Exception) -> Exception:
     if isinstance(error, exceptions.BotoCoreError):
         problem = type(error).__name__
         return StoreError(f"The AWS settings do not work for {bucket} ({problem}). {_KEYS}.")
-    return StoreError(
-        f"{bucket} gave no usable answer ({type(error).__name__}). Check that --endpoint is an S3 "
-        "server."
-    )
+    return StoreError(f"{bucket} gave no usable answer ({type(error).__name__}). {NOT_S3}")

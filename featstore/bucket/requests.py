@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from featstore.bucket import failures
 from featstore.bucket.session import file_system
-from featstore.errors import UnreachableError
+from featstore.errors import StoreError, UnreachableError
 from featstore.remote.connection import persist
 
 T = TypeVar("T")
@@ -70,7 +70,10 @@ class Bucket:
         found: list[Listed] = []
         page: dict[str, Any] = {"MaxKeys": 10} if most else {}
         while True:
-            said = self._call("list_objects_v2", Prefix=prefix, **page)
+            try:
+                said = self._call("list_objects_v2", Prefix=prefix, **page)
+            except failures.AbsentError:
+                raise StoreError(f"{self} cannot be listed. {failures.NOT_S3}") from None
             found += [_listed(o) for o in said.get("Contents", []) if not o["Key"].endswith("/")]
             if not said.get("IsTruncated") or (most and len(found) >= most):
                 return found
@@ -79,18 +82,15 @@ class Bucket:
     def put(self, key: str, data: bytes, replacing: str | None) -> str | None:
         """The new ETag, or None unless the object's ETag is `replacing`, or it has none."""
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
-        tries = 0
 
         async def send(call: Callable[..., Awaitable[Any]]) -> str:
-            nonlocal tries
-            tries += 1
             return str((await call("put_object", Key=key, Body=BytesIO(data), **condition))["ETag"])
 
         try:
             return self._run(send, writing=True)
         except (failures.ChangedError, failures.AbsentError):
             # An earlier try may have arrived, and only its answer have been lost.
-            there = self.get(key) if tries > 1 else None
+            there = self.get(key)
             return there.etag if there and there.data == data else None
 
     def delete(self, key: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -73,7 +73,7 @@ def local_client(workers: int) -> Iterator[Client]:
 
     threads = dict.fromkeys(_THREAD_VARIABLES, str(threads_each(workers)))
     # Dask's own setting makes each large tensor fetch its pages from the system again.
-    environment = {**threads, "MALLOC_TRIM_THRESHOLD_": None}
+    no_trimming = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
     worker = {**loopback, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     specs = {
@@ -81,8 +81,8 @@ def local_client(workers: int) -> Iterator[Client]:
         for number in range(workers)
     }
     with (
-        _environment_kept(),
-        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        _environment(threads),
+        dask.config.set(no_trimming),
         SpecCluster(
             specs,
             {"cls": Scheduler, "options": loopback | {"port": 0}},
@@ -94,9 +94,10 @@ def local_client(workers: int) -> Iterator[Client]:
 
 
 @contextmanager
-def _environment_kept() -> Iterator[None]:
-    """Dask sets its workers' variables in this process."""
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """For the workers to inherit. What Dask adds for them is taken out again too."""
     before = dict(os.environ)
+    os.environ.update(settings)
     try:
         yield
     finally:
