@@ -1,13 +1,19 @@
-"""A real S3 server on loopback, and a relay before it that notes requests and can misbehave."""
+"""A real S3 server on loopback, and a relay before it that notes requests and can misbehave.
+
+`python tests/bucket_support.py FOLDER` runs the server until it is stopped.
+"""
 
 import http.client
 import json
+import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 BUCKET = "lab"
@@ -60,6 +66,14 @@ def seaweed(program, folder):
             yield endpoint
         finally:
             process.kill()
+
+
+def endpoint_in(folder):
+    deadline = time.monotonic() + 120
+    while not (folder / "ready").exists():
+        assert time.monotonic() < deadline, f"No server has started in {folder}."
+        time.sleep(0.2)
+    return (folder / "endpoint").read_text()
 
 
 def plain_s3(endpoint):
@@ -124,3 +138,11 @@ class _Forwarding(BaseHTTPRequestHandler):
             self.wfile.write(whole[: exchange.cut_at])
 
     do_GET = do_PUT = do_HEAD = do_DELETE = forward
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with seaweed("weed", home := Path(sys.argv[1])) as address:
+        (home / "endpoint").write_text(address)
+        (home / "ready").touch()
+        signal.pause()

@@ -3,6 +3,7 @@ import os
 import shlex
 import shutil
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -15,7 +16,7 @@ from hypothesis import HealthCheck, settings
 import cli
 import encoders
 import featstore
-from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, seaweed
+from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
 from encoders.lstm.encoder import LstmEncoder
 from encoders.pieces.runner import PieceRunner
 from featstore.remote import connection
@@ -120,7 +121,10 @@ def _quick_retries(monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    """The endpoint of an S3 server."""
+    """The endpoint of an S3 server. .ci/run has started one, since that takes a while."""
+    if started := os.environ.get("TEST_S3_FOLDER"):
+        yield endpoint_in(Path(started))
+        return
     with seaweed(needs("weed"), tmp_path_factory.mktemp("s3")) as endpoint:
         yield endpoint
 

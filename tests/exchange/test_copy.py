@@ -61,8 +61,9 @@ def test_there_and_back_through_every_kind_of_store(build, bucket, serve, comman
     for source, target in steps:
         (row,) = json.loads(command(f"copy --store {source} --to {target} --json").stdout)
         assert (row["layers"], row["results"]) == ([0, 1, 2], 1)
-        assert_same(featstore.open(target.split()[0]), original)
     assert not list(tmp_path.glob("cache/*/*/blocks/*/*")), "A copy would flush the cache."
+    for target in ("zarr", bucket, "back"):
+        assert_same(featstore.open(target), original)
     back = featstore.open("back")
     assert set(back.catalog()["format"]) == {"hdf5"}
     assert probes.run(back.features(), [1], epochs=1)["cached"].all()
@@ -156,7 +157,7 @@ def test_a_service_is_no_target(store, service):
 
 
 def test_the_first_format_is_copied_whole(tmp_path):
-    old = featstore.open(shutil.copytree(ROOT / "tests/fixtures/v1/store", tmp_path / "old"))
+    old = featstore.open(shutil.copytree(ROOT / "tests/fixtures/v1/hdf5", tmp_path / "old"))
     rows, new = old.copy("new"), featstore.open("new")
     assert rows["results"].sum() == len(list(old.path.glob("results/*"))) > 0
     for row in old.catalog().itertuples():

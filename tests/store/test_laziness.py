@@ -1,5 +1,13 @@
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from featstore.storage.geometry import Generation
+from featstore.storage.names import write_corpus_name, write_entry_name
+from featstore.storage.records import file_crc32c
+from featstore.storage.tables import Table
 from support import CHUNK_ROWS, FORMS, PART_ROWS, SENTENCES
 
 
@@ -53,3 +61,32 @@ def test_a_dataset_item_reads_one_chunk(features, chunks_read):
 def test_xarray_reads_only_the_layer_and_words_asked_for(features, chunks_read):
     features.to_xarray()["layer_1"].isel(word=slice(70, 75)).compute()
     assert chunks_read == chunks_of(1, range(70, 75))
+
+
+def test_a_sentence_of_a_hundred_million_words_needs_no_word_table(store, format, chunks_read):
+    """The records say so many, and only one part exists."""
+    words, length, part = 100_000_000, 25, 3000
+    entry = store.features()._entry
+    layout, sentences = entry.layout, Table(entry.corpus.folder, f"sentences-{'0' * 24}")
+    pq.write_table(pa.table({"first_row": np.arange(0, words, length)}), sentences.path, 1 << 15)
+    sentences.seal(file_crc32c(sentences.path))
+    sizes = {"words": words, "sentences": words // length}
+    write_corpus_name(layout, replace(entry.corpus.record, **sizes, sentence_table=sentences.name))
+    generation = Generation("0" * 24, format, "float16", words, 768, 8192, 128)
+    layers = {0: replace(entry.layers[0], generation=generation)}
+    write_entry_name(
+        layout, replace(entry.name, entry=replace(entry.name.entry, **sizes, layers=layers))
+    )
+    parts, values = layout.parts(entry.id, 0, generation), np.indices((8192, 768)).sum(axis=0) % 999
+    parts.begin()
+    parts.write(part, values)
+    entry.corpus.word_table.path.unlink()
+
+    features, first = store.features(), part * 8192
+    layer = features.layer(0)
+    assert layer.shape == (words, 768)
+    assert len(layer.dask) < words / generation.chunk_rows / 100
+    assert len(layer[first : first + length].dask) == 1
+    np.testing.assert_array_equal(layer[first : first + length], values[:length])
+    np.testing.assert_array_equal(features.sentence(first // length, 0), values[:length])
+    assert chunks_read == [(0, part, 0)] * 2
