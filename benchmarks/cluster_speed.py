@@ -1,4 +1,4 @@
-"""A build and a sweep on two one-thread workers against one, start-up aside."""
+"""A build on two one-thread workers against one, start-up aside."""
 
 import sys
 from collections import defaultdict
@@ -12,15 +12,27 @@ from common import model_folder, parse_arguments, timed, verdict
 from dask_processes import cluster
 
 import encoders
-import probes
 
 TARGET = 1.7
 RUNS = 3
 
 
+def gigaflops() -> float:
+    """Two virtual cores may be one real one, and then no work can double."""
+    import time
+
+    import torch
+
+    square, started, done = torch.ones(1000, 1000), time.perf_counter(), 0
+    while (seconds := time.perf_counter() - started) < 3:
+        square @ square
+        done += 1
+    return 2 * done / seconds
+
+
 def main() -> bool:
     arguments = parse_arguments(__doc__)
-    builds, sweeps, rows = defaultdict(list), defaultdict(list), []
+    builds, products, rows = defaultdict(list), defaultdict(list), []
     with TemporaryDirectory() as folder, cluster(1) as (one, *_), cluster(2) as (two, *_):
         model, clients = model_folder(arguments, Path(folder)), {1: one, 2: two}
         for workers, client in clients.items():  # So that each worker has imported all it needs.
@@ -35,14 +47,16 @@ def main() -> bool:
                     built, seconds = timed(partial(build, client=client))
                     builds[workers].append(seconds)
                     rows.append(built.features.layer(built.layers[-1])[::97].compute())
-                    sweep = partial(probes.run, built.features, built.layers[1:], client=client)
-                    sweeps[workers].append(timed(sweep)[1])
+                products[workers].append(sum(client.run(gigaflops).values()))
     for other in rows[1:]:
         np.testing.assert_allclose(other, rows[0], rtol=2e-3, atol=1e-7)
-    for name, times in (("build", builds), (f"{len(built.layers) - 1} linear probes", sweeps)):
-        for workers, seconds in times.items():
-            spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-            print(f"{name} on {workers}: {spread}, {built.words / median(seconds):,.0f} words/s")
+    for workers, seconds in builds.items():
+        spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        print(f"{workers}: {spread}, {built.words / median(seconds):,.0f} words/s")
+    most = median(products[2]) / median(products[1])
+    print(
+        f"bare matrix products on two workers: {most:.2f}x the {median(products[1]):.0f} GFLOP/s of one"
+    )
     ratio = median(builds[1]) / median(builds[2])
     return verdict(f"two workers build at {ratio:.2f}x one", f"{TARGET}x", ratio >= TARGET)
 

@@ -23,7 +23,8 @@ def write_corpus(corpus: Path, folder: Path, least_words: int) -> Path:
     """Its forms and upos, repeated. A repeat lies in another part, so each is encoded."""
     texts = dict.fromkeys(("train", "dev", "test"), "")
     for split, file in find_source([corpus], {}, ReadOptions()).files:
-        words = (zip(s.forms, s.labels["upos"], strict=True) for s in file.sentences(print))
+        sentences = file.sentences(lambda _: None)
+        words = (zip(each.forms, each.labels["upos"], strict=True) for each in sentences)
         texts[str(split)] += "".join("".join(f"{f}\t{t}\n" for f, t in s) + "\n" for s in words)
     times = -(-least_words // sum(text.count("\t") for text in texts.values()))
     folder.mkdir()

@@ -1,5 +1,6 @@
 """A build on a Dask cluster. Each task is a part, which its worker writes into the store."""
 
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ from featstore.paths import PathLike, absolute
 from featstore.writing.entry_writer import EntryWriter
 from featstore.writing.shared_writer import SharedWriter
 
+_SECONDS_FOR_THE_FIRST_PART = 3
+
 Task = tuple[int, range, list[int]]
 """A part, its rows, and the layers that it lacks."""
 
@@ -44,18 +47,15 @@ def fill_on(
             stack.enter_context(entry.shared()),
         )
         team = stack.enter_context(team_for(cluster, "encode", assignment, libraries))
-        # A layer that overflows float16 asks for its earlier parts again, in a second round.
+        # A second round does the parts that came too early, or before a layer overflowed float16.
         while missing := entry.missing():
             tasks = [(part, entry.rows_of(part), layers) for part, layers in missing.items()]
-            # The first part decides each layer's dtype, as it does in one process.
-            steps = [tasks[:1], tasks[1:]] if entry.is_undecided else [tasks]
             with progress.track("Encoding", sum(len(t[1]) for t in tasks), "words") as bar:
-                for step in steps:
-                    for (_, rows, _), _ in team.map(step):
-                        sentences = corpus.sentences_over(rows)
-                        encoded[sentences.start : sentences.stop] = True
-                        bar.advance(len(rows))
-                    entry.catch_up()
+                for (_, rows, _), _ in team.map(tasks):
+                    sentences = corpus.sentences_over(rows)
+                    encoded[sentences.start : sentences.stop] = True
+                    bar.advance(len(rows))
+            entry.catch_up()
             if entry.missing() == missing:
                 raise WorkerError(
                     f"What the workers wrote does not show in {layout} here. If its file system "
@@ -103,7 +103,11 @@ class _Encoding:
         part, rows, wanted = item
         if layers := self.writer.lacking(part, wanted):
             torch.set_num_threads(threads)
+            started = time.monotonic()
             values = self._buffers.of(layers, len(rows))
             with memory_explained(f"{self.model}, {MEMORY_ADVICE}"), exact_inference():
                 encode_rows(self._producer, self.corpus, rows, values, lambda _: None)
-            self.writer.write(part, values, to_float16)
+            # Not for ever: the first part's worker may have died, and its task be next in line here.
+            patience = time.monotonic() - started + _SECONDS_FOR_THE_FIRST_PART
+            if part == 0 or self.writer.await_dtypes(patience):
+                self.writer.write(part, values, to_float16)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from pathlib import Path
@@ -154,15 +155,21 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: Iterable[str] = ()
 ) -> None:
     """Numbers align right. No cell is ever cut or wrapped to fit the terminal."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    # Not rich's Table, which takes a second for a thousand rows.
+    from rich.cells import cell_len
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    lines = [
+        ["" if cell is None else printable(str(cell)).replace("\n", "\\n") for cell in row]
+        for row in (headers, *rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     left = set(text_columns)
-    for header in headers:
-        table.add_column(Text(printable(header)), justify="left" if header in left else "right")
-    for row in rows:
-        table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
-    Console(width=10_000).print(table)
+
+    def aligned(cells: list[str]) -> str:
+        spaces = (" " * (width - cell_len(c)) for c, width in zip(cells, widths, strict=True))
+        columns = zip(headers, cells, spaces, strict=True)
+        return "  ".join(c + s if header in left else s + c for header, c, s in columns)
+
+    head, *body = map(aligned, lines)
+    rule = "─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-"
+    click.echo("\n".join([click.style(head, bold=True), rule * cell_len(head), *body]))

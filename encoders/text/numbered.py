@@ -79,6 +79,11 @@ class NumberedText:
     def words(self) -> int:
         return int(self.counts.sum()) - self.sentences
 
+    def unigram_perplexity(self, other: "NumberedText") -> float:
+        """Of `other`, under this text's counts, each raised by one."""
+        surprises = np.log(self.counts.sum() + len(self.counts)) - np.log(self.counts + 1)
+        return float(np.exp(np.average(surprises, weights=other.counts)))
+
     def lengths(self, sentences: Indices) -> Indices:
         """In words."""
         starts = self.starts

@@ -128,6 +128,8 @@ def train(as_json: bool, **settings: Any) -> None:
     for name, value in (("training", result.train_perplexity), ("dev", result.dev_perplexity)):
         if value is not None:
             facts.append(f"{name} perplexity {value:.1f}")
+    if result.unigram_perplexity is not None:
+        facts[-1] += f" (a unigram model's: {result.unigram_perplexity:.1f})"
     done = "Kept the same model in" if result.cached else "Saved"
     print_line(f"{done} {result.path}: {', '.join(facts)}.")
     if result.words_per_second is not None:

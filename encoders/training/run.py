@@ -39,6 +39,8 @@ class TrainResult:
     """Predicted words, over the training steps alone. None where nothing was trained."""
     padding: float | None = None
     """The share of the batches that was padding."""
+    unigram_perplexity: float | None = None
+    """On the dev text, of word counts alone. A model that has learned anything is below it."""
 
 
 def train(
@@ -118,6 +120,7 @@ def train(
         cached=tally is None,
         seconds=round(time.perf_counter() - started, 3),
         dev_perplexity=model.training.get("dev_perplexity") if same_dev else None,
+        unigram_perplexity=model.training.get("unigram_perplexity") if same_dev else None,
         words_per_second=round(tally.words_per_second, 1) if tally and tally.words else None,
         padding=tally.padding_share if tally and tally.words else None,
     )
@@ -160,7 +163,9 @@ def _dev_text(
 def _planned_model(data: Data, identity: Identity) -> SavedModel:
     config, source, vocabularies = identity.config, data.train.source, data.vocabularies
     shape = config.shape(len(vocabularies.source))
-    facts = {"sentences": source.sentences, "words": source.words}
+    facts: dict[str, float] = {"sentences": source.sentences, "words": source.words}
+    if data.dev and not config.kind.tags:
+        facts["unigram_perplexity"] = data.train.target.unigram_perplexity(data.dev.target)
     log.info(
         "Training %s on %s sentences, %s words. Its layers are %s wide.",
         *(config.objective, f"{source.sentences:,}", f"{source.words:,}"),

@@ -51,12 +51,16 @@ class Team:
             )
 
     def map(self, items: Sequence[T]) -> Iterator[tuple[T, Any]]:
-        """Each with its result, as they finish. A dead worker's tasks go to the others."""
+        """Each with its result, as they finish. They start in their order."""
         done, waiting = queue.SimpleQueue[Future[Any]](), dict[Future[Any], T]()
         try:
-            for item in items:
+            for number, item in enumerate(items):
                 future = self._client.submit(
-                    worker.run, self._brief, pickle.dumps(item), key=f"{self._title}-{random_id()}"
+                    worker.run,
+                    self._brief,
+                    pickle.dumps(item),
+                    key=f"{self._title}-{random_id()}",
+                    priority=-number,
                 )
                 waiting[future] = item
                 future.add_done_callback(done.put)

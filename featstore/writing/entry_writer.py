@@ -134,10 +134,6 @@ class EntryWriter:
     def audit(self) -> dict[str, int]:
         return self._plan.audit if self._plan else {}
 
-    @property
-    def is_undecided(self) -> bool:
-        return any(writer.is_undecided for writer in self._layers.values())
-
     def rows_of(self, part: int) -> range:
         return rows_of_part(part, self._corpus.words, self._part_rows)
 

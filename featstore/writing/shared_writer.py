@@ -1,5 +1,6 @@
 """A worker's share of a build: it adds parts, while the build that sent it holds the entry."""
 
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from featstore.rows import Vectors
 from featstore.storage.layer_writer import LayerWriter, Narrow
 from featstore.storage.layout import Layout
 from featstore.storage.places import Place
+
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 def run_path(layout: Layout, entry_id: str) -> Place:
@@ -35,6 +38,18 @@ class SharedWriter:
         for layer in layers:
             self.layers[layer].catch_up()
         return [layer for layer in layers if not self.layers[layer].has(part)]
+
+    def await_dtypes(self, seconds: float) -> bool:
+        """Which the first part decides, as it does in one process. False if they did not come."""
+        deadline = time.monotonic() + seconds
+        for writer in self.layers.values():
+            while writer.is_undecided:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                self._require_current()
+                writer.catch_up()
+        return True
 
     def write(self, part: int, values: Mapping[int, Vectors], narrow: Narrow) -> None:
         # A worker that was given up for dead may still be at work on the same part.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from probes.comparing.sides import Side, pairs_of_sides
 from typing import TYPE_CHECKING, Any
 
 from featstore.errors import SettingError, listed
@@ -36,16 +37,22 @@ def compare(
     store: GivenStore = None,
     *ids: str,
     against: Against = None,
+    pairs: Iterable[tuple[Side, Side]] | None = None,
     classes: GivenMap = None,
     trials: int | None = None,
     examples: int | str = EXAMPLES,
     tag: Names = None,
     **selectors: Any,
 ) -> pd.DataFrame:
-    """What `featstore compare --json` prints. The arguments are its flags."""
+    """What `featstore compare --json` prints. The arguments are its flags.
+
+    Each side of `pairs` is rows of `probes.results`, or their ids, and counts as their mean. The
+    second may instead be a baseline of the first: "form" or "vocabulary".
+    """
     import pandas as pd
 
-    return pd.DataFrame(comparisons(store, ids, selectors, against, classes, trials, examples, tag))
+    rows = comparisons(store, ids, selectors, against, classes, trials, examples, tag, pairs)
+    return pd.DataFrame(rows)
 
 
 def comparisons(
@@ -57,12 +64,20 @@ def comparisons(
     trials: int | None,
     examples: int | str,
     tag: Names,
+    sides: Iterable[tuple[Side, Side]] | None = None,
 ) -> list[Record]:
+    if sides is not None and (ids or against or selectors):
+        raise SettingError("With pairs, give no ids, selectors or against.")
     if ids and (against or selectors):
         raise SettingError("Give either ids, or flags with --against.")
     most = None if examples == "all" else whole_number("--examples", examples, 0)
     label_map, results = given_map(classes), results_in(store)
-    pairs = pairs_by_id(results, ids) if ids else pairs_by_selectors(results, selectors, against)
+    if sides is not None:
+        pairs = pairs_of_sides(results, sides)
+    else:
+        pairs = (
+            pairs_by_id(results, ids) if ids else pairs_by_selectors(results, selectors, against)
+        )
     known = {name for pair in pairs for name in pair.first.first.outcome.tags}
     tags = parse_names("--tag", tag, known)
     if absent := [name for name in tags if name not in known]:
@@ -93,6 +108,7 @@ def tested(pairs: Sequence[Pair], trials: int | None) -> list[Record]:
             "words": pair.first.row["words"],
             "test_sentences": len(pair.first.right),
             "difference": pair.difference,
+            **dict(zip(("difference_low", "difference_high"), pair.interval, strict=True)),
             "seed_differences": pair.seed_differences,
             "sd_difference": spread(pair.seed_differences),
             "p": p,
@@ -116,8 +132,13 @@ def _side(side: Runs, prefix: str) -> Record:
     fields = {
         "ids": [result.id for result in side.results],
         "seeds": [result.seed for result in side.results],
-        **{name: side.row[name] for name in _DESCRIBING},
+        **{name: _shared(side, name) for name in _DESCRIBING},
         "accuracy": side.accuracy,
         "sd_accuracy": side.sd,
     }
     return {prefix + name: value for name, value in fields.items()}
+
+
+def _shared(side: Runs, field: str) -> object:
+    """None where the results of a mean differ."""
+    return side.row[field] if all(row[field] == side.row[field] for row in side.rows) else None

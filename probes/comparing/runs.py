@@ -122,6 +122,13 @@ class Pair:
         return float(self.sentence_differences.sum() / (results * self.first.row["words"]))
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """Of the difference, with both sides on the same drawn sentences."""
+        results = len(self.first.results) * len(self.other.results)
+        words = results * self.first.first.outcome.words
+        return bootstrap_interval(self.sentence_differences, words)
+
+    @property
     def seed_differences(self) -> list[float]:
         sides = np.broadcast_arrays(self.first.accuracies, self.other.accuracies)
         return list((sides[0] - sides[1]).tolist())

@@ -180,3 +180,37 @@ def test_damaged_predictions_are_an_error_and_never_a_number(compare, command):
     assert (
         "Run its probe again" in command("compare --model a --layer 2 --against layer=1", 1).stderr
     )
+
+
+def test_pairs_of_means_and_baselines(_probed):
+    rows = probes.results(_probed, probe="linear", label_map="none", seed=[0, 1])
+    top, low = (rows[rows["layer"] == layer] for layer in (2, 0))
+    tests = probes.compare(_probed, pairs=[(top, low), (list(top["id"]), "form")])
+    expected = [
+        top["accuracy"].mean() - other.mean() for other in (low["accuracy"], top["baseline"])
+    ]
+    assert list(tests["difference"]) == pytest.approx(expected)
+    assert list(tests["other_probe"]) == ["linear", "baseline"]
+    assert tests["model"].isna().all()
+
+    def right(side):
+        each = (probes.load(_probed, id).predictions() for id in side["id"])
+        return sum((p["label"] == p["predicted"]).groupby(p["sentence"]).sum() for p in each) / 4
+
+    words = probes.load(_probed, top["id"].iloc[0]).predictions().groupby("sentence").size()
+    plain = stats.bootstrap(
+        (right(top) - right(low), words),
+        lambda gained, words, axis: gained.sum(axis) / words.sum(axis),
+        paired=True,
+        method="percentile",
+        rng=0,
+    )
+    interval = tests.loc[0, ["difference_low", "difference_high"]]
+    assert list(interval) == pytest.approx(plain.confidence_interval, abs=0.005)
+    for pair, said in [
+        ((top, low[low["seed"] == 0]), "other seeds"),
+        ((top[1:], low), "more results for some seeds"),
+        ((top, "vocabulary"), "no vocabulary"),
+    ]:
+        with pytest.raises(InputError, match=said):
+            probes.compare(_probed, pairs=[pair])

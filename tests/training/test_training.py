@@ -1,3 +1,4 @@
+import math
 import json
 from pathlib import Path
 
@@ -94,3 +95,11 @@ def test_a_loss_that_explodes_saves_nothing(corpus):
 def test_impossible_settings_are_refused(text, setting):
     with pytest.raises(SettingError, match=next(iter(setting))):
         encoders.train(text, "lm", **setting)
+
+
+def test_the_unigram_perplexity_is_that_of_counts_raised_by_one(tmp_path):
+    (tmp_path / "train.txt").write_text("a a b\na c\n" * 10)
+    (tmp_path / "dev.txt").write_text("a b new\n")
+    trained = encoders.train("train.txt", "lm", dev_source="dev.txt", depth=1, width=4, epochs=1)
+    counts = {"a": 31, "b": 11, "unknown": 1, "boundary": 21}
+    assert trained.unigram_perplexity == pytest.approx(75 / math.prod(counts.values()) ** 0.25)
