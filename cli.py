@@ -18,6 +18,8 @@ COMMANDS = {
     "build": "encoders.commands:build",
     "probe": "probes.running.command:probe",
     "compare": "probes.comparing.command:compare",
+    "neurons": "probes.analyses.commands:neurons",
+    "similarity": "probes.analyses.commands:similarity",
     "report": "probes.reporting.command:report",
     "label": "featstore.commands:label",
     "ls": "featstore.commands:ls",

@@ -55,7 +55,7 @@ def main() -> bool:
         print(f"{workers}: {spread}, {built.words / median(seconds):,.0f} words/s")
     most = median(products[2]) / median(products[1])
     print(
-        f"bare matrix products on two workers: {most:.2f}x the {median(products[1]):.0f} GFLOP/s of one"
+        f"two workers multiply at: {most:.2f}x the {median(products[1]):.0f} GFLOP/s of one"
     )
     ratio = median(builds[1]) / median(builds[2])
     return verdict(f"two workers build at {ratio:.2f}x one", f"{TARGET}x", ratio >= TARGET)

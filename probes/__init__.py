@@ -5,15 +5,30 @@ from typing import TYPE_CHECKING
 from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from probes.analyses.neurons import Neurons, neurons
+    from probes.analyses.similarity import similarity
     from probes.comparing.comparison import compare
     from probes.reporting.writing import report
     from probes.running.runner import run
     from probes.stored.access import Result, load, results
 
-__all__ = ["Result", "compare", "load", "report", "results", "run"]
+__all__ = [
+    "Neurons",
+    "Result",
+    "compare",
+    "load",
+    "neurons",
+    "report",
+    "results",
+    "run",
+    "similarity",
+]
 
 __getattr__, __dir__ = lazy_exports(
     __name__,
+    Neurons="analyses.neurons",
+    neurons="analyses.neurons",
+    similarity="analyses.similarity",
     Result="stored.access",
     compare="comparing.comparison",
     load="stored.access",

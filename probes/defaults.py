@@ -8,3 +8,7 @@ TWIN = "{model}-untrained"
 EXAMPLES = 2
 BASELINES = {"form": "baseline", "vocabulary": "vocabulary_baseline"}
 """The field of the most frequent tag, by what it tells words apart."""
+POOLINGS = ("mean", "max", "last")
+TREE_TASKS = ("arc", "distance", "depth")
+RANKINGS = ("weights", "means")
+SHOWN_UNITS = 10

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from featstore.terminal import together
-from probes.defaults import MISSING
+from probes.defaults import MISSING, POOLINGS
 from probes.training.settings import PROBES
 
 
@@ -24,10 +24,15 @@ def result_options(**defaults: str) -> Callable[[Any], Any]:
         option("--model", metavar="NAMES", text="As named in the store, or all."),
         option("--corpus", metavar="NAMES", text="As named in the store, or all."),
         option("--test-corpus", metavar="NAMES", text="Score on these corpora's test words."),
-        option("--task", metavar="NAMES", text="Label columns, or word@-2 for word identity."),
+        option("--task", metavar="NAMES", text="Label columns; word@-2; arc, distance or depth."),
         option("--where", metavar="COLUMN=VALUES", multiple=True, text="Only these words."),
         option("--missing", type=click.Choice(MISSING), text="Words without a label."),
         option("--label-map", metavar="FILE", text="A fine tag and its coarse class on each line."),
+        option("--one-tag", metavar="NAME", text="This tag against all the others."),
+        option(
+            "--pooling", type=click.Choice(POOLINGS), text="Of the words, for a label per sentence."
+        ),
+        option("--units", metavar="UNITS", text="Only these, as in 3,7,10-12."),
         option(
             "--target-counts", metavar="LOW-HIGH", text="How often word@N's targets are in train."
         ),
@@ -35,12 +40,15 @@ def result_options(**defaults: str) -> Callable[[Any], Any]:
         option("--train-words", type=int, text="Train on this many words."),
         option("--seed", metavar="SEEDS", text="One, or as in 0,1,2."),
         option("--probe", type=click.Choice(list(PROBES)), text="The classifier."),
-        option("--hidden", type=int, text="Units in the hidden layer."),
+        option(
+            "--hidden", type=int, text="Units in the hidden layer, or the structural probe's rank."
+        ),
         option("--dropout", type=float, text="The share of them that is dropped."),
         option("--epochs", type=int, text="At most."),
         option("--batch-size", type=int, text="Words in a step."),
         option("--learning-rate", type=float, text="At the start."),
         option("--weight-decay", type=float, text="An L2 penalty on the weights."),
+        option("--l1", type=float, text="An L1 penalty on them."),
         option(
             "--standardize/--no-standardize",
             default=None,

@@ -33,6 +33,27 @@ def parse_names(setting: str, given: Names, known: Collection[str] = ()) -> list
     return list(dict.fromkeys(names))
 
 
+def parse_units(setting: str, given: Any, width: int | None = None) -> tuple[int, ...]:
+    """Ascending. From 7, "3,7,10-12" or any iterable."""
+    units: set[int] = set()
+    for item in (
+        given.split(",")
+        if isinstance(given, str)
+        else given
+        if isinstance(given, Iterable)
+        else [given]
+    ):
+        if isinstance(item, str) and (ends := re.fullmatch(r" *([0-9]{1,6})-([0-9]{1,6}) *", item)):
+            units.update(range(int(ends[1]), int(ends[2]) + 1) or [whole_number(setting, item, 0)])
+        else:
+            units.add(whole_number(f"Each of {setting}", item, 0))
+    if not units:
+        raise SettingError(f"{setting} is empty. Write it as 3,7,10-12.")
+    if width is not None and max(units) >= width:
+        raise SettingError(f"{setting} has {max(units)}, but the units are 0 to {width - 1}.")
+    return tuple(sorted(units))
+
+
 def parse_layer_sets(choice: LayerSets) -> list[Layers] | None:
     """Single layers ascending, then concatenations. None is every single layer."""
     if choice is None or (isinstance(choice, str) and choice.strip() == "all"):

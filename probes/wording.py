@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from featstore.fingerprints import fingerprint
 from featstore.terminal import print_table
+
+METRICS = {"accuracy": "accuracy", "uuas": "UUAS", "root_accuracy": "root accuracy"}
 
 Row = Mapping[str, Any]
 Column = tuple[str, Callable[[Any], object]]
@@ -48,11 +51,29 @@ def task_text(row: Row) -> str:
         row["label_map"] and f"as {row['label_map']}",
         row["where"] and f"where {row['where']}",
         row["selection"] and f"on selection {row['selection'][:6]}",
+        row["one_tag"] is not None and f"{row['one_tag']} or not",
+        row["pooling"] and f"by {row['pooling']} pooling",
+        row["units"] and f"on units {_short(row['units'])}",
         row["missing"] == "class" and "with missing as a class",
         counts not in (None, "100-1000") and f"with targets seen {counts} times",
         row["train_word_limit"] and f"from {row['train_word_limit']:,} words",
     ]
     return " ".join([row["task"], *(str(part) for part in parts if part)])
+
+
+def _short(units: str) -> str:
+    return (
+        units
+        if len(units) <= 24
+        else f"{units[:16].rpartition(',')[0]},... ({fingerprint(units)[:6]})"
+    )
+
+
+def scored_items(rows: Iterable[Row]) -> str:
+    """What their counts of words really count."""
+    by_metric = {"uuas": "edges", "root_accuracy": "sentences"}
+    kinds = ("sentences" if r["pooling"] else by_metric.get(r["metric"], "words") for r in rows)
+    return " or ".join(dict.fromkeys(kinds))
 
 
 def probe_text(row: Row) -> str:

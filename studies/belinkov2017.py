@@ -1,16 +1,15 @@
 """Belinkov et al. (2017): what the layers of translation encoders know of POS and semantic tags."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
-from findings import judged, pick, published
-from tables import encoder_table, time_saved, write_tables
 from belinkov2017_findings import LANGUAGES, findings
+from findings import judged, pick, published
 from study import Study
+from tables import encoder_table, time_saved, write_tables
 
 import encoders
 import probes

@@ -27,6 +27,10 @@ def plant(model, splits=None, corpus="made-up", noise=(2.5, 1.2), store="store",
     forms, tags = (np.array([code(word[side]) for word in words]) for side in (0, 1))
     random = np.random.default_rng(zlib.crc32(model.encode()))
     layers = [forms, *(tags + size * random.standard_normal(tags.shape) for size in noise)]
+    return plant_arrays(model, splits, layers, corpus, store, **settings)
+
+
+def plant_arrays(model, splits, layers, corpus="made-up", store="store", **settings):
     folder = Path(store).absolute().parent
     files = [folder / f"planted-layer{number}.npy" for number in range(len(layers))]
     for file, values in zip(files, layers, strict=True):

@@ -91,6 +91,7 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
             notes=[f"Read {name} as {formats}.", how_split],
             notices=[*doubts, *tables.overlap.notices(name)],
             warnings=tables.overlap.warnings(name),
+            sentence_labels=sorted(tables.sentence_labels),
         )
     return Corpus(folder, record)
 
@@ -147,6 +148,7 @@ class _Tables:
         self.sentences = self._open("sentences", _SENTENCE_SCHEMA)
         self.words_id = ListFingerprint()
         self.overlap = Overlap()
+        self.sentence_labels: set[str] = set()
         self.splits: dict[str, list[int]] = {}
 
     def add(self, source: SentenceFile, sentence: Sentence, split: str, origin: _Origin) -> None:
@@ -170,6 +172,8 @@ class _Tables:
         row = (first_row, length, split, document, document_id, sentence.id, file, index)
         self.sentences.extend(*([value] for value in row))
         self.splits.setdefault(split, [first_row, first_row])[1] += length
+        if sentence.has_own_labels:
+            self.sentence_labels.update(sentence.labels)
         for column, values in sentence.labels.items():
             self._add_labels(column, values, first_row)
 

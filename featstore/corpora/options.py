@@ -10,7 +10,7 @@ from featstore.errors import SettingError, require_choice
 
 CORPUS_FORMATS = (
     *("conllu", "conllx", "columns", "csv", "slash", "underscore"),
-    *("ptb", "ccgbank", "jsonl", "text"),
+    *("ptb", "ccgbank", "jsonl", "sentences", "text"),
 )
 SKIP = "_"
 TWO_COLUMNS = ("form", "label")

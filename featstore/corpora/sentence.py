@@ -46,6 +46,8 @@ class Sentence:
     """Where it begins in its file."""
     split: str | None = None
     """Where the file itself says so."""
+    has_own_labels: bool = False
+    """They belong to the whole sentence, and each word repeats them."""
 
     def written(self) -> tuple[str, list[tuple[int, int]]]:
         """The natural text, and where in it each word's token starts and stops."""

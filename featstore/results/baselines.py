@@ -34,6 +34,10 @@ class Baselines:
 def baselines_of(task: Task, trained: OpenEntry, tested: OpenEntry) -> Baselines:
     """The task's training rows are those of `trained`, and its test rows those of `tested`."""
     train, test = task.train, task.test
+    majority = int(np.bincount(train.labels).argmax())
+    if task.of_sentences:  # No word of it counts as seen, or as unseen.
+        nothing = Memorised(np.full_like(test.labels, majority), np.full_like(test.rows, -1))
+        return Baselines(majority, nothing, None)
     (forms, known), (test_forms, test_known) = trained.corpus.forms, tested.corpus.forms
     places = pc.index_in(pa.array(test_known, pa.string()), pa.array(known, pa.string()))
     as_in_training = places.fill_null(len(known)).to_numpy()
@@ -43,7 +47,7 @@ def baselines_of(task: Task, trained: OpenEntry, tested: OpenEntry) -> Baselines
         ids = trained.column("vocabulary_id", train.rows).to_numpy()
         test_ids = tested.column("vocabulary_id", test.rows).to_numpy()
         by_vocabulary = memorise(ids, train.labels, test_ids)
-    return Baselines(int(np.bincount(train.labels).argmax()), by_form, by_vocabulary)
+    return Baselines(majority, by_form, by_vocabulary)
 
 
 def memorise(types: Labels, labels: Labels, test_types: Labels) -> Memorised:

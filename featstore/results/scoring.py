@@ -36,6 +36,7 @@ _COUNTS = (
 )
 _PLAIN_TASK = {
     **dict.fromkeys(["where", "selection", "label_map", "target_counts", "train_word_limit"]),
+    **dict.fromkeys(["pooling", "units", "one_tag"]),
     **{"missing": "skip", "train_fraction": 1.0, "probe_options": None},
 }
 

@@ -41,6 +41,8 @@ class Task:
     test: Split
     gold: pa.Array
     """The test words' labels as text, also those that training lacks."""
+    of_sentences: bool = False
+    """Each row is a sentence's first, and stands for all of it."""
 
     def has_rows_of(self, other: "Task") -> bool:
         return all(np.array_equal(getattr(self, s).rows, getattr(other, s).rows) for s in SPLITS)

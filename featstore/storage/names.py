@@ -47,6 +47,8 @@ class CorpusName:
     """Columns that `label` replaced, each with the table that the files gave for it."""
     notices: list[str] = field(default_factory=list)
     """Lesser warnings, which only builds repeat."""
+    sentence_labels: list[str] = field(default_factory=list)
+    """Columns that have one label for a sentence, which each of its words repeats."""
 
     @property
     def columns(self) -> list[str]:
@@ -162,7 +164,7 @@ def corpus_names(layout: Layout, name: str | None = None, words_id: str = "*") -
 
 def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     written = asdict(record)
-    for key in ("added", "corrected", "notices"):
+    for key in ("added", "corrected", "notices", "sentence_labels"):
         if not written[key]:
             del written[key]
     write_record(layout.corpus_name(record.name, record.words_id), written)

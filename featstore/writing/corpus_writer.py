@@ -91,6 +91,7 @@ def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -
         if old.splits != new.splits:
             log.warning("The splits of %s changed, for every model.", new.name)
         if keep_other_labels:
-            new = replace(new, labels=old.labels | new.labels)
+            kept = {*new.sentence_labels, *set(old.sentence_labels).intersection(absent)}
+            new = replace(new, labels=old.labels | new.labels, sentence_labels=sorted(kept))
     if new != old:
         write_corpus_name(layout, new)

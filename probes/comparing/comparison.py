@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from probes.comparing.sides import Side, pairs_of_sides
 from typing import TYPE_CHECKING, Any
 
 from featstore.errors import SettingError, listed
@@ -12,6 +11,7 @@ from featstore.storage.records import Record
 from probes.comparing.differences import Disagreements, class_differences, tag_differences
 from probes.comparing.pairing import Against, pairs_by_id, pairs_by_selectors, with_label_map
 from probes.comparing.runs import Pair, Runs
+from probes.comparing.sides import Side, pairs_of_sides
 from probes.comparing.statistics import SMALLEST_LEVEL, holm, randomization_p, trials_for
 from probes.defaults import EXAMPLES
 from probes.parsing import Names, parse_names, whole_number
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _DESCRIBING = (
     *("model", "corpus", "test_corpus", "layer", "layers", "task", "where", "selection"),
     *("missing", "label_map", "target_counts", "train_fraction", "train_word_limit"),
-    *("probe", "probe_options"),
+    *("probe", "probe_options", "metric", "pooling", "one_tag", "units"),
 )
 
 
@@ -84,6 +84,9 @@ def comparisons(
         raise SettingError(f"No test word has the tag {absent[0]!r}. Choose from: {listed(known)}.")
     rows, texts = tested(pairs, trials), dict[tuple[str, int], list[str]]()
     for pair, row in zip(pairs, rows, strict=True):
+        if pair.first.first.spec.is_structural:  # Its labels are positions, and no tags.
+            row |= {name: [] for name in ("tags", "classes", "disagreements", "examples")}
+            continue
         disagreements = Disagreements(pair, texts)
         row["tags"] = tag_differences(pair)
         row["classes"] = by_class(results, pair, label_map or pair.first.first.spec.label_map)

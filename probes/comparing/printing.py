@@ -6,6 +6,7 @@ from featstore.terminal import print_line
 from probes.comparing.differences import SIDES
 from probes.parsing import layers_text
 from probes.wording import (
+    METRICS,
     Column,
     Row,
     count,
@@ -18,6 +19,7 @@ from probes.wording import (
     points,
     print_columns,
     probe_text,
+    scored_items,
     task_text,
 )
 
@@ -43,17 +45,18 @@ def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool
     def name(side: Row) -> str:
         return ", ".join(filter(None, (part(side) for part in varying))) or side["ids"][0][:8]
 
+    metric = METRICS[rows[0]["metric"]]
     shared = filter(None, (part(rows[0]) for part in _PARTS if part not in varying))
-    print_line(", ".join([*shared, "accuracy in %"]).replace(", on ", " on ", 1) + "\n")
+    print_line(", ".join([*shared, f"{metric} in %"]).replace(", on ", " on ", 1) + "\n")
     columns: list[Column] = [
         ("first", name),
         ("other", lambda row: name(_other(row))),
-        ("accuracy", field("accuracy", percent)),
+        (metric, field("accuracy", percent)),
         ("other's", field("other_accuracy", percent)),
         ("difference", field("difference", points)),
         ("sd", field("sd_difference", deviation)),
         ("seeds", field("seeds", len)),
-        ("test words", field("words", count)),
+        (f"test {scored_items(rows)}", field("words", count)),
         ("p", field("p", p_text)),
         ("Holm", field("p_holm", p_text)),
         ("", field("p_holm", marks)),

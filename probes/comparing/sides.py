@@ -63,6 +63,8 @@ def _baselines(runs: Runs, kind: str) -> Runs:
 
 
 def _predictions(result: Stored, kind: str) -> pa.Table:
+    if result.spec.is_structural:
+        raise InputError(f"{result.spec.name} has no most frequent tag. Its baseline is a chain.")
     if result.facets.selection:
         raise InputError("A selection's words are not stored. Probe with where=... instead.")
     task = load(result.entry, result.entry.corpus.rows, result.spec, result.tested)

@@ -21,7 +21,25 @@ class Excerpt(NamedTuple):
     after: str
 
 
-Cell = str | Number | Excerpt | None
+class Heat(NamedTuple):
+    """A sentence, with a unit's value at each word, in standard deviations."""
+
+    words: tuple[str, ...]
+    values: tuple[float, ...]
+    position: int
+
+    @property
+    def shades(self) -> list[str]:
+        """As CSS colours, light enough to read on."""
+        colours = ("230 159 0", "86 180 233")
+        return [f"rgb({colours[v < 0]} / {min(abs(v) / 4, 1):.2f})" for v in self.values]
+
+    @property
+    def excerpt(self) -> Excerpt:
+        return Excerpt(*wording.excerpt(self.words, self.position, len(self.words)))
+
+
+Cell = str | Number | Excerpt | Heat | None
 
 
 def number(value: float | None, show: Callable[[float], str | None] = wording.count) -> Cell:
@@ -112,9 +130,21 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
+class Arcs:
+    """Two undirected trees over one sentence. An edge is two positions, the lesser first."""
+
+    words: list[str]
+    gold: list[tuple[int, int]]
+    found: list[tuple[int, int]]
+
+
+Chart = Lines | Bars | HeatMap | Arcs
+
+
+@dataclass(frozen=True)
 class Figure:
     title: str
-    chart: Lines | Bars | HeatMap
+    chart: Chart
     note: str = ""
 
 

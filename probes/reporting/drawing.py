@@ -15,7 +15,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
 from featstore.terminal import printable
-from probes.reporting.content import Bars, HeatMap, Line, Lines
+from probes.reporting.content import Arcs, Bars, Chart, HeatMap, Line, Lines
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 """Okabe and Ito's, without the yellow that is faint on white. Markers and hatches repeat them."""
@@ -29,7 +29,7 @@ _WIDER_SCRIPTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsof
 _UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 
 
-def render(chart: Lines | Bars | HeatMap) -> tuple[dict[str, bytes], bool]:
+def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
     """The file of each format, and whether the fonts had every character."""
     installed = {font.name for font in fontManager.ttflist}
     style: Any = {
@@ -54,6 +54,8 @@ def render(chart: Lines | Bars | HeatMap) -> tuple[dict[str, bytes], bool]:
             _heat_map(figure, chart)
         elif isinstance(chart, Lines):
             _lines(figure, chart)
+        elif isinstance(chart, Arcs):
+            _arcs(figure, chart)
         else:
             _bars(figure, chart)
         for kind, metadata in _UNDATED.items():
@@ -159,6 +161,24 @@ def _heat_map(figure: Figure, chart: HeatMap) -> None:
     figure.colorbar(mesh, label=chart.value_label, fraction=0.04, aspect=30)
     longest = max(map(len, labels[1])) if turned else 0
     _finish(figure, 1 + len(chart.rows) * (0.45 if few else 0.19) + 0.055 * longest, [])
+
+
+def _arcs(figure: Figure, chart: Arcs) -> None:
+    axes, words = figure.add_subplot(), [_label(word, 16) for word in chart.words]
+    sizes = np.array([len(word) + 2 for word in words])
+    xs, turn = np.cumsum(sizes) - sizes / 2, np.linspace(0, np.pi, 40)
+    for x, word in zip(xs, words, strict=True):
+        axes.text(x, 0, word, ha="center", va="center", size=min(9, 680 / sizes.sum()))
+    for side, edges in ((1, chart.gold), (-1, chart.found)):
+        for a, b in edges:
+            is_right = (a, b) in chart.gold
+            across = (xs[a] + xs[b]) / 2 + (xs[b] - xs[a] - 0.8) / 2 * np.cos(turn)
+            colour = "black" if side > 0 else COLOURS[0 if is_right else 5]
+            height = side * (0.5 + (b - a) ** 0.7 * np.sin(turn))
+            axes.plot(across, height, color=colour, lw=1.1, linestyle="-" if is_right else "--")
+    axes.set_xlim(0, sizes.sum())
+    axes.set_axis_off()
+    _finish(figure, 0.3 + 0.2 * float(np.ptp(axes.get_ylim())), [])
 
 
 def _finish(figure: Figure, height: float, legend: Sequence[tuple[Artist, str]]) -> None:

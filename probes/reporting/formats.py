@@ -5,7 +5,7 @@ import io
 import re
 
 from featstore.terminal import printable
-from probes.reporting.content import Cell, Excerpt, Number, Table
+from probes.reporting.content import Cell, Excerpt, Heat, Number, Table
 
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -32,6 +32,8 @@ def as_csv(table: Table) -> str:
 
 
 def _csv(cell: Cell) -> str:
+    if isinstance(cell, Heat):
+        cell = " ".join(f"{w}[{v:.1f}]" for w, v in zip(cell.words, cell.values, strict=True))
     if isinstance(cell, Number):
         return f"{cell.value:.10g}"
     text = "{}>>{}<<{}".format(*cell) if isinstance(cell, Excerpt) else cell or ""
@@ -60,6 +62,8 @@ def _latex(cell: Cell, most_marks: int) -> str:
         padding = rf"\phantom{{{'*' * (most_marks - len(cell.marks))}}}"
         marks = f"$^{{{cell.marks}{padding}}}$" if most_marks else ""
         return re.sub(r"^-", "$-$", cell.text) + marks
+    if isinstance(cell, Heat):
+        cell = cell.excerpt
     if isinstance(cell, Excerpt):
         before, word, after = map(_escaped, cell)
         return rf"{before}\underline{{{word}}}{after}"

@@ -15,13 +15,14 @@ from probes.reporting.layers import layer_items, scores_table
 from probes.reporting.series import Grouping, Series
 from probes.reporting.study import Study
 from probes.reporting.transfer import transfer_items
+from probes.reporting.trees import tree_items
 from probes.running.upper_bound import tagger_accuracy
 from probes.stored.listing import TAGGER, Stored
 from probes.stored.rows import cautions
 from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap
 from probes.tasks.labelling import NO_LABEL_CLASS
-from probes.wording import probe_text, task_text
+from probes.wording import probe_text, scored_items, task_text
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,14 @@ class Outline:
 
     def sections(self, chosen: list[Stored]) -> list[Section]:
         probed = [result for result in chosen if result.facets.probe != TAGGER]
+        trees = [result for result in probed if result.spec.is_structural]
+        probed = [result for result in probed if not result.spec.is_structural]
         at_home = [result for result in probed if not result.facets.test_corpus]
         tagging = [result for result in at_home if result.spec.shift is None]
         identity = [result for result in at_home if result.spec.shift is not None]
         sections = [
             *map(self._tagging, sorted(grouped(tagging, _question), key=lambda g: _title(g[0]))),
+            *map(self._trees, grouped(trees, _question)),
             *map(self._identity, grouped(identity, lambda r: _like(r, task=None))),
             *(
                 self._transfer(group)
@@ -72,11 +76,18 @@ class Outline:
             ]
             row = largest.row
             share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
+            unit = scored_items([row])
+            among = "" if row["pooling"] else f" in {row['test_sentences']:,} sentences"
             notes = [
-                f"{row['words']:,} test words in {row['test_sentences']:,} sentences, "
-                f"{row['classes']:,} classes, {row['train_words']:,} training words{share}."
+                f"{row['words']:,} test {unit}{among}, {row['classes']:,} classes, "
+                f"{row['train_words']:,} training {unit}{share}."
             ]
         return Section(_title(results[0]), notes + _notes(encoders, series) + study.notes, items)
+
+    def _trees(self, results: list[Stored]) -> Section:
+        study = Study(results, series := self.grouping.series(results), self.against_layer)
+        items = list(tree_items(study)) if study.cells else []
+        return Section(_title(results[0]), _notes(results, series) + study.notes, items)
 
     def _identity(self, results: list[Stored]) -> Section:
         row, series = Runs.of(results[:1]).row, self.grouping.series(results)
@@ -106,6 +117,7 @@ class Outline:
             result
             for result in self.results
             if result.facets.probe == TAGGER
+            and not (first.spec.pooling or first.spec.one_tag)
             and (result.entry.corpus, result.spec.name) == (first.entry.corpus, first.spec.name)
         ]
         for group in grouped(taggers, lambda result: result.facets.model):

@@ -12,13 +12,17 @@ from typing import Any
 
 import jinja2
 
-from featstore import progress
+import featstore
+from featstore import Store, progress
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
+from featstore.store import layout_of
 from featstore.templates import html_environment
+from probes.analyses.stored import Analysis, stored_analyses
 from probes.defaults import BASELINES, TWIN
 from probes.parsing import Names, parse_names, whole_number
 from probes.reporting import content
+from probes.reporting.analyses import analysis_sections, is_chosen, not_drawn_by
 from probes.reporting.content import Figure, Section, Table
 from probes.reporting.drawing import render
 from probes.reporting.formats import as_csv, as_latex
@@ -58,20 +62,35 @@ def report(
     grouping = Grouping(
         parse_names("--group-by", group_by), parse_names("--average-over", average_over), x
     )
-    tests, folder = parse_selectors(selectors), Path(out).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise ConflictError(f"{folder} is a file. Give --out a folder.")
-    results = results_in(store)
-    chosen = matching(results, tests)
-    require_each(chosen, selectors)
+    tests, folder = parse_selectors(selectors), _folder(out)
+    opened = store if isinstance(store, Store) else featstore.open(store)
+    results, every_analysis = results_in(opened), stored_analyses(layout_of(opened))
+    analyses = [each for each in every_analysis if is_chosen(each, selectors)]
+    chosen = []
+    if not analyses or passing(results, tests):
+        require_each(chosen := matching(results, tests), selectors)
+    if not tests.keys() & {"units", "one_tag", "probe"}:
+        chosen = not_drawn_by(every_analysis, chosen)
     chosen += _twins(results, chosen, tests)
     grouping.check(chosen)
     outline = Outline(results, grouping, against_layer, baseline, given_map(classes), details)
-    if not (sections := outline.sections(chosen)):
+    if not (sections := outline.sections(chosen) + analysis_sections(analyses)):
         raise NotFoundError("These results are only word2tag's. Make others with featstore probe.")
-    ids = sorted({result.id for result in chosen})
+    ids = sorted({*(result.id for result in chosen), *(each.record["id"] for each in analyses)})
     _write(folder, report_files(sections, len(ids)), ids, overwrite)
     return folder / PAGE
+
+
+def write_analyses(analyses: list[Analysis], out: PathLike) -> None:
+    """A report of just these."""
+    ids = sorted(each.record["id"] for each in analyses)
+    _write(_folder(out), report_files(analysis_sections(analyses), len(ids)), ids, overwrite=False)
+
+
+def _folder(out: PathLike) -> Path:
+    if (folder := Path(out).expanduser()).exists() and not folder.is_dir():
+        raise ConflictError(f"{folder} is a file. Give --out a folder.")
+    return folder
 
 
 def _twins(results: list[Stored], chosen: list[Stored], tests: Tests) -> list[Stored]:

@@ -13,7 +13,7 @@ from featstore.terminal import (
     results_option,
     store_options,
 )
-from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, TARGET_COUNTS, TWIN
+from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, POOLINGS, TARGET_COUNTS, TWIN
 from probes.options import given_flags, result_options
 from probes.training.settings import DEFAULT_PROBE
 
@@ -23,6 +23,7 @@ from probes.training.settings import DEFAULT_PROBE
     layer="all",
     task="upos, else the only column",
     missing=MISSING[0],
+    pooling=POOLINGS[0],
     target_counts="-".join(map(str, TARGET_COUNTS)),
     train_fraction="1",
     seed=str(DEFAULT_SEED),
@@ -85,7 +86,7 @@ def probe(
     entries, shelf = Entries(layout_of(featstore.open(store, results=results))), Shelf()
     chosen = [(entry, entry.corpus.rows) for entry in entries.chosen(model, corpus)]
     lines = sweep_rows(entries, chosen, request, shelf)
-    for row, job in lines if details else []:
+    for row, job in (line for line in lines if details and not line[1].spec.is_structural):
         predictions = shelf.predictions(job)
         row |= {"tags": tag_rows(predictions), "confusions": confusion_rows(predictions)}
     rows = [row for row, _ in lines]

@@ -8,6 +8,8 @@ from itertools import product
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import NoWordsError
+from probes.defaults import POOLINGS, TREE_TASKS
+from probes.parsing import parse_units
 from probes.running.entries import (
     Entries,
     encoder_facts,
@@ -19,6 +21,8 @@ from probes.running.jobs import Job, Selection
 from probes.running.request import Request
 from probes.running.shelf import Shelf
 from probes.tasks.spec import TaskSpec
+from probes.training.settings import DEFAULT_PROBE, STRUCTURAL, probe_settings
+from probes.trees.gold import require_heads
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +63,7 @@ def plan(
         layer_sets = request.layers or [(layer,) for layer in entry.layers]
         layer_sets = [each for each in layer_sets if skips.passes(each, widths, entry, each)]
         specs = [
-            replace(request.template, name=name or entry.corpus.require_task(None))
+            _spec(entry, name, request.template)
             for name in request.tasks or [""]
             if skips.passes(name, _require_columns, entry, name, request.template)
         ]
@@ -68,9 +72,9 @@ def plan(
             layer_sets, specs, request.fractions, tested, request.seeds
         ):
             sampled = replace(spec, train_fraction=fraction)
-            job = Job(
-                entry, selection, layers, sampled, request.probe, request.settings, seed, other
-            )
+            probe = _probe_for(spec, request, is_transfer=other is not None)
+            settings = probe_settings(probe, request.flags)
+            job = Job(entry, selection, layers, sampled, probe, settings, seed, other)
             line = _with_companions(entries, job, request)
             if skips.passes((spec.name, fraction, "words"), _prepare, line, shelf):
                 lines.append(line)
@@ -82,8 +86,32 @@ def plan(
     return lines
 
 
+def _spec(entry: OpenEntry, name: str, template: TaskSpec) -> TaskSpec:
+    name, corpus = name or entry.corpus.require_task(None), entry.corpus.record
+    pooling = template.pooling or (POOLINGS[0] if name in corpus.sentence_labels else None)
+    return replace(template, name=name, pooling=pooling, tree=_is_of_trees(entry, name))
+
+
+def _is_of_trees(entry: OpenEntry, name: str) -> bool:
+    return name in TREE_TASKS and name not in entry.corpus.label_tables
+
+
+def _probe_for(spec: TaskSpec, request: Request, *, is_transfer: bool) -> str:
+    if not spec.is_structural:
+        if request.probe == STRUCTURAL:
+            raise SettingError(f"The structural probe is for distance and depth, not {spec.name}.")
+        return request.probe
+    if request.probe not in (DEFAULT_PROBE, STRUCTURAL):
+        raise SettingError(f"{spec.name} has a probe of its own, and not {request.probe}.")
+    if request.mdl or is_transfer:
+        raise SettingError(f"--mdl and --test-corpus are for classifiers, not for {spec.name}.")
+    return STRUCTURAL
+
+
 def _require_columns(entry: OpenEntry, name: str, template: TaskSpec) -> None:
-    if not name.startswith("word@"):
+    if template.tree or _is_of_trees(entry, name):
+        require_heads(entry.corpus, name)
+    elif not name.startswith("word@"):
         entry.corpus.require_task(name or None)
     for column in template.where:
         entry.column(column, range(0))
@@ -119,6 +147,8 @@ def _with_companions(entries: Entries, job: Job, request: Request) -> Line:
                 "Make one with featstore build --untrained."
             )
     if request.skipgram:
+        if job.spec.units:
+            raise SettingError("--units means nothing in another model. Leave out --skipgram.")
         line["skipgram"] = replace(
             _on_model(entries, job, request.skipgram, "--skipgram"), layers=(0,)
         )
@@ -142,6 +172,9 @@ def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
 
 def _prepare(line: Line, shelf: Shelf) -> None:
     for job in line.values():
+        if job.spec.units:
+            width = sum(widths(job.entry, job.layers)) * (1 + job.spec.is_arc)
+            parse_units("--units", job.spec.units, width)
         if job.test_entry:
             _require_columns(job.test_entry, job.spec.name, job.spec)
             require_same_model(job.entry, job.test_entry, job.layers)

@@ -6,6 +6,7 @@ from featstore.terminal import print_line
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.wording import (
+    METRICS,
     Column,
     Row,
     count,
@@ -15,6 +16,7 @@ from probes.wording import (
     print_columns,
     probe_text,
     ratio,
+    scored_items,
     task_text,
 )
 
@@ -23,8 +25,15 @@ _CONFUSIONS = 10
 
 
 def print_results(rows: Sequence[Row], details: bool) -> None:
+    for number, alike in enumerate(grouped(rows, lambda row: row["metric"])):
+        if number:
+            print_line("")
+        _print_alike(alike, details)
+
+
+def _print_alike(rows: Sequence[Row], details: bool) -> None:
     models, corpora = (dict.fromkeys(row[name] for row in rows) for name in ("model", "corpus"))
-    print_line(f"{', '.join(models)} on {', '.join(corpora)}, accuracy in %\n")
+    print_line(f"{', '.join(models)} on {', '.join(corpora)}, {METRICS[rows[0]['metric']]} in %\n")
     data: list[Column] = [("model", field("model"))] * (len(models) > 1)
     data += [("corpus", field("corpus"))] * (len(corpora) > 1)
     if any(row["test_corpus"] != row["corpus"] for row in rows):
@@ -36,6 +45,9 @@ def print_results(rows: Sequence[Row], details: bool) -> None:
     seed: Column = ("seed", field("seed"))
     _print_scores(rows, [*names, ("probe", probe_text), seed])
     _print_means(_distinct(rows, names), names)
+    if rows[0]["metric"] != "accuracy":
+        _print_of_trees(rows[0])
+        return
     _print_more(rows, [*names, seed])
     _print_baselines(_distinct(rows, data + task), data + task)
     _print_counts(rows, [column for column in data if column[0] != "model"] + task)
@@ -46,14 +58,30 @@ def print_results(rows: Sequence[Row], details: bool) -> None:
 def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
     columns: list[Column] = [
         ("dev", field("dev_accuracy", percent)),
-        ("test", field("accuracy", percent)),
+        ("test", field("score", percent)),
         ("95% interval", lambda r: f"{percent(r['accuracy_low'])}-{percent(r['accuracy_high'])}"),
         ("baseline", field("baseline", percent)),
-        ("test words", field("words", count)),
+        ("Spearman", field("spearman", ratio)),
+        ("baseline's", field("baseline_spearman", ratio)),
+        (
+            "untrained",
+            lambda r: percent(r.get("untrained_accuracy")) if r["accuracy"] is None else None,
+        ),
+        (f"test {scored_items(rows)}", field("words", count)),
         ("classes", field("classes", count)),
         ("cached", lambda row: "yes" if row["cached"] else "no"),
     ]
     print_columns(rows, names + columns, _TEXT)
+
+
+def _print_of_trees(row: Row) -> None:
+    print_line("\nThe baseline is a chain from left to right. Only Spearman counts punctuation.")
+    train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
+    if train or dev or test:
+        print_line(
+            f"Left out {train:,} train, {dev:,} dev and {test:,} test words, whose sentences are "
+            "not one whole tree."
+        )
 
 
 def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
@@ -85,7 +113,7 @@ def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
 
 def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     columns: list[Column] = [
-        ("train words", field("train_words", count)),
+        (f"train {scored_items(rows)}", field("train_words", count)),
         ("majority", field("majority_baseline", percent)),
         ("baseline", field("baseline", percent)),
         ("by vocabulary", field("vocabulary_baseline", percent)),
@@ -94,7 +122,8 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     ]
     print_line("")
     print_columns(rows, names + columns, _TEXT)
-    print_line("\nThe baseline gives each test word its most frequent training tag.")
+    if not all(row["pooling"] for row in rows):
+        print_line("\nThe baseline gives each test word its most frequent training tag.")
     if any("skipgram_accuracy" in row and row["sd_accuracy"] is not None for row in rows):
         print_line(
             f"The skip-gram figure is that of seed {rows[0]['seed']}; --json has the others."
@@ -112,8 +141,8 @@ def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:
             )
         elif train or dev or test:
             print_line(
-                f"{name}: left out {train:,} train, {dev:,} dev and {test:,} test words "
-                "that have no label."
+                f"{name}: left out {train:,} train, {dev:,} dev and {test:,} test "
+                f"{scored_items([row])} that have no label."
             )
         if row["unseen_label_words"]:
             print_line(

@@ -7,7 +7,7 @@ from featstore.cluster.connecting import Cluster
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice
 from featstore.wording import parse_size
-from probes.defaults import MISSING, TWIN
+from probes.defaults import MISSING, POOLINGS, TWIN
 from probes.parsing import (
     Layers,
     Names,
@@ -15,11 +15,12 @@ from probes.parsing import (
     parse_layer_sets,
     parse_names,
     parse_seeds,
+    parse_units,
     whole_number,
 )
 from probes.tasks.label_maps import given_map
 from probes.tasks.spec import TaskSpec, parse_target_counts, parse_where, shift_of, task_name
-from probes.training.settings import ProbeSettings, checked_flags, probe_settings
+from probes.training.settings import checked_flags, probe_settings
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Request:
     """All of a task but its name and its training fraction."""
     fractions: list[float]
     probe: str
-    settings: ProbeSettings
+    flags: dict[str, Any]
+    """Those that change the classifier."""
     seeds: list[int]
     control: bool
     mdl: bool
@@ -48,6 +50,8 @@ class Request:
         """`given` has the arguments of `probes.run`."""
         check_device(given["device"])
         require_choice("--missing", given["missing"], MISSING)
+        if given["pooling"] is not None:
+            require_choice("--pooling", given["pooling"], POOLINGS)
         tasks = [task_name(name) for name in parse_names("--task", given["task"])]
         limit, counts = given["train_words"], given["target_counts"]
         if counts is not None and all(shift_of(task) is None for task in tasks):
@@ -59,15 +63,21 @@ class Request:
             label_map=given_map(given["label_map"]),
             target_counts=TaskSpec.target_counts if counts is None else parse_target_counts(counts),
             train_words=None if limit is None else whole_number("--train-words", limit, 1),
+            pooling=given["pooling"],
+            one_tag=given["one_tag"],
+            units=None if given["units"] is None else parse_units("--units", given["units"]),
         )
         for name in tasks:
             replace(template, name=name, control=given["control"])  # It refuses what does not fit.
+        flags = checked_flags(given)
+        if not {"distance", "depth"}.issuperset(tasks or [""]):
+            probe_settings(given["probe"], flags)  # Likewise.
         return cls(
             layers=parse_layer_sets(given["layers"]),
             tasks=list(dict.fromkeys(tasks)),
             template=template,
             fractions=parse_fractions(given["train_fraction"]),
-            settings=probe_settings(given["probe"], checked_flags(given)),
+            flags=flags,
             seeds=parse_seeds(given["seed"]),
             test_corpora=given["test_corpus"],
             untrained=TWIN if given["untrained"] is True else given["untrained"] or None,

@@ -51,12 +51,16 @@ def run(
     train_fraction: float | str | Iterable[float] = 1.0,
     train_words: int | None = None,
     test_corpus: Names = None,
+    one_tag: str | None = None,
+    pooling: str | None = None,
+    units: int | str | Iterable[int] | None = None,
     hidden: int | None = None,
     dropout: float | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     weight_decay: float | None = None,
+    l1: float | None = None,
     standardize: bool | None = None,
     control: bool = False,
     mdl: bool = False,
@@ -100,7 +104,7 @@ def sweep_rows(
         more = [
             {"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)
         ]
-    _compute([job for line in lines for job in line.values()], shelf, request)
+    compute([job for line in lines for job in line.values()], shelf, request)
     _warn(note for job in mains for note in cautions(job.entry.corpus, shelf.record(job)))
     seeds = {
         job: [shelf.record(each) for each in {j.id: j for j in group}.values()]
@@ -113,7 +117,7 @@ def sweep_rows(
     ]
 
 
-def _compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
+def compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
     lacking = {job.id: job for job in jobs if not shelf.has(job)}.values()
     if to_train := {home.id: home for home in map(at_home, lacking) if not shelf.has(home)}:
         work = list(to_train.values()), shelf, request.memory, request.device

@@ -90,4 +90,12 @@ def _task_key(job: Job) -> bytes:
         for entry in (job.entry, job.tested)
     ]
     model = job.entry.id if "vocabulary_id" in job.spec.where else None
-    return canonical([corpora, job.selection.record, job.spec.record(), model, not job.test_entry])
+    return canonical(
+        [
+            corpora,
+            job.selection.record,
+            replace(job.spec, units=None).record(),
+            model,
+            not job.test_entry,
+        ]
+    )

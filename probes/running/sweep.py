@@ -14,49 +14,62 @@ from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job
 from probes.running.shelf import Shelf
+from probes.tasks.inputs import input_reader
 from probes.tasks.sampling import sentence_ranks
-from probes.training.blocks import LayerCaches, Source
+from probes.training.blocks import LayerCaches, Source, Units, for_all_units
 from probes.training.coding import online_code
 from probes.training.fitting import fit
 from probes.training.normalisation import measure
+from probes.trees.probing import probe_trees
 
 
 def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
     device = resolve_device(device, torch.cuda.device_count())
     with progress.track("Probing", len(jobs), "probes") as bar:
-        for same_entry in grouped(jobs, lambda job: job.entry.id):
+        for same_entry in grouped(jobs, _input):
             _train_entry(same_entry, shelf, memory, device, bar)
+
+
+def _input(job: Job) -> object:
+    """Equal for jobs that read the same vector for each row."""
+    heads = job.spec.is_arc and job.entry.corpus.record.labels["head"]
+    return job.entry.id, job.spec.pooling, heads
 
 
 def _train_entry(
     jobs: list[Job], shelf: Shelf, memory: int, device: str, bar: progress.Bar
 ) -> None:
     arrays = {
-        layer: layer_array(job.entry.reader(layer), job.entry.corpus.rows)
-        for job in jobs
-        for layer in job.layers
+        layer: layer_array(input_reader(job.entry, layer, job.spec), job.entry.corpus.rows)
+        for layer, job in {layer: job for job in jobs for layer in job.layers}.items()
     }
     caches = LayerCaches(arrays, max(len(job.selection.rows) for job in jobs), memory)
     by_layers = grouped(jobs, lambda job: job.layers)
     for number, same_layers in enumerate(by_layers):
         first = same_layers[0]
         later = {layer for group in by_layers[number + 1 :] for layer in group[0].layers}
-        source = caches.source(first.layers, later)
+        whole = caches.source(first.layers, later)
         note = f"{first.entry.name.model}, layer {layers_text(first.layers)}"
         for same_rows in _by_rows(same_layers, shelf):
             bar.advance(0, note)
+            units = same_rows[0].spec.units
+            source = Units(whole, units) if units else whole
             if classifiers := [job for job in same_rows if not job.mdl]:
                 _classify(source, classifiers, shelf, device)
             for same_seed in grouped([job for job in same_rows if job.mdl], lambda job: job.seed):
                 _code(source, same_seed, shelf, device)
             bar.advance(len(same_rows), note)
-        del source  # Before the next layer's cache is filled.
+        del source, whole  # Before the next layer's cache is filled.
 
 
 def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
     """Jobs on the same rows share their statistics, and with the same seed their passes."""
     settings = jobs[0].settings
     normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings).to(device)
+    if jobs[0].spec.is_structural:
+        for job in jobs:
+            probe_trees(source, job, shelf, normalisation)
+        return
     for group in grouped(jobs, lambda job: job.seed):
         fits = fit(
             source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed
@@ -70,7 +83,9 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> Non
                 device=device,
             )
             record["dev_history"] = [score._asdict() for score in fitted.history]
-            shelf.keep_classifier(job, record, fitted.predictions, fitted.weights)
+            shelf.keep_classifier(
+                job, record, fitted.predictions, for_all_units(source, fitted.weights)
+            )
 
 
 def _code(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
@@ -101,5 +116,7 @@ def _by_rows(jobs: list[Job], shelf: Shelf) -> list[list[Job]]:
 
 
 def _same_rows(first: Job, second: Job, shelf: Shelf) -> bool:
+    if (first.spec.units, first.settings) != (second.spec.units, second.settings):
+        return False
     splits = (job.entry.corpus.record.splits for job in (first, second))
     return next(splits) == next(splits) and shelf.task(first).has_rows_of(shelf.task(second))

@@ -28,10 +28,12 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
         for job in group
     }
     with progress.track("Testing", len(jobs), "probes") as bar:
-        for group in grouped(jobs, lambda job: (job.tested.id, job.layers)):
+        for group in grouped(
+            jobs, lambda job: (job.tested.id, job.layers, job.spec.pooling, job.spec.is_arc)
+        ):
             rows = reduce(np.union1d, (shelf.task(job).test.rows for job in group))
             weights = [shelf.weights(at_home(job)) for job in group]
-            every = predict(group[0].tested, group[0].layers, rows, weights)
+            every = predict(group[0].tested, group[0].layers, group[0].spec, rows, weights)
             for job, predicted, arrays in zip(group, every, weights, strict=True):
                 home = shelf.record(at_home(job))
                 record = {

@@ -41,6 +41,8 @@ def word2tag_accuracies(
 
 
 def _accuracy(entries: Entries, model: str, job: Job, shelf: Shelf) -> float | None:
+    if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None:
+        return None
     try:
         tagger = entries.named(model, job.tested.name.corpus)
     except NotFoundError:

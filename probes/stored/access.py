@@ -12,6 +12,7 @@ from featstore import Features, Store
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.features import unwrap
 from featstore.paths import PathLike
+from featstore.rows import as_indices
 from featstore.storage.records import Record
 from featstore.storage.results import load_weights
 from featstore.store import layout_of
@@ -20,9 +21,10 @@ from probes.parsing import layers_text
 from probes.running.entries import require_same_model
 from probes.stored.listing import Stored, stored_results
 from probes.stored.predicting import predict
-from probes.stored.rows import row_of
+from probes.stored.rows import metric_of, row_of
 from probes.stored.selectors import parse_selectors, passing
 from probes.stored.tags import confusion_rows, tag_rows
+from probes.trees.gold import head_rows, require_heads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,9 +59,8 @@ class Result:
     def __repr__(self) -> str:
         facets, accuracy = self._stored.facets, self._stored.saved["scores"]["accuracy"]
         layers = f", layer {layers_text(facets.layers)}" if facets.layers else ""
-        return (
-            f"<Result: {self._stored.tested.name}{layers}, {facets.task}, accuracy {accuracy:.3f}>"
-        )
+        score = f"{metric_of(self._stored.spec)} {accuracy:.3f}"
+        return f"<Result: {self._stored.tested.name}{layers}, {facets.task}, {score}>"
 
     @property
     def classes(self) -> list[str]:
@@ -97,10 +98,17 @@ class Result:
         stored, (entry, rows) = self._stored, unwrap(features)
         if not stored.facets.layers:
             raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
+        if stored.spec.is_structural:
+            raise InputError(f"A probe of {stored.spec.name} gives no labels. See its predictions.")
+        if stored.spec.is_arc:
+            require_heads(entry.corpus, "depth")
         require_same_model(stored.entry, entry, stored.facets.layers)
         weights = load_weights(stored.entry.layout, stored.id)
-        (numbers,) = predict(entry, stored.facets.layers, rows, [weights])
-        return np.array(self.classes, object)[numbers]  # type: ignore[no-any-return]
+        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [weights])
+        labels: NDArray[Any] = np.array(self.classes, object)[numbers]
+        if stored.spec.is_arc:
+            labels[head_rows(entry.corpus)[as_indices(rows)] < 0] = None
+        return labels
 
 
 def results_in(store: GivenStore) -> list[Stored]:

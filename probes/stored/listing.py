@@ -52,6 +52,9 @@ class Facets(NamedTuple):
     train_words: int | None = None
     probe: str = "linear"
     probe_options: str = ""
+    pooling: str | None = None
+    one_tag: str | None = None
+    units: tuple[int, ...] | None = None
 
 
 class Outcome(NamedTuple):
@@ -99,6 +102,9 @@ class Stored:
             target_counts=spec.target_counts,
             train_fraction=spec.train_fraction,
             train_words=spec.train_words,
+            pooling=spec.pooling,
+            one_tag=spec.one_tag,
+            units=spec.units,
             probe=key["probe"],
             probe_options=f"beam={key['settings']['beam']}" if key["probe"] == TAGGER else options,
         )
@@ -150,7 +156,7 @@ def stored_results(layout: Layout, *, skip_damaged: bool = False) -> list[Stored
     found, outdated = [], 0
     for record in records.values():
         key = record["key"]
-        if key.get("control") or key.get("mdl"):
+        if key.get("control") or key.get("mdl") or "analysis" in key:
             continue
         current = list(_under_its_names(record, entries))
         for result in current:

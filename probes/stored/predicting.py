@@ -10,18 +10,23 @@ from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import Labels
 from featstore.rows import Rows, Vectors
 from probes.parsing import Layers
+from probes.tasks.inputs import input_reader
+from probes.tasks.spec import TaskSpec
 
 _ROWS = 4096
 
 Weights = Mapping[str, NDArray[Any]]
 
 
-def predict(entry: OpenEntry, layers: Layers, rows: Rows, probes: Sequence[Weights]) -> Labels:
+def predict(
+    entry: OpenEntry, layers: Layers, spec: TaskSpec, rows: Rows, probes: Sequence[Weights]
+) -> Labels:
     """Each probe's class for each row, of shape (probes, rows)."""
     predicted = np.empty((len(probes), len(rows)), np.int32)
+    readers = [input_reader(entry, layer, spec) for layer in layers]
     for start in range(0, len(rows), _ROWS):
         span = slice(start, start + _ROWS)
-        vectors = np.hstack([entry.reader(layer).read(rows[span]) for layer in layers])
+        vectors = np.hstack([reader.read(rows[span]) for reader in readers])
         for number, weights in enumerate(probes):
             predicted[number, span] = _logits(weights, vectors).argmax(axis=1)
     return predicted

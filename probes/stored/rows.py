@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from featstore.corpora.corpus import Corpus
+from featstore.layers import format_layers
 from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import result_row
 from featstore.results.tasks import dev_is_held_out
@@ -36,9 +37,21 @@ def row_of(
         "train_fraction": spec.train_fraction,
         "train_word_limit": spec.train_words,
         "probe_options": changed_flags(key["probe"], key["settings"]) or None,
+        "pooling": spec.pooling,
+        "one_tag": spec.one_tag,
+        "units": spec.units and format_layers(spec.units),
+        "metric": metric_of(spec),
         **companion_scores(records),
     }
+    if spec.is_structural:
+        fields |= {name: main["scores"][name] for name in ("spearman", "baseline_spearman")}
+        fields["accuracy"] = None
     return result_row(entry.name, main, cached=cached, more=fields | (more or {}))
+
+
+def metric_of(spec: TaskSpec) -> str:
+    metrics = {"distance": "uuas", "depth": "root_accuracy"}
+    return metrics[spec.name] if spec.is_structural else "accuracy"
 
 
 def companion_scores(records: Mapping[str, Record]) -> Record:

@@ -5,6 +5,7 @@ from typing import Any
 
 from featstore.errors import NotFoundError, SettingError, listed, require_choice
 from featstore.fingerprints import fingerprint
+from featstore.layers import format_layers
 from featstore.meta import parse_meta
 from featstore.storage.records import Record
 from probes.defaults import MISSING
@@ -14,6 +15,7 @@ from probes.parsing import (
     parse_layer_sets,
     parse_names,
     parse_seeds,
+    parse_units,
     split_list,
     whole_number,
 )
@@ -30,6 +32,7 @@ Tests = dict[str, Test]
 SELECTORS = (
     *("layers", "model", "corpus", "test_corpus", "task", "where", "missing", "label_map"),
     *("target_counts", "train_fraction", "train_words", "seed", "probe", *FLAGS, "meta"),
+    *("pooling", "units", "one_tag"),
 )
 NONE = "none"
 """As the value of where, label_map or train_words: the results without one."""
@@ -42,6 +45,9 @@ _ALLOWED: dict[str, Callable[[Any], Iterable[object]]] = {
     "target_counts": lambda given: [parse_target_counts(given)],
     "train_fraction": parse_fractions,
     "train_words": lambda given: [whole_number("--train-words", given, 1)],
+    "pooling": lambda given: parse_names("--pooling", given),
+    "one_tag": lambda given: [given],
+    "units": lambda given: [parse_units("--units", given)],
     "probe": lambda given: parse_names("--probe", given),
 }
 
@@ -55,7 +61,7 @@ def parse_selectors(selectors: Mapping[str, Any]) -> Tests:
     require_choice("--missing", given.get("missing", MISSING[0]), MISSING)
     tests: Tests = {}
     for name, value in given.items():
-        if name in ("where", "label_map", "train_words") and value in (NONE, (NONE,)):
+        if name in ("where", "label_map", "train_words", "units", "one_tag") and _is_none(value):
             tests[name] = having(name, [None])
         elif name in _ALLOWED:
             tests[name] = having(name, _ALLOWED[name](value))
@@ -74,6 +80,10 @@ def parse_selectors(selectors: Mapping[str, Any]) -> Tests:
     if "meta" in given:
         tests["meta"] = _with_meta(given["meta"])
     return tests
+
+
+def _is_none(value: object) -> bool:
+    return isinstance(value, str | tuple) and value in (NONE, (NONE,))
 
 
 def having(facet: str, values: Iterable[object]) -> Test:
@@ -191,6 +201,8 @@ def _choices(results: list[Stored], name: str) -> str:
             return result.spec.label_map.name if result.spec.label_map else NONE
         if name == "layers":
             return layers_text(result.facets.layers) or NONE
+        if name == "units":
+            return format_layers(result.facets.units or ())
         if name == "test_corpus":
             return result.tested.name.corpus
         return result.seed if name == "seed" else getattr(result.facets, name) or NONE

@@ -6,17 +6,54 @@ from collections.abc import Sequence
 import numpy as np
 
 from featstore.corpora.corpus import Corpus
-from featstore.errors import InputError
+from featstore.errors import InputError, listed
 from featstore.results.tasks import Labelling, NoWordsError
-from featstore.rows import Indices
+from featstore.rows import Indices, Rows, as_indices
 from probes.tasks.spec import TaskSpec
+from probes.trees import gold
 
 NO_LABEL_CLASS = "(none)"
 
 
 def tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
     """A label map must cover the tags of the `used` rows."""
-    labelling = Labelling.of_column(corpus, spec.name)
+    labelling = _tags(corpus, spec, used)
+    if spec.one_tag is None:
+        return labelling
+    if spec.one_tag not in labelling.values:
+        raise NoWordsError(
+            f"No word of {corpus.record.name} has the tag {spec.one_tag!r}. "
+            f"Choose from: {listed(labelling.values)}."
+        )
+    names = [tag if tag == spec.one_tag else f"not {spec.one_tag}" for tag in labelling.values]
+    return _renamed(labelling.codes, [*names, None])
+
+
+def first_words(corpus: Corpus, spec: TaskSpec, rows: Rows) -> Indices:
+    """Those of `rows` that begin a sentence, whose label must be the same throughout."""
+    codes, starts = Labelling.of_column(corpus, spec.name).codes, corpus.boundaries[:-1]
+    if len(
+        mixed := np.flatnonzero(
+            np.minimum.reduceat(codes, starts) != np.maximum.reduceat(codes, starts)
+        )
+    ):
+        raise InputError(
+            f"--pooling needs one label for a sentence, and {spec.name} differs within "
+            f"{corpus.name_sentence(mixed[0])}. Leave it out to probe words."
+        )
+    return np.intersect1d(starts, as_indices(rows), assume_unique=True)
+
+
+def whole_trees(corpus: Corpus, rows: Rows) -> Labelling:
+    """One label, for the words of each sentence that is a tree and lies wholly among `rows`."""
+    lengths = np.diff(corpus.boundaries)
+    is_whole = np.bincount(corpus.sentence_numbers(rows), minlength=len(lengths)) == lengths
+    usable = is_whole & gold.is_tree(corpus, gold.head_rows(corpus))
+    return Labelling(np.repeat(usable.astype(np.int32) - 1, lengths), ["tree"])
+
+
+def _tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
+    labelling = Labelling.of_column(corpus, spec.column)
     if not spec.label_map and spec.missing != "class":
         return labelling  # In the column's own order, which for numbers is not that of text.
     names: list[str | None] = list(labelling.values)
@@ -54,12 +91,18 @@ def neighbours(corpus: Corpus, shift: int, targets: set[str]) -> Labelling:
     return _renamed(shifted, [*(form if form in targets else None for form in forms), None])
 
 
-def at_random(corpus: Corpus, real: Labelling, shares: dict[str, int]) -> Labelling:
+def at_random(
+    corpus: Corpus, real: Labelling, shares: dict[str, int], *, of_sentences: bool
+) -> Labelling:
     """Hewitt and Liang's control: one label for each word type, on the words of the real task.
 
-    A hash of the word draws it, so it is the same for all models, layers, seeds and corpora.
+    A hash of the word draws it, so it is the same for all models, layers, seeds and corpora. For a
+    label per sentence, the type is the whole text.
     """
     codes, forms = corpus.forms
+    if of_sentences:
+        forms = [" ".join(words) for group in corpus.scan_forms() for words in group]
+        codes = corpus.sentence_numbers(corpus.rows).astype(np.int32)
     hashes = b"".join(hashlib.blake2b(form.encode(), digest_size=4).digest() for form in forms)
     names, edges = list(shares), np.cumsum(list(shares.values()))
     drawn = np.searchsorted(edges, np.frombuffer(hashes, "<u4") / 2**32 * edges[-1], side="right")

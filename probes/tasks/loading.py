@@ -15,10 +15,11 @@ from featstore.results.tasks import (
     require_labelled,
     rows_by_split,
 )
-from featstore.rows import Indices, Rows
+from featstore.rows import Indices, Rows, as_indices
 from probes.tasks import labelling as labels
 from probes.tasks.sampling import sample
 from probes.tasks.spec import NO_VALUE, TaskSpec
+from probes.trees.gold import head_rows
 
 
 def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) -> Task:
@@ -27,43 +28,51 @@ def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) ->
     targets = set() if spec.shift is None else labels.target_words(corpus, spec)
 
     def read(source: OpenEntry, among: Rows, *splits: str) -> tuple[Labelling, dict[str, Indices]]:
-        chosen = _where(source, among, spec)
+        chosen = where_rows(source, among, spec)
+        narrowed = len(chosen) < source.corpus.record.words
+        if spec.pooling:
+            chosen = labels.first_words(source.corpus, spec, chosen)
+        elif spec.is_arc:
+            chosen = as_indices(chosen)[head_rows(source.corpus)[as_indices(chosen)] >= 0]
         every = rows_by_split(source.corpus, chosen)
         rows = {split: every[split] for split in splits}
-        if spec.shift is None:
+        if spec.is_structural:
+            found = labels.whole_trees(source.corpus, chosen)
+        elif spec.shift is None:
             found = labels.tags(source.corpus, spec, np.concatenate(list(rows.values())))
         else:
             found = labels.neighbours(source.corpus, spec.shift, targets)
-        narrowed = len(chosen) < source.corpus.record.words
         require_labelled(source.corpus, spec.name, found, rows, narrowed=narrowed)
         return found, rows
 
     labelling, rows = read(entry, selected, "train", "dev", "test")
     shares = _shares(labelling, rows["train"])
     if spec.control:
-        labelling = labels.at_random(corpus, labelling, shares)
+        labelling = labels.at_random(corpus, labelling, shares, of_sentences=bool(spec.pooling))
         if len(_shares(labelling, rows["train"])) < 2:
             raise InputError(
                 f"A control means nothing for {spec.name} on these words of {corpus.record.name}: "
                 "with so few tags or word types it has one class. Probe it without --control."
             )
     rows["train"] = sample(corpus, rows["train"], labelling, spec)
+    if spec.is_structural and spec.train_words:  # The limit may have cut the last sentence.
+        rows["train"] = labels.whole_trees(corpus, rows["train"]).labelled(rows["train"])
     if not len(labelling.labelled(rows["train"])):
         raise NoWordsError(
             f"A --train-fraction of {spec.train_fraction:g} leaves {corpus.record.name} no word "
             f"with a label for {spec.name}. Choose a larger one."
         )
-    task = make_task(spec.name, labelling, rows)
+    task = replace(make_task(spec.name, labelling, rows), of_sentences=bool(spec.pooling))
     if tested is entry:
         return task
     other, rows = read(tested, tested.corpus.rows, "test")
     if spec.control:
-        other = labels.at_random(tested.corpus, other, shares)
+        other = labels.at_random(tested.corpus, other, shares, of_sentences=bool(spec.pooling))
     test = other.split(rows["test"], task.classes)
     return replace(task, test=test, gold=other.names(test.rows))
 
 
-def _where(entry: OpenEntry, rows: Rows, spec: TaskSpec) -> Rows:
+def where_rows(entry: OpenEntry, rows: Rows, spec: TaskSpec) -> Rows:
     for column, values in spec.where.items():
         no_label = NO_VALUE if column in entry.corpus.label_tables else None
         rows = by_column(entry, rows, column, [None if v == no_label else v for v in values])

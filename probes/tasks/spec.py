@@ -33,8 +33,26 @@ class TaskSpec:
     train_fraction: float = 1.0
     train_words: int | None = None
     control: bool = False
+    pooling: str | None = None
+    """For a label per sentence."""
+    tree: bool = False
+    """`name` is one of TREE_TASKS, and not a column that happens to be named so."""
+    one_tag: str | None = None
+    """Against all the others together."""
+    units: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
+        if self.pooling and (self.tree or self.shift is not None):
+            raise SettingError(f"--pooling is for a label per sentence, and not for {self.name}.")
+        for flag, given in {
+            "--where": self.where,
+            "--missing class": self.missing != MISSING[0],
+            "--label-map": self.label_map,
+            "--one-tag": self.one_tag,
+            "--control": self.control,
+        }.items():
+            if given and self.is_structural:
+                raise SettingError(f"{self.name} is measured on whole trees. Leave out {flag}.")
         why = _WITHOUT_CONTROL.get(self.name)
         if self.shift is not None:
             why = "its labels are word types already, so there is no structure to take away"
@@ -52,6 +70,18 @@ class TaskSpec:
     def shift(self) -> int | None:
         return shift_of(self.name)
 
+    @property
+    def is_arc(self) -> bool:
+        return self.tree and self.name == "arc"
+
+    @property
+    def is_structural(self) -> bool:
+        return self.tree and not self.is_arc
+
+    @property
+    def column(self) -> str:
+        return "deprel" if self.is_arc else self.name
+
     def record(self) -> Record:
         """For a key. Defaults are left out, so that stored results keep their ids."""
         counts = self.shift is not None and self.target_counts != TARGET_COUNTS
@@ -63,30 +93,51 @@ class TaskSpec:
             "train_fraction": self.train_fraction < 1 and self.train_fraction,
             "train_words": self.train_words,
             "control": self.control,
+            "pooling": self.pooling,
+            "tree": self.tree,
+            "one_tag": self.one_tag,
+            "units": self.units and list(self.units),
         }
         return {"task": self.name} | {name: value for name, value in later.items() if value}
 
     @classmethod
     def of_result(cls, record: Record) -> "TaskSpec":
         key = record["key"]
-        plain = ("where", "missing", "train_fraction", "train_words", "control")
+        plain = (
+            "where",
+            "missing",
+            "train_fraction",
+            "train_words",
+            "control",
+            "pooling",
+            "tree",
+            "one_tag",
+        )
         return cls(
             key["task"],
             label_map=key.get("label_map") and LabelMap(record["label_map_name"], key["label_map"]),
             target_counts=tuple(key.get("target_counts", TARGET_COUNTS)),
+            units=tuple(key["units"]) if "units" in key else None,
             **{name: key[name] for name in plain if name in key},
         )
 
     def tables(self, corpus: Corpus) -> Record:
         """For a key: the tables that the labels and the choice of words are read from."""
         record = corpus.record
-        own = record.words_id if self.shift is not None else record.labels.get(self.name)
+        own = record.words_id if self.shift is not None else record.labels.get(self.column)
         where = {
             column: record.labels.get(column)
             or (record.sentence_table if column in SENTENCE_COLUMNS else record.word_table)
             for column in self.where
         }
-        return {"labels": own} | ({"where_tables": where} if where else {})
+        # Tags say what is punctuation.
+        columns = ["head", *["upos", "xpos"] * self.is_structural] * self.tree
+        trees = {"tree_tables": [record.labels.get(name) for name in columns]} if columns else {}
+        return (
+            {"labels": None if self.is_structural else own}
+            | trees
+            | ({"where_tables": where} if where else {})
+        )
 
 
 def shift_of(task: str) -> int | None:

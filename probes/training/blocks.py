@@ -71,7 +71,31 @@ class Concatenation:
             yield parts[0][0], torch.cat([values for _, values in parts], dim=1)
 
 
-Source = BlockCache | Concatenation
+class Units:
+    """Only some of them. What is cached stays whole, for other choices."""
+
+    def __init__(self, whole: BlockCache | Concatenation, units: Sequence[int]) -> None:
+        self.whole, self.units, self.width = whole, torch.tensor(units), len(units)
+
+    def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+        for run, values in self.whole.read(rows, order):
+            yield run, values.index_select(1, self.units)
+
+    def widened(self, weights: Mapping[str, Vectors]) -> dict[str, Vectors]:
+        """The same probe for all the units, with no weight on the others."""
+        first = "hidden.weight" if "hidden.weight" in weights else "output.weight"
+        wide = dict(weights)
+        for name in weights.keys() & {first, "mean", "projection"}:
+            wide[name] = np.zeros((self.whole.width, *weights[name].shape[1:]), np.float32)
+            wide[name][self.units.numpy()] = weights[name]
+        return wide
+
+
+Source = BlockCache | Concatenation | Units
+
+
+def for_all_units(source: Source, weights: dict[str, Vectors]) -> dict[str, Vectors]:
+    return source.widened(weights) if isinstance(source, Units) else weights
 
 
 class LayerCaches:
@@ -81,7 +105,7 @@ class LayerCaches:
         self._layers, self._words, self._memory = layers, words, memory
         self._caches: dict[int, BlockCache] = {}
 
-    def source(self, layers: Sequence[int], later: Collection[int]) -> Source:
+    def source(self, layers: Sequence[int], later: Collection[int]) -> BlockCache | Concatenation:
         self._caches = {n: c for n, c in self._caches.items() if n in layers or n in later}
         if self._bytes({*layers, *self._caches}) > self._memory:
             self._caches = {n: cache for n, cache in self._caches.items() if n in layers}

@@ -1,5 +1,6 @@
 """One task's classifier while it trains: its optimiser, its random numbers and its stopping."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +28,10 @@ class Learner:
     def __init__(
         self, task: Task, settings: ProbeSettings, normalisation: Normalisation, seed: int
     ) -> None:
-        self.task, self._settings, self._normalisation = task, settings, normalisation
+        self.task, self.settings, self._normalisation = task, settings, normalisation
         self._random = np.random.default_rng([seed, 1])
         self._device = normalisation.mean.device
-        counts = torch.from_numpy(np.bincount(task.train.labels, minlength=len(task.classes)))
-        start = initial_weights(settings, len(normalisation.mean), counts, self._random)
+        start = self._start()
         self._weights = {name: w.to(self._device).requires_grad_() for name, w in start.items()}
         self._parameters = list(self._weights.values())
         self._means, self._squares, self._sums = (
@@ -47,7 +47,15 @@ class Learner:
 
     @property
     def stopped(self) -> bool:
-        return self._stalls >= self._settings.patience
+        return self._stalls >= self.settings.patience
+
+    def _start(self) -> Weights:
+        counts = np.bincount(self.task.train.labels, minlength=len(self.task.classes))
+        width = len(self._normalisation.mean)
+        return initial_weights(self.settings, width, torch.from_numpy(counts), self._random)
+
+    def _for_stored_features(self, weights: Weights) -> Weights:
+        return unwhitened(weights, self._normalisation)
 
     def labels_at(self, places: Indices) -> Tensor:
         return torch.from_numpy(self.task.train.labels[places]).long().to(self._device)
@@ -59,11 +67,11 @@ class Learner:
             weights = {name: total / self._summed for name, total in pairs}
         else:
             weights = {name: weight.detach().clone() for name, weight in self._weights.items()}
-        return unwhitened(weights, self._normalisation)
+        return self._for_stored_features(weights)
 
     def offer(self, score: DevScore) -> None:
         """Keep the candidate if it is the best so far."""
-        rank = (-score.loss,) if self._settings.keep == "loss" else (score.accuracy, -score.loss)
+        rank = (-score.loss,) if self.settings.keep == "loss" else (score.accuracy, -score.loss)
         if rank >= self._best_rank:
             self.best, self.best_epoch, self._best_rank = self.candidate(), len(self.history), rank
 
@@ -78,27 +86,30 @@ class Learner:
             total.zero_()
 
     def _has_stalled(self, score: DevScore) -> bool:
-        if self._settings.stall != "plateau":
-            return self._settings.stall == "rise" and score.loss > self.history[-1].loss
+        if self.settings.stall != "plateau":
+            return self.settings.stall == "rise" and score.loss > self.history[-1].loss
         gain = score.accuracy - max(past.accuracy for past in self.history)
         drop = 1 - score.loss / max(min(past.loss for past in self.history), 1e-9)
-        return gain < self._settings.least_gain and drop < self._settings.least_drop
+        return gain < self.settings.least_gain and drop < self.settings.least_drop
 
     def step(self, centred: Tensor, labels: Tensor) -> None:
+        mask = self._dropout_mask(len(labels))
+        self._step(lambda weights: functional.cross_entropy(logits(weights, centred, mask), labels))
+
+    def _step(self, loss_of: Callable[[Weights], Tensor]) -> None:
         with torch.enable_grad():
-            weights = unwhitened(self._weights, self._normalisation)
-            scores = logits(weights, centred, self._dropout_mask(len(labels)))
-            loss = functional.cross_entropy(scores, labels)
+            loss = loss_of(self._for_stored_features(self._weights))
             gradients = list(torch.autograd.grad(loss, self._parameters))
-        if self._settings.weight_decay:
-            for gradient, parameter in zip(gradients, self._parameters, strict=True):
-                if parameter.ndim == 2:  # Not the biases.
-                    gradient.add_(parameter, alpha=self._settings.weight_decay)
-        if self._settings.optimizer == "sgd":
+        for gradient, parameter in zip(gradients, self._parameters, strict=True):
+            if self.settings.weight_decay and parameter.ndim == 2:  # Not the biases.
+                gradient.add_(parameter, alpha=self.settings.weight_decay)
+            if self.settings.l1 and parameter.ndim == 2:
+                gradient.add_(parameter.sign(), alpha=self.settings.l1)
+        if self.settings.optimizer == "sgd":
             self._descend(gradients)
         else:
             self._adam(gradients)
-        if self._settings.averaged:
+        if self.settings.averaged:
             self._summed += 1
             for total, parameter in zip(self._sums, self._parameters, strict=True):
                 total += parameter
@@ -121,7 +132,7 @@ class Learner:
             fused=True,
             amsgrad=False,
             beta1=0.9,
-            beta2=self._settings.beta2,
+            beta2=self.settings.beta2,
             lr=self._rate,
             weight_decay=0.0,
             eps=1e-8,
@@ -129,8 +140,8 @@ class Learner:
         )
 
     def _dropout_mask(self, words: int) -> Tensor | None:
-        hidden = hidden_units(self._settings, len(self._normalisation.mean))
-        dropout = self._settings.dropout
+        hidden = hidden_units(self.settings, len(self._normalisation.mean))
+        dropout = self.settings.dropout
         if not (hidden and dropout):
             return None
         kept = self._random.random((words, hidden), np.float32) >= dropout

@@ -8,9 +8,11 @@ from featstore.errors import SettingError, require_choice
 from probes.parsing import number_below, whole_number
 
 DEFAULT_PROBE = "linear"
+STRUCTURAL = "structural"
+"""For distance and depth. Its hidden units are its rank, and its batches count sentences."""
 FLAGS = (
     *("hidden", "dropout", "epochs", "batch_size"),
-    *("learning_rate", "weight_decay", "standardize"),
+    *("learning_rate", "weight_decay", "l1", "standardize"),
 )
 
 _ALWAYS_IN_KEYS = (
@@ -44,6 +46,7 @@ class ProbeSettings:
     optimizer: Literal["adam", "sgd"] = "adam"
     beta2: float = 0.99
     weight_decay: float = 0.0
+    l1: float = 0.0
     averaged: bool = True
     """Whether an epoch is represented by the mean of its weights, or by the last."""
     shrinks_batches: bool = True
@@ -68,6 +71,28 @@ _AS_IN_THE_PAPERS: dict[str, Any] = {
 PROBES = {
     "linear": ProbeSettings(None, dropout=0.0, learning_rate=0.01, batch_size=2048, patience=2),
     "mlp": ProbeSettings(256, dropout=0.2, learning_rate=0.005, batch_size=1024, patience=3),
+    "elastic": ProbeSettings(
+        None,
+        dropout=0.0,
+        learning_rate=0.01,
+        batch_size=2048,
+        patience=3,
+        features="standardised",
+        weight_decay=1e-4,
+        l1=1e-4,
+    ),
+    STRUCTURAL: ProbeSettings(
+        128,
+        dropout=0.0,
+        learning_rate=0.01,
+        batch_size=20,
+        patience=3,
+        max_epochs=30,
+        least_gain=1,
+        least_drop=0.01,
+        keep="loss",
+        features="standardised",
+    ),
     "belinkov2017": ProbeSettings(
         "input",
         dropout=0.5,
@@ -117,6 +142,8 @@ def probe_settings(probe: str, flags: Mapping[str, Any]) -> ProbeSettings:
     preset, changes = PROBES[probe], dict(flags)
     if preset.hidden is None and (flags.get("hidden") or flags.get("dropout")):
         raise SettingError("The linear probe has no hidden layer, or dropout. Add --probe mlp.")
+    if probe == STRUCTURAL and flags.get("dropout"):
+        raise SettingError("The structural probe has no dropout. Leave it out.")
     if "epochs" in changes:
         changes["max_epochs"] = changes.pop("epochs")
     if "batch_size" in changes:

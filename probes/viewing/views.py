@@ -14,7 +14,9 @@ class ProbeViews:
         probed = (
             r
             for r in stored_results(layout, skip_damaged=True)
-            if r.facets.layers and r.saved["counts"]["words"]
+            if r.facets.layers
+            and r.saved["counts"]["words"]
+            and not (r.spec.is_structural or r.spec.units)
         )
         groups = grouped(probed, lambda result: (result.facets._replace(layers=()), result.seed))
         # What a plain featstore probe makes comes first.
@@ -22,6 +24,8 @@ class ProbeViews:
         return list(map(_tagging, groups))
 
     def report(self, layout: Layout, corpus: str) -> Report:
+        from probes.analyses.stored import stored_analyses
+        from probes.reporting.analyses import analysis_sections, not_drawn_by
         from probes.reporting.content import Figure
         from probes.reporting.sections import Outline
         from probes.reporting.series import Grouping
@@ -30,7 +34,9 @@ class ProbeViews:
         results = stored_results(layout, skip_damaged=True)
         chosen = [r for r in results if corpus in (r.entry.name.corpus, r.tested.name.corpus)]
         outline = Outline(results, Grouping([], [], None), None, "form", None, details=False)
-        if not (sections := outline.sections(chosen)):
+        analyses = [each for each in stored_analyses(layout) if each.entry.name.corpus == corpus]
+        chosen = not_drawn_by(analyses, chosen)
+        if not (sections := outline.sections(chosen) + analysis_sections(analyses)):
             return Report({}, [])
         names = dict(item_names(sections))
         charts = [

@@ -124,7 +124,6 @@ def test_the_format_flag_wins_and_columns_rename():
         ("sent,word,pos\n1,a,X\n1,,,X\n", "line 3: expected 3 comma-separated"),
         ("word,pos\n" + "a,X\n" * 300, "300 words and no blank line.*sentence ids"),
         ("tokens,pos\n\"['a', 'b']\",\"['X', 'Y']\"\n", "written as lists.*JSON Lines"),
-        ("text,label\nwhat a very good film,1\n", "looks like a sentence"),
         ("a DT\ndog NN\n\n# part two\n# note\nit PRP\n", "line 5: .*comment, or the word #"),
         (b"PK\x03\x04 and so on", "zip archive or a workbook"),
     ],

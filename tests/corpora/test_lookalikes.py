@@ -104,7 +104,6 @@ def test_tagged_lines_may_all_begin_with_a_hashtag():
         ("word\tpos\tsplit\na\tDT\ttrain\nb\tNN\ttest\n", "line 3: the document or split changes"),
         ("The/DT/B-NP dog/NN/I-NP ran/VBD/B-VP\n", "line 1: .* have / twice"),
         ("The/NP/N dog/N saw/(S\\NP)/NP a/NP/N cat/N\n", "line 1: .* have / twice"),
-        ("sentence,label\nGood,1\nSo bad,0\nFine,1\n", "looks like a sentence"),
     ],
 )
 def test_what_would_give_wrong_rows_is_refused(content, message):

@@ -182,10 +182,11 @@ def test_damaged_predictions_are_an_error_and_never_a_number(compare, command):
     )
 
 
-def test_pairs_of_means_and_baselines(_probed):
-    rows = probes.results(_probed, probe="linear", label_map="none", seed=[0, 1])
+@pytest.mark.usefixtures("compare")
+def test_pairs_of_means_and_baselines():
+    rows = probes.results("store", probe="linear", label_map="none", seed=[0, 1])
     top, low = (rows[rows["layer"] == layer] for layer in (2, 0))
-    tests = probes.compare(_probed, pairs=[(top, low), (list(top["id"]), "form")])
+    tests = probes.compare("store", pairs=[(top, low), (list(top["id"]), "form")])
     expected = [
         top["accuracy"].mean() - other.mean() for other in (low["accuracy"], top["baseline"])
     ]
@@ -194,10 +195,10 @@ def test_pairs_of_means_and_baselines(_probed):
     assert tests["model"].isna().all()
 
     def right(side):
-        each = (probes.load(_probed, id).predictions() for id in side["id"])
+        each = (probes.load("store", id).predictions() for id in side["id"])
         return sum((p["label"] == p["predicted"]).groupby(p["sentence"]).sum() for p in each) / 4
 
-    words = probes.load(_probed, top["id"].iloc[0]).predictions().groupby("sentence").size()
+    words = probes.load("store", top["id"].iloc[0]).predictions().groupby("sentence").size()
     plain = stats.bootstrap(
         (right(top) - right(low), words),
         lambda gained, words, axis: gained.sum(axis) / words.sum(axis),
@@ -213,4 +214,4 @@ def test_pairs_of_means_and_baselines(_probed):
         ((top, "vocabulary"), "no vocabulary"),
     ]:
         with pytest.raises(InputError, match=said):
-            probes.compare(_probed, pairs=[pair])
+            probes.compare("store", pairs=[pair])

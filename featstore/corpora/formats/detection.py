@@ -9,6 +9,14 @@ from featstore.corpora.formats.layouts import COMMAS, is_tabbed, table_of
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.plain import Plain
 from featstore.corpora.formats.sample import Sample
+from featstore.corpora.formats.sentence_labels import (
+    SENTEVAL,
+    LabelledObjects,
+    LabelledRows,
+    has_texts,
+    is_senteval,
+)
+from featstore.corpora.formats.table import Table
 from featstore.corpora.formats.tagged import JOINERS, Tagged, find_tagging
 from featstore.corpora.options import SKIP, ReadOptions
 from featstore.corpora.sentence import RESERVED_COLUMNS
@@ -31,6 +39,8 @@ def choose_parser(sample: Sample, options: ReadOptions) -> Parser:
         if columns:
             return table_of(sample, TAB, columns, has_ids=True)
         return conllu.Conllu.of(sample, options.format)
+    if format == "sentences" or (format == "jsonl" and has_texts(sample)):
+        return _labelled_sentences(sample, columns)
     if format == "jsonl":
         return JsonLines.of(sample, columns)
     if format == "ccgbank":
@@ -50,6 +60,8 @@ def _format_of(sample: Sample, columns: tuple[str, ...] | None) -> str:
         return "conllu"
     if columns and len(columns) == 1:
         return "columns"
+    if is_senteval(sample) and not columns:
+        return "sentences"
     for format, found in (
         ("jsonl", has_objects),
         ("ccgbank", has_derivations),
@@ -75,6 +87,14 @@ def _format_of(sample: Sample, columns: tuple[str, ...] | None) -> str:
     if sample.has_extension("csv"):
         sample.doubts[:] = ["it has no header. If it is a table, name its columns with --columns."]
     return named or "text"
+
+
+def _labelled_sentences(sample: Sample, columns: tuple[str, ...] | None) -> Parser:
+    if has_objects(sample):
+        return LabelledObjects(tuple(name for name in columns or () if name not in ("form", SKIP)))
+    if is_senteval(sample):
+        return LabelledRows(Table(TAB, columns or SENTEVAL))
+    return table_of(sample, _separator(sample, "csv", columns), columns, of_sentences=True)
 
 
 def _separator(sample: Sample, format: str, columns: tuple[str, ...] | None) -> str:

@@ -28,7 +28,7 @@ class JsonLines(Parser):
             return cls(tuple(name for name in columns if name not in ("form", "_")), True)
         keys: dict[str, None] = {}
         for number, line in sample.rows:
-            record = _record(number, line)
+            record = json_object(number, line)
             keys |= dict.fromkeys(key for key, value in record.items() if _is_flat(value))
             check_columns(number, len(keys))
         return cls(tuple(keys), False)
@@ -40,7 +40,7 @@ class JsonLines(Parser):
         unseen, last = set(self.keys), 1
         for last, line in lines:
             if line:
-                record = _record(last, line)
+                record = json_object(last, line)
                 unseen -= record.keys()
                 try:
                     if record[word_key(record)]:
@@ -68,8 +68,8 @@ class JsonLines(Parser):
                 ]
         check_columns(number, len(columns))
         sentence = sentence_of(forms, columns)
-        sentence.line, sentence.id = number, _name(record.get("id", record.get("sent_id")))
-        sentence.split = _name(record.get("split"))
+        sentence.line, sentence.id = number, plain_name(record.get("id", record.get("sent_id")))
+        sentence.split = plain_name(record.get("split"))
         return sentence
 
 
@@ -81,7 +81,7 @@ def has_objects(sample: Sample) -> bool:
     return start.startswith(('{"', '[{"')) and '":' in start[:200]
 
 
-def _record(number: int, line: str) -> dict[str, Any]:
+def json_object(number: int, line: str) -> dict[str, Any]:
     try:
         record = json.loads(line, strict=False)
     except RecursionError:
@@ -105,5 +105,5 @@ def _is_flat(value: object) -> bool:
     return not any(isinstance(each, list | dict) for each in value)
 
 
-def _name(value: object) -> str | None:
+def plain_name(value: object) -> str | None:
     return str(value) if type(value) is int or is_text(value) else None

@@ -20,6 +20,7 @@ from featstore.corpora.formats.headers import (
 from featstore.corpora.formats.limits import COLUMNS, BadLineError, check_columns
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import ROWS, Sample, are_tags, share
+from featstore.corpora.formats.sentence_labels import LabelledRows
 from featstore.corpora.formats.sentence_rows import by_what_rows_hold
 from featstore.corpora.formats.table import Table
 from featstore.corpora.options import PLACE_COLUMNS, SKIP, TWO_COLUMNS
@@ -96,7 +97,12 @@ def likeliest_separator(sample: Sample, separators: Sequence[str], width: int | 
 
 
 def table_of(
-    sample: Sample, separator: str, given: tuple[str, ...] | None, *, has_ids: bool = False
+    sample: Sample,
+    separator: str,
+    given: tuple[str, ...] | None,
+    *,
+    has_ids: bool = False,
+    of_sentences: bool = False,
 ) -> Parser:
     rows = _rows(sample, separator)
     header = None if has_ids else find_header(rows, given or ())
@@ -118,6 +124,8 @@ def table_of(
         )
     check_columns(rows[0][0] if rows else 1, len(table.columns))
     table = replace(table, quoted=_words_are_quoted(sample, table))
+    if of_sentences:
+        return LabelledRows(table)
     if separator == SPACE and not table.quoted:
         parser: Parser = replace(table, last_values=tuple(sorted({row[-1] for _, row in rows})))
     else:

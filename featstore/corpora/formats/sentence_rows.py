@@ -9,6 +9,7 @@ from featstore.corpora.formats.limits import BadLineError, check_size
 from featstore.corpora.formats.lines import Line
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import share
+from featstore.corpora.formats.sentence_labels import LabelledRows
 from featstore.corpora.formats.table import Table
 from featstore.corpora.options import PLACE_COLUMNS, SKIP
 from featstore.corpora.sentence import Sentence, as_labels
@@ -70,11 +71,7 @@ def by_what_rows_hold(table: Table, rows: Sequence[Row], doubts: list[str]) -> P
         kept = tuple(SKIP if name in uneven else name for name in table.columns)
         return SentenceRows(replace(table, columns=_named(kept, table.twin), twin=""))
     if is_named or share(row[form] > 3 for row in counts) > 0.5:
-        raise BadLineError(
-            rows[0][0],
-            f"{whole[0][form][:60]!r} looks like a sentence, and no column has a label for each "
-            "of its words. Give a row to each word, or a tag to each word with spaces between.",
-        )
+        return LabelledRows(table)
     return table
 
 

@@ -1,0 +1,219 @@
+"""Neurons: which units of a layer matter for a task, and how much of it a few of them hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from featstore import Features
+from featstore.errors import InputError, NotFoundError, SettingError, listed, require_choice
+from featstore.features import unwrap
+from featstore.fingerprints import fingerprint
+from featstore.layers import layer_number
+from featstore.paths import PathLike
+from featstore.storage.records import Record
+from featstore.storage.results import load_predictions, load_result
+from probes.analyses.ranking import UnitFacts, by_means, by_weights, measure_units
+from probes.analyses.stored import Analysis, keep_analysis, side_key
+from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, RANKINGS, SHOWN_UNITS
+from probes.parsing import parse_units, whole_number
+from probes.running.entries import Entries
+from probes.running.jobs import Job, Selection
+from probes.running.planning import plan
+from probes.running.request import Request
+from probes.running.runner import compute, run
+from probes.running.shelf import Shelf
+from probes.stored.rows import row_of
+from probes.tasks.inputs import input_reader
+from probes.tasks.label_maps import GivenMap
+from probes.tasks.spec import GivenWhere
+from probes.training.settings import DEFAULT_PROBE, PROBES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ALGORITHM = 1
+_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_REACH = 12
+"""Words on each side of a top word."""
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """Get one from `probes.neurons`."""
+
+    id: str
+    cached: bool
+    ranking: pd.DataFrame = field(repr=False)
+    """Every unit, the first first: rank, unit, score, tag, sign, top_words."""
+    curve: pd.DataFrame = field(repr=False)
+    """A probe for each choice of units: kept, units, id, accuracy, and its interval."""
+    examples: pd.DataFrame = field(repr=False)
+    """For the units shown, each top word in its sentence, with the unit's values there."""
+
+
+def neurons(
+    features: Features,
+    layer: int,
+    task: str | None = None,
+    *,
+    tag: str | None = None,
+    ranking: str = RANKINGS[0],
+    keep: int | str | Iterable[int] | None = None,
+    show: int | str | Iterable[int] | None = None,
+    l1: float | None = None,
+    weight_decay: float | None = None,
+    where: GivenWhere = None,
+    label_map: GivenMap = None,
+    pooling: str | None = None,
+    train_words: int | None = None,
+    seed: int = DEFAULT_SEED,
+    memory: int | str = DEFAULT_MEMORY,
+    device: str = "auto",
+    out: PathLike | None = None,
+) -> Neurons:
+    """As `featstore neurons`, whose flags the arguments are."""
+    given = dict(locals())
+    import pandas as pd
+
+    if not isinstance(features, Features):
+        raise SettingError("Neurons need store.features(model, corpus).")
+    require_choice("--ranking", ranking, RANKINGS)
+    if ranking == "means" and (l1, weight_decay) != (None, None):
+        raise SettingError("--l1 and --weight-decay are for --ranking weights.")
+    defaults = run.__kwdefaults__ or {}
+    changes = {"layers": layer_number(layer), "seed": whole_number("--seed", seed, 0)}
+    request = Request.parse(defaults | given | changes | {"probe": "elastic"})
+    (entry, rows), shelf = unwrap(features), Shelf()
+    chosen = [(entry, Selection(rows, entry.corpus.record.words))]
+    job, *more = (
+        line["main"] for line in plan(Entries(entry.layout, [entry]), chosen, request, shelf)
+    )
+    if more:
+        raise SettingError("Units are ranked for one --task at a time.")
+    width = input_reader(entry, layer, job.spec).generation.width
+    sizes = _sizes(keep, width)
+    shown = parse_units("--show", show, width) if show is not None else None
+    key = {name: value for name, value in job.key.items() if name not in ("probe", "settings")}
+    key |= side_key(entry, layer, job.spec) | {
+        "analysis": "neurons",
+        "ranking": [ranking, ALGORITHM],
+    }
+    key |= {"tag": tag, "keep": sizes, "show": shown and list(shown)}
+    key |= {"weights": job.id} if ranking == "weights" else {}
+    if cached := bool(record := load_result(entry.layout, fingerprint(key))):
+        table = load_predictions(entry.layout, fingerprint(key))
+    else:
+        content, table = _analyse(job, key, shelf, request)
+        record = keep_analysis(entry, key, content, table)
+    assert record is not None
+    if out is not None:
+        from probes.reporting.writing import write_analyses
+
+        write_analyses([Analysis(record, entry, entry)], out)
+    frames = (
+        pd.DataFrame(table.to_pydict()),
+        *(pd.DataFrame(record[k]) for k in ("curve", "examples")),
+    )
+    return Neurons(record["id"], cached, *frames)
+
+
+def _sizes(keep: int | str | Iterable[int] | None, width: int) -> list[int]:
+    if keep is None:
+        return sorted({max(round(share * width), 1) for share in _SHARES} - {width})
+    if isinstance(keep, str) and keep == "none":
+        return []
+    sizes = parse_units("--keep", keep)
+    if not 0 < sizes[0] <= sizes[-1] < width:
+        raise SettingError(f"--keep counts units, from 1 to {width - 1}. For no curve, give none.")
+    return list(sizes)
+
+
+def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Record, pa.Table]:
+    task, corpus = shelf.task(job), job.entry.corpus
+    if key["tag"] is not None and key["tag"] not in task.classes:
+        raise NotFoundError(
+            f"No training word has the tag {key['tag']!r}. Choose from: {listed(task.classes)}."
+        )
+    if len(task.classes) < 2:
+        raise InputError(
+            f"All training words have the same {task.name}, so no unit tells any apart."
+        )
+    tag = None if key["tag"] is None else task.classes.index(key["tag"])
+    forms, names = corpus.forms
+    types = task.train.rows if job.spec.pooling else forms[task.train.rows]
+    facts = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
+    if "weights" in key:
+        compute([job], shelf, request)
+        weights = shelf.weights(job)["output.weight"].T * facts.spread
+        order, scores, by_class = by_weights(weights, tag)
+    else:
+        order, scores, by_class = by_means(facts, tag)
+    tags = np.abs(by_class[:, order]).argmax(axis=0) if tag is None else np.full(len(order), tag)
+    is_low = by_class[tags, order] < 0
+    top_rows = [rows[rows >= 0] for rows in facts.extreme_rows[is_low.astype(int), :, order]]
+    table = pa.table(
+        {
+            "rank": np.arange(1, len(order) + 1),
+            "unit": order,
+            "score": scores[order].astype(np.float64),
+            "tag": [task.classes[each] for each in tags],
+            "sign": np.where(is_low, -1, 1),
+            "top_words": [
+                [] if job.spec.pooling else [names[f] for f in forms[r]] for r in top_rows
+            ],
+        }
+    )
+    places = np.argsort(order)[key["show"]] if key["show"] else range(len(order))[:SHOWN_UNITS]
+    content = {
+        "curve": _curve(job, key, order, shelf, request),
+        "examples": [e for n in places for e in _examples(job, int(order[n]), top_rows[n], facts)],
+        "shown": table.take(list(places)).to_pylist(),
+        "counts": {"units": len(order), "train_words": len(task.train.rows)},
+    }
+    return content | (
+        {"label_map_name": job.spec.label_map.name} if job.spec.label_map else {}
+    ), table
+
+
+def _curve(job: Job, key: Record, order: Any, shelf: Shelf, request: Request) -> list[Record]:
+    """Each point is a probe of its own, trained on those units alone."""
+    if not key["keep"]:
+        return []
+    spec = replace(job.spec, one_tag=key["tag"])
+    drawn = np.random.default_rng([job.seed, 2]).permutation(len(order))
+    whole = replace(job, spec=spec, probe=DEFAULT_PROBE, settings=PROBES[DEFAULT_PROBE])
+    jobs = {("all", len(order)): whole}
+    for kept, units in (("top", order), ("bottom", order[::-1]), ("random", drawn)):
+        for size in key["keep"]:
+            chosen = tuple(sorted(map(int, units[:size])))
+            jobs[kept, size] = replace(whole, spec=replace(spec, units=chosen))
+    compute(list(jobs.values()), shelf, request)
+    fields = ("id", "accuracy", "accuracy_low", "accuracy_high", "macro_f1", "majority_baseline")
+    points = []
+    for (kept, size), each in jobs.items():
+        record, entries = shelf.record(each), (job.entry, job.entry)
+        row = row_of({"main": record}, each.spec, entries, [record], cached=False)
+        points.append({"kept": kept, "units": size, **{name: row[name] for name in fields}})
+    return points
+
+
+def _examples(job: Job, unit: int, rows: Any, facts: UnitFacts) -> Iterable[Record]:
+    """Values are in spreads from the unit's mean. A sentence's top word is its most extreme."""
+    corpus, spec = job.entry.corpus, replace(job.spec, pooling=None)
+    reader = input_reader(job.entry, job.layers[0], spec)
+    for row in rows.tolist():
+        (number,) = corpus.sentence_numbers(np.array([row])).tolist()
+        span = corpus.rows_of(range(number, number + 1))
+        values = (reader.read(span)[:, unit] - facts.mean[unit]) / (facts.spread[unit] or np.inf)
+        position = int(np.abs(values).argmax()) if job.spec.pooling else row - span.start
+        near = slice(max(position - _REACH, 0), position + _REACH + 1)
+        yield {
+            **{"unit": unit, "sentence": number, "position": position - near.start},
+            "words": corpus.column("form", span[near]).to_pylist(),
+            "values": values[near].round(2).tolist(),
+        }

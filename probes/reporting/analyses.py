@@ -1,0 +1,164 @@
+"""Sections for neurons and similarity."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from probes.analyses.stored import Analysis
+from probes.grouping import grouped
+from probes.parsing import parse_names
+from probes.reporting.content import (
+    Cell,
+    Figure,
+    Heat,
+    HeatMap,
+    Item,
+    Line,
+    Lines,
+    Point,
+    Section,
+    Table,
+    number,
+    percent,
+)
+from probes.reporting.layers import INTERVALS
+from probes.stored.listing import Stored
+from probes.tasks.spec import TaskSpec, where_text
+from probes.training.settings import DEFAULT_PROBE
+
+_MEASURES = {"cka": "linear CKA", "svcca": "SVCCA"}
+_RANKINGS = {
+    "weights": "The score is the share of a class's weight mass that is left when the unit's turn "
+    "comes, in an elastic-net probe on standardised units.",
+    "means": "The score is the gap between class means, in standard deviations of the unit.",
+}
+
+
+def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
+    """By model, corpus and task. Any other flag speaks of probes alone."""
+    sides, given = (
+        (analysis.entry.name, analysis.other.name),
+        {k: v for k, v in selectors.items() if v is not None},
+    )
+    own = {
+        "model": {side.model for side in sides},
+        "corpus": {sides[0].corpus},
+        "task": {analysis.key["task"]},
+    }
+    return all(
+        name in own and (own[name] | {"all"}).intersection(parse_names(name, value, own[name]))
+        for name, value in given.items()
+    )
+
+
+def not_drawn_by(analyses: Sequence[Analysis], results: list[Stored]) -> list[Stored]:
+    """A ranking's own probes are points of its curve, and would each fill a section."""
+    points = (point["id"] for each in analyses for point in each.record.get("curve", []))
+    drawn = {*points, *(each.key.get("weights") for each in analyses)}
+    return [
+        result
+        for result in results
+        if result.id not in drawn
+        or (result.facets.probe, result.spec.units, result.spec.one_tag)
+        == (DEFAULT_PROBE, None, None)
+    ]
+
+
+def analysis_sections(analyses: Sequence[Analysis]) -> list[Section]:
+    def question(each: Analysis) -> object:
+        models = frozenset(str(side.name) for side in (each.entry, each.other))
+        return models, str(each.key.get("where")), each.key.get("selection")
+
+    alike = (each for each in analyses if each.key["analysis"] == "similarity")
+    ranked = (each for each in analyses if each.key["analysis"] == "neurons")
+    return [*map(_neurons, ranked), *map(_similarity, grouped(alike, question))]
+
+
+def _words(analysis: Analysis) -> str:
+    spec, selection = TaskSpec.of_result(analysis.record), analysis.key.get("selection")
+    parts = [
+        spec.label_map and f" as {spec.label_map.name}",
+        spec.pooling and f" by {spec.pooling} pooling",
+        spec.where and f" where {where_text(spec.where)}",
+        selection and f" on selection {selection[:6]}",
+    ]
+    return "".join(str(part) for part in parts if part)
+
+
+def _neurons(analysis: Analysis) -> Section:
+    key, record = analysis.key, analysis.record
+    ranking, counts = key["ranking"][0], record["counts"]
+    units: list[dict[str, Cell]] = [
+        {
+            "rank": number(row["rank"]),
+            "unit": number(row["unit"], str),
+            "score": number(row["score"], "{:.3f}".format),
+            "for": f"{row['tag']} ({'low' if row['sign'] < 0 else 'high'})",
+            "top words": "  ".join(row["top_words"]) or None,
+        }
+        for row in record["shown"]
+    ]
+    words: list[list[Cell]] = [
+        [number(e["unit"], str), Heat(tuple(e["words"]), tuple(e["values"]), e["position"])]
+        for e in record["examples"]
+    ]
+    shades = "Orange is above the unit's mean and blue below, fully so at four standard deviations."
+    items: list[Item] = [
+        *_curve_items(record["curve"]),
+        Table.of("Units", units, _RANKINGS[ranking]),
+        Table("Top words in their sentences", ["unit", "sentence"], words, shades),
+    ]
+    task = key["task"] + ("" if key["tag"] is None else f" {key['tag']}") + _words(analysis)
+    title = f"Neurons of {analysis.entry.name}: layer {key['layer']}, {task}, by {ranking}"
+    title += f", seed {key['seed']}" * bool(key["seed"])
+    note = f"{counts['units']:,} units, ranked on {counts['train_words']:,} training examples."
+    return Section(title, [note], items)
+
+
+def _curve_items(curve: list[dict[str, float]]) -> Iterator[Item]:
+    if not curve:
+        return
+    whole, *some = curve
+
+    def point(row: dict[str, float]) -> Point:
+        interval = 100 * row["accuracy_low"], 100 * row["accuracy_high"]
+        return Point(row["units"], 100 * row["accuracy"], interval)
+
+    kinds = grouped(some, lambda row: row["kept"])
+    lines = [Line(str(rows[0]["kept"]), list(map(point, rows)), n) for n, rows in enumerate(kinds)]
+    levels = {"all units": 100 * whole["accuracy"], "majority": 100 * whole["majority_baseline"]}
+    chart = Lines("units kept", "test accuracy, %", lines, levels)
+    note = f"Each point is a linear probe that was trained on those units alone. {INTERVALS}"
+    yield Figure("Accuracy with a few units", chart, note.replace(", of the mean over seeds", ""))
+    records = [
+        {"kept": str(row["kept"]), "units": number(row["units"])}
+        | {"accuracy": percent(row["accuracy"]), "macro F1": percent(row["macro_f1"])}
+        for row in curve
+    ]
+    yield Table.of("All scores", records, folded=True)
+
+
+def _similarity(pairs: list[Analysis]) -> Section:
+    first, other = sorted((pairs[0].entry.name, pairs[0].other.name), key=str)
+    cells: dict[tuple[int, int], dict[str, float | None]] = {}
+    for pair in pairs:
+        a, b, scores = pair.key["layer"], pair.key["test"]["layer"], pair.record["scores"]
+        cells |= {(a, b): scores} if pair.entry.name == first else {}
+        cells |= {(b, a): scores} if pair.other.name == first else {}
+    rows, columns = (sorted(set(side)) for side in zip(*cells, strict=True))
+    items: list[Item] = []
+    for measure, name in _MEASURES.items():
+        values = [[cells.get((a, b), {}).get(measure) for b in columns] for a in rows]
+        chart = HeatMap(
+            *(f"layer of {first.model}", f"layer of {other.model}", f"{name}, %"),
+            *(list(map(str, rows)), list(map(str, columns))),
+            [[None if value is None else 100 * value for value in line] for line in values],
+        )
+        lines: list[list[Cell]] = [
+            [str(a), *(number(value, "{:.3f}".format) for value in line)]
+            for a, line in zip(rows, values, strict=True)
+        ]
+        items += [Figure(name[0].upper() + name[1:], chart)]
+        items += [Table(f"Table of {name}", ["layer", *map(str, columns)], lines, folded=True)]
+    models = " and ".join(dict.fromkeys([first.model, other.model]))
+    title = f"Similarity of {models} on {first.corpus}{_words(pairs[0])}"
+    return Section(title, [f"On {pairs[0].record['counts']['words']:,} words."], items)
