@@ -147,7 +147,7 @@ def main() -> None:
         "Encoders": encoder_table(study),
         "Languages in layer 4": between_languages(study, results),
         "F1 by class": by_class(study, results),
-        "Time saved": time_saved(study, results),
+        "Time saved": time_saved(study, results, "main-es"),
     }
     print(write_tables(study, tables))
     print(probes.report(store, study.out / "report", meta={"variant": "main"}, classes=classes))

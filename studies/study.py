@@ -64,6 +64,9 @@ class Study:
     def store(self) -> featstore.Store:
         return featstore.open(self.out / "store")
 
+    def model(self, name: str) -> Path:
+        return self.out / "models" / name
+
     def text(self, folder: str, name: str) -> Path:
         """Compressed or not."""
         plain = self.data / folder / name
@@ -77,6 +80,9 @@ class Study:
                 work(self, job)
             return
         os.environ["TERM"] = "dumb"  # Lines, as several progress bars would overwrite each other.
+        # Or glibc hands each step's memory back, and faulting it in again costs a fifth of training.
+        for limit in ("MMAP", "TRIM"):
+            os.environ.setdefault(f"MALLOC_{limit}_THRESHOLD_", str(2**30))
         spawn = multiprocessing.get_context("spawn")
         pool = ProcessPoolExecutor(self.jobs, spawn, _show_progress)
         try:
@@ -87,23 +93,18 @@ class Study:
 
     def train(self, name: str, source: Path, **settings: Any) -> Path:
         log.info("%s", name)
-        trained = encoders.train(source, self.out / "models" / name, **settings)
+        trained = encoders.train(source, self.model(name), **settings)
         fields = ("sentences", "words", "dev_perplexity", "unigram_perplexity")
         self.note(name, **{field: getattr(trained, field) for field in fields})
         return trained.path
 
     def evaluate(self, name: str, source: Path, target: Path | None, **settings: Any) -> None:
-        model = self.out / "models" / name
-        scores = encoders.evaluate(model, source, target, store=self.store, **settings)
+        scores = encoders.evaluate(self.model(name), source, target, store=self.store, **settings)
         self.note(name, perplexity=scores.perplexity, bleu=scores.bleu)
 
     def build(self, name: str, corpus: str, **settings: Any) -> featstore.Features:
-        built = encoders.build(
-            self.store, self.out / "models" / name, self.data / corpus, **settings
-        )
+        built = encoders.build(self.store, self.model(name), self.data / corpus, **settings)
         self.note(name, **{f"unknown in {corpus}": built.unknown_share})
-        if built.encoded_sentences == built.sentences:
-            self.note(name, **{f"seconds on {corpus}": built.seconds})
         return built.features
 
     def note(self, name: str, **facts: Any) -> None:

@@ -1,10 +1,14 @@
 """The tables that both studies end with."""
 
 import logging
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from study import Study
+
+import encoders
 
 log = logging.getLogger("study")
 
@@ -14,22 +18,26 @@ def encoder_table(study: Study) -> pd.DataFrame:
     for row in notes[notes["dev_perplexity"] >= notes["unigram_perplexity"]].itertuples():
         log.warning("%s is no better than a unigram model. Distrust its findings.", row.model)
     unknown = notes.filter(like="unknown in").mul(100).add_prefix("% ")
-    table = pd.concat([notes.filter(regex="^(?!unknown|seconds)"), unknown], axis=1)
+    table = pd.concat([notes.filter(regex="^(?!unknown)"), unknown], axis=1)
     return table.rename(columns=lambda name: name.replace("_", " ")).round(1)
 
 
-def time_saved(study: Study, results: pd.DataFrame) -> pd.DataFrame:
-    """Encoding for one probe counts as its entry's measured build, by its share of the depth."""
-    notes = study.notes().set_index("model")
-    depths = study.store.catalog().groupby(["model", "corpus"])["layer"].max()
+def time_saved(study: Study, results: pd.DataFrame, typical: str) -> pd.DataFrame:
+    """Times the model `typical` anew, now that nothing else runs, and counts every build as that.
+
+    Without a store, a probe would run its encoder once, as far as its layer.
+    """
     rows = []
-    for (model, corpus), probed in results.dropna(subset="layer").groupby(["model", "corpus"]):
-        minutes = notes.loc[model].get(f"seconds on {corpus}", float("nan")) / 60
-        passes = probed["layer"].sum() / max(depths[model, corpus], 1)
-        rows.append([len(probed), minutes, minutes * passes])
-    table = pd.DataFrame(rows, columns=["probes", "minutes of builds", "minutes without a store"])
-    # A build that was resumed has no whole time, so its probes are left out.
-    return table.dropna().sum().round(1).to_frame().T.astype({"probes": int})
+    for corpus, probed in results.dropna(subset="layer").groupby("corpus"):
+        with TemporaryDirectory(dir=study.out) as scratch:
+            build = partial(encoders.build, scratch, study.model(typical), study.data / str(corpus))
+            build(layers=[0], untrained=True)  # So that reading the corpus is not timed.
+            built = build()
+        builds, passes = probed["model"].nunique(), probed["layer"].sum() / built.layers[-1]
+        minutes = [round(count * built.seconds / 60, 1) for count in (builds, passes)]
+        rows.append([corpus, round(built.seconds, 1), builds, len(probed), *minutes])
+    columns = ["seconds a build", "builds", "probes", "minutes with the store", "minutes without"]
+    return pd.DataFrame(rows, columns=["corpus", *columns])
 
 
 def write_tables(study: Study, tables: dict[str, pd.DataFrame]) -> Path:

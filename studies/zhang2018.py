@@ -13,6 +13,7 @@ import probes
 
 FRACTIONS = [0.01, 0.1, 1.0]
 UNTRAINED_SEEDS = [0, 1]
+MONOLINGUAL = [kind for kind in KINDS if "translation" not in kind]
 
 
 @dataclass(frozen=True)
@@ -37,22 +38,26 @@ PAPER = Scale(
     amounts={
         "parallel": {},
         "least": {"sentences": 1_000_000},
-        "15M": {"monolingual": True, "sentences": 15_000_000},
-        "63M": {"monolingual": True},
+        "15M": {"source": "all.en", "kinds": MONOLINGUAL, "sentences": 15_000_000},
+        "63M": {"source": "all.en", "kinds": MONOLINGUAL},
     },
     training={"recipe": "zhang2018"},
 )
 SMALL = Scale(
     *("bible", "fr", ("ud-ewt", "xpos"), ("pmb", "ccg"), 64),
-    amounts={"parallel": {}, "least": {"sentences": 5_600}, "half": {"sentences": 14_000}},
-    training={"epochs": 5, "vocab_size": 10_000, "keep": "best", "max_length": 200},
-    probe={"seed": [0, 1, 2], "hidden": 128, "batch_size": 256, "epochs": 12},
-    identity={"target_counts": "20-1000", "train_words": 30_000},
+    amounts={
+        "parallel": {},
+        "least": {"sentences": 5_600, "epochs": 9},
+        "half": {"sentences": 14_000, "kinds": ["bilm", "lm", "translation", "skipthought"]},
+    },
+    training={"epochs": 6, "vocab_size": 10_000, "keep": "best", "max_length": 200},
+    probe={"seed": [0, 1, 2], "hidden": 128, "batch_size": 256, "epochs": 10},
+    identity={"target_counts": "20-1000", "train_words": 30_000, "epochs": 7},
 )
 SMOKE = replace(
     SMALL,
     width=4,
-    amounts={"parallel": {"first": 100}, "least": {"first": 50}},
+    amounts={"parallel": {"first": 100}, "least": {"first": 50, "kinds": ["bilm", "skipthought"]}},
     training={"epochs": 1, "vocab_size": 100, "tokenize": "none"},
     probe={"seed": 0, "hidden": 8, "batch_size": 512, "epochs": 1},
     identity={"target_counts": "3-1000"},
@@ -66,7 +71,8 @@ def train(study: Study, name: str, kind: str, amount: str, **other: Any) -> None
     settings = {"depth": 2, "embedding_width": scale.width, "objective": objective}
     settings |= scale.training | scale.amounts[amount] | other
     settings["width"] = scale.width * (2 if objective == "lm" else 1)
-    source = study.text(scale.text, "all.en" if settings.pop("monolingual", 0) else "train.en")
+    source = study.text(scale.text, settings.pop("source", "train.en"))
+    settings.pop("kinds", None)
     if objective not in ("lm", "bilm"):
         settings |= {"bidirectional": True, "attention": kind == objective}
     if objective == "translation":
@@ -86,7 +92,7 @@ def work(study: Study, job: tuple[str, str | int]) -> None:
     else:
         train(study, name, kind, amount)
         target = study.text(scale.text, f"test.{scale.target}") if "translation" in kind else None
-        study.evaluate(name, study.text(scale.text, "test.en"), target)
+        study.evaluate(name, study.text(scale.text, "test.en"), target, beam=5 if target else 1)
     is_whole = amount == "parallel" or study.scale == "paper"
     for corpus, task in (scale.pos, scale.ccg):
         features = study.build(name, corpus, meta={"kind": kind, "amount": amount})
@@ -95,9 +101,9 @@ def work(study: Study, job: tuple[str, str | int]) -> None:
             settings = {"probe": "zhang2018", "standardize": standardize, **scale.probe}
             layers, fractions = (None, FRACTIONS) if is_whole else (lstms, 1)
             probes.run(features, layers, task, train_fraction=fractions, **settings)
-            if amount == "parallel" and (corpus, task) == scale.pos:
+            if amount == "parallel" and (corpus, task) == scale.pos and "plain" not in kind:
                 shifts = [f"word@{shift}" for shift in SHIFTS]
-                probes.run(features, lstms, shifts, **settings, **scale.identity)
+                probes.run(features, lstms, shifts, **settings | scale.identity)
 
 
 def perplexities(study: Study) -> pd.DataFrame:
@@ -116,8 +122,7 @@ def main() -> None:
     jobs: list[tuple[str, str | int]] = [
         (kind, amount)
         for amount, settings in scale.amounts.items()
-        for kind in KINDS
-        if not ("translation" in kind and "monolingual" in settings)
+        for kind in settings.get("kinds", KINDS)
     ]
     jobs[len(KINDS) : len(KINDS)] = [("untrained", seed) for seed in UNTRAINED_SEEDS]
     study.each(work, jobs)
@@ -132,7 +137,7 @@ def main() -> None:
             store, findings, chosen, published("zhang2018")
         )
     tables["Perplexity"], tables["Encoders"] = perplexities(study), encoder_table(study)
-    tables["Time saved"] = time_saved(study, results)
+    tables["Time saved"] = time_saved(study, results, "bilm-parallel")
     print(write_tables(study, tables))
     print(probes.report(store, study.out / "report", baseline="vocabulary"))
 

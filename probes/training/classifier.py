@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings
@@ -50,22 +49,49 @@ def _uniform(
 
 def unwhitened(weights: Weights, normalisation: Normalisation) -> Weights:
     """The same classifier for centred features: cheaper than whitening every vector."""
-    first = "hidden.weight" if "hidden.weight" in weights else "output.weight"
+    return _first_times(normalisation.whitening, weights)
+
+
+def logits(weights: Weights, centred: Tensor) -> Tensor:
+    return torch.addmm(weights["output.bias"], _hidden(weights, centred), weights["output.weight"])
+
+
+def loss_gradients(
+    weights: Weights,
+    normalisation: Normalisation,
+    centred: Tensor,
+    labels: Tensor,
+    dropout_mask: Tensor | None,
+) -> Weights:
+    """Of the mean cross-entropy. Written out, as autograd's books cost more than a small batch."""
+    weights = unwhitened(weights, normalisation)
+    hidden = _hidden(weights, centred)
+    if dropout_mask is not None:
+        hidden *= dropout_mask
+    errors = torch.addmm(weights["output.bias"], hidden, weights["output.weight"]).softmax(dim=1)
+    errors.scatter_add_(1, labels[:, None], errors.new_full((len(labels), 1), -1))
+    errors /= len(labels)
+    found = {"output.weight": hidden.T @ errors, "output.bias": errors.sum(dim=0)}
+    if "hidden.weight" in weights:
+        errors = errors @ weights["output.weight"].T
+        errors *= hidden.sign_() if dropout_mask is None else hidden.sign_().mul_(dropout_mask)
+        found |= {"hidden.weight": centred.T @ errors, "hidden.bias": errors.sum(dim=0)}
     factors = normalisation.whitening
+    return _first_times(None if factors is None else factors.t(), found)
+
+
+def _hidden(weights: Weights, centred: Tensor) -> Tensor:
+    if "hidden.weight" not in weights:
+        return centred
+    return torch.addmm(weights["hidden.bias"], centred, weights["hidden.weight"]).relu_()
+
+
+def _first_times(factors: Tensor | None, weights: Weights) -> Weights:
+    """`factors` is a matrix, or its diagonal."""
     if factors is None:
         return weights
+    first = "hidden.weight" if "hidden.weight" in weights else "output.weight"
     diagonal = factors.ndim == 1
     return weights | {
         first: factors[:, None] * weights[first] if diagonal else factors @ weights[first]
     }
-
-
-def logits(weights: Weights, centred: Tensor, dropout_mask: Tensor | None = None) -> Tensor:
-    inputs = centred
-    if "hidden.weight" in weights:
-        inputs = functional.relu(
-            torch.addmm(weights["hidden.bias"], inputs, weights["hidden.weight"])
-        )
-        if dropout_mask is not None:
-            inputs = inputs * dropout_mask
-    return torch.addmm(weights["output.bias"], inputs, weights["output.weight"])

@@ -1,17 +1,15 @@
 """One task's classifier while it trains: its optimiser, its random numbers and its stopping."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
 from featstore.rows import Indices
-from probes.training.classifier import Weights, hidden_units, initial_weights, logits, unwhitened
+from probes.training.classifier import Weights, hidden_units, initial_weights, loss_gradients, unwhitened
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings
 
@@ -32,7 +30,7 @@ class Learner:
         self._random = np.random.default_rng([seed, 1])
         self._device = normalisation.mean.device
         start = self._start()
-        self._weights = {name: w.to(self._device).requires_grad_() for name, w in start.items()}
+        self._weights = {name: w.to(self._device) for name, w in start.items()}
         self._parameters = list(self._weights.values())
         self._means, self._squares, self._sums = (
             [torch.zeros_like(parameter) for parameter in self._parameters] for _ in range(3)
@@ -66,7 +64,7 @@ class Learner:
             pairs = zip(self._weights, self._sums, strict=True)
             weights = {name: total / self._summed for name, total in pairs}
         else:
-            weights = {name: weight.detach().clone() for name, weight in self._weights.items()}
+            weights = {name: weight.clone() for name, weight in self._weights.items()}
         return self._for_stored_features(weights)
 
     def offer(self, score: DevScore) -> None:
@@ -94,12 +92,10 @@ class Learner:
 
     def step(self, centred: Tensor, labels: Tensor) -> None:
         mask = self._dropout_mask(len(labels))
-        self._step(lambda weights: functional.cross_entropy(logits(weights, centred, mask), labels))
+        self._step(loss_gradients(self._weights, self._normalisation, centred, labels, mask))
 
-    def _step(self, loss_of: Callable[[Weights], Tensor]) -> None:
-        with torch.enable_grad():
-            loss = loss_of(self._for_stored_features(self._weights))
-            gradients = list(torch.autograd.grad(loss, self._parameters))
+    def _step(self, by_name: Weights) -> None:
+        gradients = [by_name[name] for name in self._weights]
         for gradient, parameter in zip(gradients, self._parameters, strict=True):
             if self.settings.weight_decay and parameter.ndim == 2:  # Not the biases.
                 gradient.add_(parameter, alpha=self.settings.weight_decay)

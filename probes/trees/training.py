@@ -85,7 +85,11 @@ class TreeLearner(Learner):
         return {"projection": self._scale * weights["projection"]}
 
     def learn(self, batch: Batch) -> None:
-        self._step(lambda weights: self.losses(weights, batch)[0].mean())
+        with torch.enable_grad():
+            projection = self._weights["projection"].detach().requires_grad_()
+            losses, _ = self.losses(self._for_stored_features({"projection": projection}), batch)
+            (gradient,) = torch.autograd.grad(losses.mean(), projection)
+        self._step({"projection": gradient})
 
     def losses(self, weights: dict[str, Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
         """Each sentence's mean absolute error, and the padded predictions."""
