@@ -80,7 +80,7 @@ class Study:
                 work(self, job)
             return
         os.environ["TERM"] = "dumb"  # Lines, as several progress bars would overwrite each other.
-        # Or glibc hands each step's memory back, and faulting it in again costs a fifth of training.
+        # Or glibc hands back each step's memory, which then has to be faulted in again.
         for limit in ("MMAP", "TRIM"):
             os.environ.setdefault(f"MALLOC_{limit}_THRESHOLD_", str(2**30))
         spawn = multiprocessing.get_context("spawn")

@@ -87,12 +87,14 @@ class LayerWriter:
 
     def catch_up(self) -> bool:
         """Takes up what other processes of this build began. True if a layer had overflowed."""
-        for dtype in ("float32", "float16"):
+        folders = {d: self._target.folder / self._id(d) for d in ("float32", "float16")}
+        for dtype, folder in folders.items():
             if self._parts and self._parts.generation.dtype == dtype:
                 break
-            if generation := read_generation(folder := self._target.folder / self._id(dtype)):
-                overflowed, self._parts = self.has_begun, Parts(folder, generation)
-                return overflowed
+            if generation := read_generation(folder):
+                was_narrow = self.has_begun or read_generation(folders["float16"]) is not None
+                self._parts = Parts(folder, generation)
+                return was_narrow and dtype == "float32"
         return False
 
     def copy(self, part: int) -> int:

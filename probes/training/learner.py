@@ -9,7 +9,13 @@ from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
 from featstore.rows import Indices
-from probes.training.classifier import Weights, hidden_units, initial_weights, loss_gradients, unwhitened
+from probes.training.classifier import (
+    Weights,
+    hidden_units,
+    initial_weights,
+    loss_gradients,
+    unwhitened,
+)
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings
 

@@ -38,7 +38,9 @@ def test_planted_units_come_first_whatever_their_scale(ranking, planted):
     found = probes.neurons(planted, 0, ranking=ranking, keep=[4, 20])
     top = found.ranking.head(4)
     assert dict(zip(top["tag"], top["unit"], strict=True)) == PLANTED
-    assert dict(zip(top["tag"], top["sign"], strict=True)) == {t: 1 - 2 * (t == "ADJ") for t in PLANTED}
+    assert dict(zip(top["tag"], top["sign"], strict=True)) == {
+        t: 1 - 2 * (t == "ADJ") for t in PLANTED
+    }
     assert found.ranking["unit"].iloc[-1] == CONSTANT
     assert found.ranking["score"].is_monotonic_decreasing
     curve = found.curve.set_index(["kept", "units"])
@@ -58,7 +60,9 @@ def test_means_and_top_words_are_the_plain_ones(planted, monkeypatch):
     train = planted.select(split="train")
     (X, y), forms = train.numpy(0), train.words["form"]
     Z = (X - X.mean(axis=0, dtype=float)) / X.std(axis=0, dtype=float).clip(min=1e-30)
-    gaps = [np.abs(Z[y == a].mean(axis=0) - Z[y == b].mean(axis=0)) for a, b in combinations(PLANTED, 2)]
+    gaps = [
+        np.abs(Z[y == a].mean(axis=0) - Z[y == b].mean(axis=0)) for a, b in combinations(PLANTED, 2)
+    ]
     found = probes.neurons(planted, 0, ranking="means", keep="none", show=[9, 17])
     ranked = found.ranking[:-1]
     np.testing.assert_allclose(ranked["score"], np.mean(gaps, axis=0)[ranked["unit"]], atol=1e-5)
@@ -74,13 +78,19 @@ def test_means_and_top_words_are_the_plain_ones(planted, monkeypatch):
 
 def test_the_ranking_is_neuroxs(planted, monkeypatch):
     # NeuroX imports imbalanced-learn, but needs none of it here.
-    monkeypatch.setitem(sys.modules, "imblearn.under_sampling", SimpleNamespace(RandomUnderSampler=0))
+    monkeypatch.setitem(
+        sys.modules, "imblearn.under_sampling", SimpleNamespace(RandomUnderSampler=0)
+    )
     neurox = pytest.importorskip("neurox.interpretation.linear_probe")
     X, y = planted.select(split="train").numpy(0)
-    Z = ((X - X.mean(axis=0)) / np.where(X.std(axis=0) > 1e-5 * X.mean(axis=0), X.std(axis=0), np.inf))
+    Z = (X - X.mean(axis=0)) / np.where(
+        X.std(axis=0) > 1e-5 * X.mean(axis=0), X.std(axis=0), np.inf
+    )
     classes, numbers = np.unique(y, return_inverse=True)
     torch.manual_seed(0)
-    theirs = neurox.train_logistic_regression_probe(Z.astype("f4"), numbers, 1e-4, 1e-4, learning_rate=0.01)
+    theirs = neurox.train_logistic_regression_probe(
+        Z.astype("f4"), numbers, 1e-4, 1e-4, learning_rate=0.01
+    )
     named = {tag: number for number, tag in enumerate(classes)}
     ordering, cutoffs = neurox.get_neuron_ordering(theirs, named)
     assert set(probes.neurons(planted, 0, keep="none").ranking["unit"][:4]) == set(ordering[:4])
@@ -116,7 +126,10 @@ def test_the_command_reads_once_is_cached_and_is_reported(planted, command, chun
     assert "torch" not in imports_of("neurons", "--layer", 0, "--keep", "2,4")
     command("report")
     page = Path("report/index.html").read_text()
-    assert (page.count("<section"), page.count("<h2>Neurons of m on made-up: layer 0, upos")) == (2, 1)
+    assert (page.count("<section"), page.count("<h2>Neurons of m on made-up: layer 0, upos")) == (
+        2,
+        1,
+    )
     store = featstore.open("store")
     store.copy("copy")
     assert probes.neurons(featstore.open("copy").features(), 0, keep=[2, 4]).cached

@@ -14,7 +14,11 @@ from probing_support import plant
 
 _random = np.random.default_rng(0)
 ROWS = [
-    (split, str(_random.choice(["yes", "no"], p=[0.6, 0.4])), " ".join(_random.choice(['"', "a,", "b", "#c", "d"], _random.integers(4, 9))) + f" n{n}")
+    (
+        split,
+        str(_random.choice(["yes", "no"], p=[0.6, 0.4])),
+        " ".join(_random.choice(['"', "a,", "b", "#c", "d"], _random.integers(4, 9))) + f" n{n}",
+    )
     for split, count in (("train", 300), ("dev", 50), ("test", 100))
     for n in range(count)
 ]
@@ -26,7 +30,9 @@ def as_senteval(path):
 
 
 def as_tsv(path):
-    path.write_text("".join(f"{t}\t{label}\t{s}\n" for s, label, t in [("split", "label", "sentence"), *ROWS]))
+    path.write_text(
+        "".join(f"{t}\t{label}\t{s}\n" for s, label, t in [("split", "label", "sentence"), *ROWS])
+    )
 
 
 def as_csv(path):
@@ -36,7 +42,9 @@ def as_csv(path):
 
 
 def as_jsonl(path):
-    objects = ({"idx": n, "text": t, "label": label, "split": s} for n, (s, label, t) in enumerate(ROWS))
+    objects = (
+        {"idx": n, "text": t, "label": label, "split": s} for n, (s, label, t) in enumerate(ROWS)
+    )
     path.write_text("\n".join(map(json.dumps, objects)))
 
 
@@ -65,7 +73,11 @@ def test_each_kind_of_file_gives_the_same_sentences(write, name, corpus_format):
 
 @pytest.mark.parametrize(
     ("pooling", "plain"),
-    [("mean", lambda x: x.mean(axis=0)), ("max", lambda x: x.max(axis=0)), ("last", lambda x: x[-1])],
+    [
+        ("mean", lambda x: x.mean(axis=0)),
+        ("max", lambda x: x.max(axis=0)),
+        ("last", lambda x: x[-1]),
+    ],
 )
 def test_pooling_is_of_the_whole_sentence(pooling, plain):
     features = imported()
@@ -78,16 +90,29 @@ def test_sentences_are_probed_compared_and_reported(command):
     features = imported()
     (mean,) = probes.run(features).itertuples()
     (last,) = probes.run(features, pooling="last", control=True).itertuples()
-    assert (mean.pooling, mean.words, mean.train_words, mean.unlabelled_words) == ("mean", 100, 300, 0)
+    assert (mean.pooling, mean.words, mean.train_words, mean.unlabelled_words) == (
+        "mean",
+        100,
+        300,
+        0,
+    )
     assert last.accuracy > 0.97 > mean.accuracy > 0.7 > last.control_accuracy
-    assert last.baseline == last.majority_baseline == np.mean([row[1] == "yes" for row in ROWS[-100:]])
+    assert (
+        last.baseline == last.majority_baseline == np.mean([row[1] == "yes" for row in ROWS[-100:]])
+    )
     result, firsts = probes.load("store", last.id), features.select(split="test", position=0)
     assert list(result.predict(firsts)) == list(result.predictions()["predicted"])
     (row,) = json.loads(command("compare --pooling last --against pooling=mean --json").stdout)
-    assert (row["difference"], row["p"] < 0.01) == (pytest.approx(last.accuracy - mean.accuracy), True)
+    assert (row["difference"], row["p"] < 0.01) == (
+        pytest.approx(last.accuracy - mean.accuracy),
+        True,
+    )
     assert "test sentences" in command("probe").stdout
     command("report --pooling last")
-    assert "100 test sentences, 2 classes, 300 training sentences" in Path("report/index.html").read_text()
+    assert (
+        "100 test sentences, 2 classes, 300 training sentences"
+        in Path("report/index.html").read_text()
+    )
 
 
 def test_any_column_that_is_even_within_sentences_can_be_pooled():

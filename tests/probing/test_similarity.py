@@ -34,7 +34,9 @@ def two_models(offset=0):
     base = random.standard_normal((WORDS, 12)) * 0.6 ** np.arange(12)
 
     def mixed(width, noise):
-        return base @ random.standard_normal((12, width)) + noise * random.standard_normal((WORDS, width))
+        return base @ random.standard_normal((12, width)) + noise * random.standard_normal(
+            (WORDS, width)
+        )
 
     layers = {"a": [base, mixed(20, 0.3), mixed(9, 2)], "b": [mixed(7, 0.5), np.ones((WORDS, 4))]}
     return [plant_arrays(m, made_up_splits(), [x + offset for x in xs]) for m, xs in layers.items()]
@@ -47,8 +49,13 @@ def test_streamed_sums_give_the_formulas(offset, monkeypatch):
     for other, table in ((a, probes.similarity(a)), (b, probes.similarity(a, b, other_layers=0))):
         assert len(table) == 3 * (3 if other is a else 1)
         for row in table.itertuples():
-            x, y = (f.layer(n).compute().astype(float) for f, n in ((a, row.layer), (other, row.other_layer)))
-            assert (row.cka, row.svcca) == pytest.approx((plain_cka(x, y), plain_svcca(x, y)), abs=1e-8)
+            x, y = (
+                f.layer(n).compute().astype(float)
+                for f, n in ((a, row.layer), (other, row.other_layer))
+            )
+            assert (row.cka, row.svcca) == pytest.approx(
+                (plain_cka(x, y), plain_svcca(x, y)), abs=1e-8
+            )
 
 
 def test_memory_changes_the_passes_and_no_result(chunks_read):
@@ -71,12 +78,18 @@ def test_memory_changes_the_passes_and_no_result(chunks_read):
 def test_the_command_and_the_report(command):
     a, _ = two_models()
     rows = json.loads(command("similarity --model a --against b --where split=dev --json").stdout)
-    assert [(r["layer"], r["other_layer"], r["cka"] is None) for r in rows[:2]] == [(0, 0, False), (0, 1, True)]
+    assert [(r["layer"], r["other_layer"], r["cka"] is None) for r in rows[:2]] == [
+        (0, 0, False),
+        (0, 1, True),
+    ]
     assert rows[0]["words"] == len(a.select(split="dev"))
     assert "SVCCA" in command("similarity --model a --out alike").stdout
     assert len(list(Path("alike/figures").glob("*.png"))) == 2
     command("report --model b")
-    assert Path("report/index.html").read_text().count("<h2>Similarity of a and b on made-up where") == 1
+    assert (
+        Path("report/index.html").read_text().count("<h2>Similarity of a and b on made-up where")
+        == 1
+    )
     (table,) = Path("report/tables").glob("*cka.csv")
     assert float(table.read_text().splitlines()[3].split(",")[1]) == pytest.approx(rows[4]["cka"])
     command("rm --model b")

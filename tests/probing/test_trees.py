@@ -44,14 +44,20 @@ def write_treebank(spoil=lambda number, heads: heads):
             for word, head in enumerate(spoil(len(trees) - 1, list(heads))):
                 above = (far[word] + depths == depths[word]) & (heads > 0)
                 rows.append([*np.pad(above, (0, LONGEST - len(heads))), kinds[word]])
-                form, tag = (".", "PUNCT") if word == len(heads) - 1 else (f"w{random.integers(99)}", "X")
+                form, tag = (
+                    (".", "PUNCT") if word == len(heads) - 1 else (f"w{random.integers(99)}", "X")
+                )
                 relation = f"r{kinds[word]}{kinds[heads[word] - 1]}" if heads[word] else "root"
                 lines.append(f"{word + 1}\t{form}\t_\t{tag}\t_\t_\t{head}\t{relation}\t_\t_")
             lines.append("")
         Path(f"bank/{split}.conllu").write_text("\n".join(lines) + "\n")
-    values = np.array(rows, np.float32) @ np.linalg.qr(random.standard_normal((LONGEST + 1,) * 2))[0]
+    values = (
+        np.array(rows, np.float32) @ np.linalg.qr(random.standard_normal((LONGEST + 1,) * 2))[0]
+    )
     np.save("m-layer0.npy", random.standard_normal(values.shape).astype("f4"))
-    np.save("m-layer1.npy", (1e-3 * (values + 0.05 * random.standard_normal(values.shape))).astype("f4"))
+    np.save(
+        "m-layer1.npy", (1e-3 * (values + 0.05 * random.standard_normal(values.shape))).astype("f4")
+    )
     store = featstore.open("store", create=True)
     return store.import_files(["m-layer0.npy", "m-layer1.npy"], "bank"), trees[-40:]
 
@@ -96,12 +102,16 @@ def test_planted_trees_are_found_and_scored_by_the_papers_rules(task):
 
         expected = plain_scores(task, probe, trees)
         assert (row.score, row.spearman, row.words) == pytest.approx(expected, abs=1e-4)
-        assert (row.baseline, row.baseline_spearman) == pytest.approx(plain_scores(task, chain, trees)[:2])
+        assert (row.baseline, row.baseline_spearman) == pytest.approx(
+            plain_scores(task, chain, trees)[:2]
+        )
 
 
 def test_an_arc_is_read_from_both_its_words(monkeypatch):
     features, trees = write_treebank()
-    arc, alone = probes.run(features, 1, "arc,deprel", where={"deprel": ["r00", "r01", "r10", "r11"]}).itertuples()
+    arc, alone = probes.run(
+        features, 1, "arc,deprel", where={"deprel": ["r00", "r01", "r10", "r11"]}
+    ).itertuples()
     assert arc.accuracy > 0.99 > 0.8 > alone.accuracy
     (whole,) = probes.run(features, 1, "arc").itertuples()
     assert (whole.words, whole.classes) == (sum(len(heads) - 1 for heads in trees), 4)
@@ -109,15 +119,21 @@ def test_an_arc_is_read_from_both_its_words(monkeypatch):
     predicted = result.predict(test)
     assert [label is None for label in predicted] == list(test.words["head"] == 0)
     assert list(filter(None, predicted)) == list(result.predictions()["predicted"])
-    featstore.open("store").add_labels("bank", {"head": [min(h, 1) for h in features.words["head"]]}, overwrite=True)
+    featstore.open("store").add_labels(
+        "bank", {"head": [min(h, 1) for h in features.words["head"]]}, overwrite=True
+    )
     assert not probes.run(featstore.open("store").features(), 1, "arc")["cached"][0]
 
 
 def test_the_commands_show_compare_and_draw_them(command):
     write_treebank()
     said = command("probe --task distance,depth,arc --epochs 1 --seed 0,1").stdout
-    assert all(text in said for text in ("UUAS in %", "root accuracy in %", "Spearman", "test edges"))
-    (row,) = json.loads(command("compare --task distance --layer 1 --against layer=0 --json").stdout)
+    assert all(
+        text in said for text in ("UUAS in %", "root accuracy in %", "Spearman", "test edges")
+    )
+    (row,) = json.loads(
+        command("compare --task distance --layer 1 --against layer=0 --json").stdout
+    )
     assert (row["metric"], row["difference"] > 0.2, row["p"] < 0.001) == ("uuas", True, True)
     assert "UUAS" in command("compare --task distance --layer 1 --against layer=0").stdout
     command("report --task distance")
@@ -157,4 +173,6 @@ def test_a_corpus_without_heads_is_refused_but_keeps_its_own_columns(command):
     for task in ("arc", "distance", "depth"):
         assert "has no column head" in command(f"probe --task {task}", code=1).stderr
     featstore.open("store").add_labels("made-up", {"depth": features.words["upos"]})
-    assert json.loads(command("probe --task depth --layer 2 --json").stdout)[0]["metric"] == "accuracy"
+    assert (
+        json.loads(command("probe --task depth --layer 2 --json").stdout)[0]["metric"] == "accuracy"
+    )

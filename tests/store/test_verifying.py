@@ -212,7 +212,7 @@ def test_corrected_labels_are_never_put_back_to_those_of_the_files(store, build,
     assert "upos" not in build().features.tasks
 
 
-@pytest.mark.parametrize("fixture", ["v1", "pieces-1", "models-2", "results-1"])
+@pytest.mark.parametrize("fixture", ["v1", "pieces-1", "models-2", "results-1", "results-2"])
 def test_stores_of_earlier_releases_are_intact(fixture):
     stores = [path.parent for path in (ROOT / "tests/fixtures" / fixture).rglob("featstore.json")]
     assert stores
