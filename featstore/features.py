@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from featstore.errors import NotFoundError, require_extra
 from featstore.layers import LayerChoice, format_layers, parse_ascending
-from featstore.paths import PathLike
+from featstore.paths import PathLike, output_path
 from featstore.reading import selecting
 from featstore.reading.dataset import WordDataset
 from featstore.reading.entry import OpenEntry
@@ -147,7 +147,7 @@ class Features:
         """
         from featstore.exchange.exporting import export_rows
 
-        path, table = Path(out).expanduser(), None if words is None else Path(words).expanduser()
+        path, table = output_path(out), None if words is None else output_path(words)
         chosen = parse_ascending(layers) or self.layers
         export_rows(self._entry, self._rows, chosen, path, table, overwrite)
         return path

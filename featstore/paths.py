@@ -1,9 +1,10 @@
 """Paths as users give them, and files that must stay as they were found."""
 
 import os
+import re
 from pathlib import Path
 
-from featstore.errors import InputError
+from featstore.errors import InputError, SettingError
 
 PathLike = str | os.PathLike[str]
 
@@ -11,6 +12,13 @@ PathLike = str | os.PathLike[str]
 def absolute(path: Path) -> Path:
     # Not resolve(): a link keeps the name that the user typed.
     return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def output_path(given: PathLike) -> Path:
+    """Path() would take an address for a folder named s3:, and the output would seem uploaded."""
+    if re.match(r"(?i)[a-z][a-z0-9+]+://|(s3|https?):/", os.fspath(given)):
+        raise SettingError("Only a store can have an address. Give a local path for this output.")
+    return Path(given).expanduser()
 
 
 def last_part(path: Path) -> str:

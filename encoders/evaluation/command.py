@@ -8,6 +8,7 @@ import click
 import encoders
 from encoders.config import DEFAULT_BEAM
 from featstore.errors import ConflictError, listed
+from featstore.paths import output_path
 from featstore.terminal import device_option, print_json, print_line, reading_options, store_options
 
 _NOTABLE_UNKNOWN_SHARE = 0.0005
@@ -46,7 +47,7 @@ def evaluate(as_json: bool, output: str | None, **settings: Any) -> None:
       featstore evaluate --model models/word2tag --corpus ud-ewt/
     """
     inputs = {Path(settings[n]).expanduser().resolve() for n in ("source", "target") if settings[n]}
-    if output is not None and Path(output).expanduser().resolve() in inputs:
+    if output is not None and output_path(output).resolve() in inputs:
         raise click.UsageError(f"{output} is an input. Choose another --output.")
     result = encoders.evaluate(**settings)
     if as_json:

@@ -17,7 +17,7 @@ from encoders.training.workspace import Workspace
 from featstore.corpora.options import Columns, ReadOptions
 from featstore.devices import check_device, resolve_device
 from featstore.errors import SettingError, require_extra
-from featstore.paths import PathLike
+from featstore.paths import PathLike, output_path
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def train(
     if config.epochs and not config.kind.embeddings_only:
         dev = _dev_text(files, source, dev_source, dev_target, options)
     text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
-    folder, identity = Path(out).expanduser(), Identity(config, text.fingerprints)
+    folder, identity = output_path(out), Identity(config, text.fingerprints)
     tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)
     model = read_model(folder)
     if text.languages[0] and not model.vocabularies.source.rules.moses_language:

@@ -113,6 +113,8 @@ def _connected(address: str) -> Client:
     if not address.strip() or (is_file and not Path(address).is_file()):
         raise WorkerError(f"There is no scheduler file {address!r}. Has the scheduler started?")
     where = {"scheduler_file" if is_file else "address": address}
+    if is_file and b'"address"' not in Path(address).read_bytes():
+        raise WorkerError(f"{address} has no address. Give the scheduler's --scheduler-file.")
     try:
         return Client(**where, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -18,7 +18,10 @@ Given = dict[str, dict[int, Label]]
 """For each column, the label of each row that the source speaks of."""
 
 
-def labels_from_files(corpus: Corpus, path: Path, options: ReadOptions, split: str | None) -> Given:
+def labels_from_files(
+    corpus: Corpus, path: Path, options: ReadOptions, split: str | None
+) -> tuple[Given, set[str]]:
+    """With the columns that label whole sentences."""
     source = find_source([path], {}, options)
     if split is not None and len({found for found, _ in source.files}) > 1:
         raise SettingError(f"--split is for the files of one split, and {path} has several.")
@@ -30,6 +33,7 @@ def labels_from_files(corpus: Corpus, path: Path, options: ReadOptions, split: s
     forms = [sentence for group in corpus.scan_forms() for sentence in group]
     given: Given = {}
     covered: list[int] = []
+    of_sentences: set[str] = set()
     for name, files in by_split.items():
         numbers = _sentences_of(corpus, name)
         read = (
@@ -54,13 +58,16 @@ def labels_from_files(corpus: Corpus, path: Path, options: ReadOptions, split: s
                 )
             rows = corpus.rows_of(range(number, number + 1))
             covered += rows
+            if sentence.has_own_labels:
+                of_sentences.update(sentence.labels)
             for column, labels in sentence.labels.items():
                 given.setdefault(column, {}).update(zip(rows, labels, strict=True))
-    return {
+    given = {
         column: dict.fromkeys(covered) | labels
         for column, labels in given.items()
         if any(label is not None for label in labels.values())
     }
+    return given, of_sentences & given.keys()
 
 
 def labels_from_values(

@@ -113,12 +113,18 @@ def _refuse_loss(
         )
     if storing.overwrite:
         return
-    differences = [f"labels for {column}" for column in changed_labels(target, corpus)]
+    differences = [
+        f"labels for {column}" for column in changed_labels(target, corpus, is_copy=True)
+    ]
     there = read_corpus_name(target, storing.corpus_name, corpus.record.words_id)
     if there and there.splits != corpus.record.splits:
         differences.append("splits")
     name = read_entry_name(target, storing.model_name, storing.corpus_name)
     if name and name.entry and name.entry.id == entry.id:
+        meta = storing.meta.items()
+        differences += [
+            f"--meta {key}" for key, value in meta if name.meta.get(key, value) != value
+        ]
         shared = (layer for layer in layers if layer in name.entry.layers)
         if other := [
             n for n in shared if name.entry.layers[n].checksum != entry.layers[n].checksum

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from featstore.errors import REPAIR, DamageError, SettingError, StoreError
 from featstore.fingerprints import fingerprint
-from featstore.paths import PathLike
+from featstore.paths import PathLike, output_path
 from featstore.storage.locks import DiskLock, Lock
 from featstore.storage.places import PARTIAL, Place, lies_in, matching
 from featstore.storage.records import Record, read_record, write_record
@@ -49,7 +49,7 @@ class Layout:
     ) -> "Layout":
         path = os.fspath(path or os.environ.get("FEATSTORE_STORE") or "store")
         results = results or os.environ.get("FEATSTORE_RESULTS")
-        own = Path(results).expanduser().resolve() if results else None
+        own = output_path(results).resolve() if results else None
         if own and own.exists() and not own.is_dir():
             raise SettingError(f"{own} is a file. Name a folder with --results.")
         # Path() turns // into /.

@@ -11,7 +11,7 @@ from featstore.corpora.source import SentenceFile, Source
 from featstore.errors import listed
 from featstore.scratch import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
-from featstore.storage.names import corpus_names, read_corpus_name, write_corpus_name
+from featstore.storage.names import CorpusName, corpus_names, read_corpus_name, write_corpus_name
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +48,10 @@ def install_tables(layout: Layout, corpus: Corpus) -> None:
         table.copy_to(layout.corpus(corpus.record.words_id))
 
 
-def changed_labels(layout: Layout, corpus: Corpus) -> dict[str, int]:
+def changed_labels(layout: Layout, corpus: Corpus, *, is_copy: bool = False) -> dict[str, int]:
     """The stored columns that this corpus would replace, with the number of labels changed."""
     new = corpus.record
-    old = read_corpus_name(layout, new.name, new.words_id)
+    old = _held(layout, new, is_copy=is_copy)
     if old is None:
         return {}
     stored = Corpus.stored(layout, old)
@@ -63,17 +63,28 @@ def changed_labels(layout: Layout, corpus: Corpus) -> dict[str, int]:
     }
 
 
-def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -> None:
+def _held(layout: Layout, new: CorpusName, *, is_copy: bool) -> CorpusName | None:
+    """A correction outlasts a build from the same files, but a copy's columns stand as they are."""
+    old = read_corpus_name(layout, new.name, new.words_id)
+    if old is None or not is_copy:
+        return old
+    return replace(old, corrected={c: t for c, t in old.corrected.items() if c not in new.labels})
+
+
+def publish_corpus(
+    layout: Layout, corpus: Corpus, *, keep_other_labels: bool, is_copy: bool
+) -> None:
     """Point the corpus's name at its tables. The caller holds the names lock."""
     install_tables(layout, corpus)
     new = corpus.record
-    old = read_corpus_name(layout, new.name, new.words_id)
+    old = _held(layout, new, is_copy=is_copy)
     if old is not None:
         if corpus.folder == layout.corpus(new.words_id):
             return  # It came from the store, whose labels may have been changed since.
-        if changed := changed_labels(layout, corpus):
+        if changed := changed_labels(layout, corpus, is_copy=is_copy):
             counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
             log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
+        from_files = new.labels
         added = {column: old.labels[column] for column in old.added}
         # A correction lasts until the files' own column changes.
         corrected = {
@@ -91,7 +102,9 @@ def publish_corpus(layout: Layout, corpus: Corpus, *, keep_other_labels: bool) -
         if old.splits != new.splits:
             log.warning("The splits of %s changed, for every model.", new.name)
         if keep_other_labels:
-            kept = {*new.sentence_labels, *set(old.sentence_labels).intersection(absent)}
-            new = replace(new, labels=old.labels | new.labels, sentence_labels=sorted(kept))
+            new = replace(new, labels=old.labels | new.labels)
+        kept = {column for column, table in new.labels.items() if from_files.get(column) != table}
+        marked = {*new.sentence_labels} - kept | {*old.sentence_labels} & kept
+        new = replace(new, sentence_labels=sorted(marked))
     if new != old:
         write_corpus_name(layout, new)

@@ -163,19 +163,21 @@ class EntryWriter:
     def shared(self) -> Iterator[SharedWriter]:
         """For workers. Once the block has ended, they can write no more."""
         write_file(path := run_path(self._layout, self._id), self._run.encode())
+        # Until a look at the store shows otherwise, since `abandon` would delete their parts.
+        wrote, self._wrote = self._wrote, True
         try:
             yield SharedWriter(self._layout, self._id, self._run, self._layers)
         finally:
             with suppress(OSError):
                 path.unlink(missing_ok=True)
                 self.catch_up()
+                self._wrote = wrote or any(each.has_begun for each in self._layers.values())
 
     def catch_up(self) -> None:
         """With what workers have written."""
         for layer, writer in self._layers.items():
             if writer.catch_up():
                 _note_overflow(layer)
-            self._wrote |= writer.has_begun
 
     def begin(self) -> None:
         """Do all that needs no model."""
@@ -220,7 +222,10 @@ class EntryWriter:
             if not self._request.storing.overwrite:
                 conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
             keep = not self._request.storing.overwrite or self._corpus_is_shared()
-            publish_corpus(self._layout, self._request.corpus, keep_other_labels=keep)
+            is_copy = self._request.original is not None
+            publish_corpus(
+                self._layout, self._request.corpus, keep_other_labels=keep, is_copy=is_copy
+            )
             if new != old or self._announced:
                 self._mark_suspects()
                 self._announced = False

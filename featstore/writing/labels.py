@@ -29,9 +29,10 @@ def add_labels(
 ) -> dict[str, int]:
     corpus = _stored(layout, name)
     if isinstance(labels, str | os.PathLike):
-        given = labels_from_files(corpus, Path(labels).expanduser(), options, split)
+        given, of_sentences = labels_from_files(corpus, Path(labels).expanduser(), options, split)
     elif hasattr(labels, "items") and options == ReadOptions():
         given = labels_from_values(corpus, labels, split)
+        of_sentences = set(corpus.record.sentence_labels)
     else:
         raise SettingError('Give a path (with columns), or labels by name: {"ner": [...]}.')
     if not given:
@@ -42,7 +43,9 @@ def add_labels(
             raise ConflictError(f"{name} was replaced meanwhile. Add the labels again.")
         merged = {column: _merged(current, column, given, overwrite) for column in given}
         tables = {column: _write(current, column, values) for column, values in merged.items()}
-        write_corpus_name(layout, _with_tables(current.record, tables))
+        of_sentences |= set(current.record.sentence_labels) - given.keys()
+        record = replace(current.record, sentence_labels=sorted(of_sentences))
+        write_corpus_name(layout, _with_tables(record, tables))
     return {column: len(values) - values.count(None) for column, values in merged.items()}
 
 

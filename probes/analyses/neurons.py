@@ -17,7 +17,8 @@ from featstore.layers import layer_number
 from featstore.paths import PathLike
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
-from probes.analyses.ranking import UnitFacts, by_means, by_weights, measure_units
+from probes.analyses.examples import examples
+from probes.analyses.ranking import by_means, by_weights, measure_units
 from probes.analyses.stored import Analysis, keep_analysis, side_key
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, RANKINGS, SHOWN_UNITS
 from probes.parsing import parse_units, whole_number
@@ -32,14 +33,13 @@ from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import GivenMap
 from probes.tasks.spec import GivenWhere
 from probes.training.settings import DEFAULT_PROBE, PROBES
+from probes.trees.gold import head_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ALGORITHM = 1
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-_REACH = 12
-"""Words on each side of a top word."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ def neurons(
     )
     if more:
         raise SettingError("Units are ranked for one --task at a time.")
+    replace(job.spec, one_tag=tag)  # It refuses a task that has no tags.
     width = input_reader(entry, layer, job.spec).generation.width
     sizes = _sizes(keep, width)
     shown = parse_units("--show", show, width) if show is not None else None
@@ -145,7 +146,9 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
         )
     tag = None if key["tag"] is None else task.classes.index(key["tag"])
     forms, names = corpus.forms
-    types = task.train.rows if job.spec.pooling else forms[task.train.rows]
+    # For each row, the words whose vectors it holds.
+    words = np.column_stack([corpus.rows, *([head_rows(corpus)] if job.spec.is_arc else [])])
+    types = words[task.train.rows] if job.spec.pooling else forms[words[task.train.rows]]
     facts = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
     if "weights" in key:
         compute([job], shelf, request)
@@ -155,7 +158,8 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
         order, scores, by_class = by_means(facts, tag)
     tags = np.abs(by_class[:, order]).argmax(axis=0) if tag is None else np.full(len(order), tag)
     is_low = by_class[tags, order] < 0
-    top_rows = [rows[rows >= 0] for rows in facts.extreme_rows[is_low.astype(int), :, order]]
+    extremes = zip(order, facts.extreme_rows[is_low.astype(int), :, order], strict=True)
+    top_rows = [words[r[r >= 0], unit * words.shape[1] // len(order)] for unit, r in extremes]
     table = pa.table(
         {
             "rank": np.arange(1, len(order) + 1),
@@ -171,7 +175,11 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
     places = np.argsort(order)[key["show"]] if key["show"] else range(len(order))[:SHOWN_UNITS]
     content = {
         "curve": _curve(job, key, order, shelf, request),
-        "examples": [e for n in places for e in _examples(job, int(order[n]), top_rows[n], facts)],
+        "examples": [
+            e
+            for n in places
+            for e in examples(job, int(order[n]), top_rows[n], facts, is_low=is_low[n])
+        ],
         "shown": table.take(list(places)).to_pylist(),
         "counts": {"units": len(order), "train_words": len(task.train.rows)},
     }
@@ -200,20 +208,3 @@ def _curve(job: Job, key: Record, order: Any, shelf: Shelf, request: Request) ->
         row = row_of({"main": record}, each.spec, entries, [record], cached=False)
         points.append({"kept": kept, "units": size, **{name: row[name] for name in fields}})
     return points
-
-
-def _examples(job: Job, unit: int, rows: Any, facts: UnitFacts) -> Iterable[Record]:
-    """Values are in spreads from the unit's mean. A sentence's top word is its most extreme."""
-    corpus, spec = job.entry.corpus, replace(job.spec, pooling=None)
-    reader = input_reader(job.entry, job.layers[0], spec)
-    for row in rows.tolist():
-        (number,) = corpus.sentence_numbers(np.array([row])).tolist()
-        span = corpus.rows_of(range(number, number + 1))
-        values = (reader.read(span)[:, unit] - facts.mean[unit]) / (facts.spread[unit] or np.inf)
-        position = int(np.abs(values).argmax()) if job.spec.pooling else row - span.start
-        near = slice(max(position - _REACH, 0), position + _REACH + 1)
-        yield {
-            **{"unit": unit, "sentence": number, "position": position - near.start},
-            "words": corpus.column("form", span[near]).to_pylist(),
-            "values": values[near].round(2).tolist(),
-        }

@@ -32,7 +32,7 @@ class UnitFacts:
 
 
 def measure_units(reader: LayerReader, task: Task, types: Values) -> UnitFacts:
-    """`types` numbers the form, or the sentence, of each training row."""
+    """`types` numbers each training row's form, or sentence: a column for each word in a vector."""
     rows, labels, width = task.train.rows, task.train.labels, reader.generation.width
     sums, squares = np.zeros((len(task.classes), width)), np.zeros(width)
     shift, extremes = reader.read(rows[:1]).astype(np.float64)[0], [_Highest(width) for _ in "+-"]
@@ -66,7 +66,8 @@ class _Highest:
         wide = (len(rows), len(units))
         values = np.concatenate([self._values[:, units], block[:, units]])
         rows = np.concatenate([self.rows[:, units], np.broadcast_to(rows[:, None], wide)])
-        types = np.concatenate([self._types[:, units], np.broadcast_to(types[:, None], wide)])
+        own = types[:, units * types.shape[1] // block.shape[1]]
+        types = np.concatenate([self._types[:, units], own])
         for place in range(TOP_WORDS):
             best = values.argmax(axis=0), np.arange(len(units))
             self._values[place, units], self._types[place, units] = values[best], types[best]

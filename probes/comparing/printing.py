@@ -69,7 +69,8 @@ def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool
     )
     for row in rows if details else []:
         print_line(f"\nFirst: {name(row)}. Other: {name(_other(row))}.")
-        _print_tags(row)
+        if row["tags"]:
+            _print_tags(row)
         _print_classes(row["classes"])
         _print_examples(row, every_example)
 

@@ -15,7 +15,7 @@ import jinja2
 import featstore
 from featstore import Store, progress
 from featstore.errors import ConflictError, NotFoundError, require_choice
-from featstore.paths import PathLike
+from featstore.paths import PathLike, output_path
 from featstore.store import layout_of
 from featstore.templates import html_environment
 from probes.analyses.stored import Analysis, stored_analyses
@@ -88,7 +88,7 @@ def write_analyses(analyses: list[Analysis], out: PathLike) -> None:
 
 
 def _folder(out: PathLike) -> Path:
-    if (folder := Path(out).expanduser()).exists() and not folder.is_dir():
+    if (folder := output_path(out)).exists() and not folder.is_dir():
         raise ConflictError(f"{folder} is a file. Give --out a folder.")
     return folder
 

@@ -102,7 +102,9 @@ def _probe_for(spec: TaskSpec, request: Request, *, is_transfer: bool) -> str:
             raise SettingError(f"The structural probe is for distance and depth, not {spec.name}.")
         return request.probe
     if request.probe not in (DEFAULT_PROBE, STRUCTURAL):
-        raise SettingError(f"{spec.name} has a probe of its own, and not {request.probe}.")
+        raise SettingError(
+            f"{spec.name} has a probe of its own. Other probes, and neurons, need classes."
+        )
     if request.mdl or is_transfer:
         raise SettingError(f"--mdl and --test-corpus are for classifiers, not for {spec.name}.")
     return STRUCTURAL
@@ -138,6 +140,10 @@ def _with_companions(entries: Entries, job: Job, request: Request) -> Line:
         line["control"] = replace(job, spec=replace(job.spec, control=True))
     if request.mdl:
         line |= {f"{role}_mdl": replace(j, test_entry=None, mdl=True) for role, j in line.items()}
+    if job.spec.units and (request.untrained or request.skipgram):
+        raise SettingError(
+            "--units means nothing in another model. Leave out --untrained and --skipgram."
+        )
     if request.untrained and encoder_facts(job.entry).get("objective") != "untrained":
         name = request.untrained.replace("{model}", job.entry.name.model)
         twin = line["untrained"] = _on_model(entries, job, name, "--untrained")
@@ -147,8 +153,6 @@ def _with_companions(entries: Entries, job: Job, request: Request) -> Line:
                 "Make one with featstore build --untrained."
             )
     if request.skipgram:
-        if job.spec.units:
-            raise SettingError("--units means nothing in another model. Leave out --skipgram.")
         line["skipgram"] = replace(
             _on_model(entries, job, request.skipgram, "--skipgram"), layers=(0,)
         )

@@ -26,14 +26,10 @@ from probes.trees.probing import probe_trees
 def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
     device = resolve_device(device, torch.cuda.device_count())
     with progress.track("Probing", len(jobs), "probes") as bar:
-        for same_entry in grouped(jobs, _input):
+        for same_entry in grouped(
+            jobs, lambda job: (job.entry.id, job.spec.reading(job.entry.corpus))
+        ):
             _train_entry(same_entry, shelf, memory, device, bar)
-
-
-def _input(job: Job) -> object:
-    """Equal for jobs that read the same vector for each row."""
-    heads = job.spec.is_arc and job.entry.corpus.record.labels["head"]
-    return job.entry.id, job.spec.pooling, heads
 
 
 def _train_entry(

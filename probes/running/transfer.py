@@ -29,7 +29,7 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
     }
     with progress.track("Testing", len(jobs), "probes") as bar:
         for group in grouped(
-            jobs, lambda job: (job.tested.id, job.layers, job.spec.pooling, job.spec.is_arc)
+            jobs, lambda job: (job.tested.id, job.layers, job.spec.reading(job.tested.corpus))
         ):
             rows = reduce(np.union1d, (shelf.task(job).test.rows for job in group))
             weights = [shelf.weights(at_home(job)) for job in group]

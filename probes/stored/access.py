@@ -78,13 +78,13 @@ class Result:
         """Each tag's test words, precision, recall and F1."""
         import pandas as pd
 
-        return pd.DataFrame(tag_rows(self._stored.predictions()))
+        return pd.DataFrame(tag_rows(self._labelled().predictions()))
 
     def confusion(self) -> pd.DataFrame:
         """Words by gold tag (rows) and predicted tag (columns)."""
         import pandas as pd
 
-        tags = sorted(self._stored.outcome.tags)
+        tags = sorted(self._labelled().outcome.tags)
         pairs = pd.DataFrame(confusion_rows(self._stored.predictions()))
         matrix = pairs.pivot(index="gold", columns="predicted", values="words")
         return matrix.reindex(index=tags, columns=tags).fillna(0).astype(int)
@@ -95,11 +95,9 @@ class Result:
             raise SettingError(
                 f"predict needs store.features(model, corpus), not a {type(features).__name__}."
             )
-        stored, (entry, rows) = self._stored, unwrap(features)
+        stored, (entry, rows) = self._labelled(), unwrap(features)
         if not stored.facets.layers:
             raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
-        if stored.spec.is_structural:
-            raise InputError(f"A probe of {stored.spec.name} gives no labels. See its predictions.")
         if stored.spec.is_arc:
             require_heads(entry.corpus, "depth")
         require_same_model(stored.entry, entry, stored.facets.layers)
@@ -109,6 +107,11 @@ class Result:
         if stored.spec.is_arc:
             labels[head_rows(entry.corpus)[as_indices(rows)] < 0] = None
         return labels
+
+    def _labelled(self) -> Stored:
+        if (spec := self._stored.spec).is_structural:
+            raise InputError(f"A probe of {spec.name} gives no labels. See its predictions.")
+        return self._stored
 
 
 def results_in(store: GivenStore) -> list[Stored]:

@@ -8,6 +8,7 @@ from featstore.errors import InputError
 from featstore.reading.entry import OpenEntry
 from featstore.reading.selecting import by_column
 from featstore.results.tasks import (
+    UNSEEN,
     Labelling,
     NoWordsError,
     Task,
@@ -63,6 +64,11 @@ def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) ->
             f"with a label for {spec.name}. Choose a larger one."
         )
     task = replace(make_task(spec.name, labelling, rows), of_sentences=bool(spec.pooling))
+    if spec.pooling and tested is entry and (task.test.labels == UNSEEN).all():
+        raise InputError(
+            f"No test sentence of {corpus.record.name} has a {spec.name} that training has. If its "
+            "test labels are withheld, build with the labelled dev file as --test."
+        )
     if tested is entry:
         return task
     other, rows = read(tested, tested.corpus.rows, "test")

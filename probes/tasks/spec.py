@@ -56,10 +56,10 @@ class TaskSpec:
         why = _WITHOUT_CONTROL.get(self.name)
         if self.shift is not None:
             why = "its labels are word types already, so there is no structure to take away"
-            if self.label_map or self.missing != MISSING[0]:
+            if self.label_map or self.one_tag is not None or self.missing != MISSING[0]:
                 raise SettingError(
-                    f"--label-map and --missing class are for tags, not for {self.name}. "
-                    "Probe it in a command of its own."
+                    f"A single tag, --label-map and --missing class are for tags, not for "
+                    f"{self.name}. Probe it in a command of its own."
                 )
         if self.control and why:
             raise SettingError(
@@ -120,6 +120,10 @@ class TaskSpec:
             units=tuple(key["units"]) if "units" in key else None,
             **{name: key[name] for name in plain if name in key},
         )
+
+    def reading(self, corpus: Corpus) -> object:
+        """Equal for tasks that read the same vector for each row of an entry."""
+        return self.pooling, self.is_arc and corpus.record.labels["head"]
 
     def tables(self, corpus: Corpus) -> Record:
         """For a key: the tables that the labels and the choice of words are read from."""

@@ -19,6 +19,7 @@ from cluster_support import Processes
 from featstore import FeatstoreError, InputError, SettingError, progress
 from featstore.cluster import connecting
 from featstore.devices import WORKER_NUMBER, resolve_device
+from featstore.writing.entry_writer import EntryWriter
 from support import FORMS, PART_ROWS, ROOT, SENTENCES, change_embedding, vocabulary
 
 PARTS = -(-len(FORMS) // PART_ROWS)
@@ -153,6 +154,17 @@ def test_killed_workers_and_a_late_one_change_nothing(build, cluster, client):
     assert not list(Path().rglob("*.partial"))
 
 
+def test_parts_are_kept_when_the_store_cannot_be_asked_about_them(build, client, monkeypatch):
+    def unreachable(_):
+        raise OSError("No answer.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(EntryWriter, "catch_up", unreachable)
+        with pytest.raises(OSError, match="No answer"):
+            build(client=client)
+    assert build().encoded_sentences == 0
+
+
 def test_a_worker_of_an_ended_build_writes_nothing(build, client, monkeypatch):
     def interrupt(bar, *_):
         if bar._title != "Encoding":
@@ -227,6 +239,8 @@ def test_what_is_no_cluster_is_refused(command, build, monkeypatch):
     assert "not both" in command(f"{line} --workers 2 --scheduler {nobody}", code=2).stderr
     assert "No Dask scheduler answers" in command(f"{line} --scheduler {nobody}", code=1).stderr
     assert "no scheduler file" in command(f"{line} --scheduler none.json", code=1).stderr
+    Path("empty.json").write_text("{}")
+    assert "has no address" in command(f"{line} --scheduler empty.json", code=1).stderr
     with pytest.raises(SettingError, match="not a str"):
         build(client=nobody)
     with pytest.raises(SettingError, match="save_pretrained"):

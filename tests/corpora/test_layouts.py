@@ -117,7 +117,7 @@ def test_the_format_flag_wins_and_columns_rename():
         ("a_DT/B-NP dog_NN/I-NP\n", "line 1: .* both / and _.*--corpus-format"),
         ('{"tokens": ["a", "b"], "pos": ["X"]}\n', "line 1: it has 2 words, but 1 values of pos"),
         ('{"tokens": ["a"]}\n{"tokens": ["a"\n', "line 2: this is not a JSON object"),
-        ('{"text": "a dog"}\n', "line 1: it needs a list of words"),
+        ('{"line": "a dog"}\n', "line 1: it needs a list of words"),
         (json.dumps([{"tokens": ["a"]}]), "line 1: .*JSON Lines has one on each line"),
         ("sent,word,pos\n1,a,X\n2,b,X\n1,c,X\n", "line 4: sentence '1' comes back"),
         ("sent,position,word,pos\n1,2,a,X\n1,1,b,X\n", "line 3: position 1 follows 2"),

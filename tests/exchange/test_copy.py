@@ -164,3 +164,21 @@ def test_the_first_format_is_copied_whole(tmp_path):
         key = row.model, row.layer, row.corpus
         np.testing.assert_array_equal(new[key], old[key])
     assert new.verify().empty
+
+
+def test_a_correction_or_metadata_in_the_target_is_a_difference(build):
+    build(meta={"size": 1})
+    source = featstore.open("store")
+    source.copy("other")
+    build(store="other", meta={"size": 2})
+    featstore.open("other").add_labels("tiny", {"upos": ["X"] * len(FORMS)}, overwrite=True)
+    with pytest.raises(ConflictError, match=r"labels for upos.*--meta size"):
+        source.copy("other")
+    source.copy("other", overwrite=True)
+    assert_same(featstore.open("other"), source)
+
+
+@pytest.mark.parametrize("line", ["export --out", "report --out", "probe --layer 1 --results"])
+def test_an_output_is_never_an_address(line, features, command):
+    probes.run(features, [1], epochs=1)
+    assert "local path" in command(f"{line} s3://lab/x.hdf5", code=2).stderr

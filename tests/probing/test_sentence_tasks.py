@@ -128,3 +128,63 @@ def test_any_column_that_is_even_within_sentences_can_be_pooled():
 def test_a_line_without_a_text_is_named(command):
     Path("a.jsonl").write_text('{"text": "Fine .", "label": 1}\n{"label": 0}\n')
     assert "line 2" in command("build --corpus a.jsonl --dry-run", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row", "said"),
+    [
+        ("a.tsv", "sentence\ttags\n", "a b c d n{n}\tD N V T{n}\n", "holds no class"),
+        ("a.tsv", "", "a b c d n{n}\tD,N,V,N,T{n}\n", "holds no class"),
+        ("a.tsv", "question\tsentence\tlabel\n", "is {n} ?\tit is not {n}\tno\n", "Pairs"),
+        ("a.jsonl", "", '{{"text": "a b n{n}", "tags": "D N T{n}"}}\n', "holds no class"),
+        ("a.jsonl", "", '{{"text": "a n{n}", "tags": ["D", "N"], "by": "x"}}\n', "tags is a list"),
+    ],
+)
+def test_what_is_no_class_of_sentences_is_refused(name, header, row, said, command):
+    Path(name).write_text(header + "".join(row.format(n=n) for n in range(30)))
+    assert said in " ".join(command(f"build --corpus {name} --dry-run", code=1).stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row", "said"),
+    [
+        ("a.jsonl", "", '{{"tokens": ["a", "n{n}"], "label": "x"}}\n', "--corpus-format sentences"),
+        ("a.csv", "text,label\n", "so n{n},x\n", "--corpus-format sentences"),
+        ("a.csv", "text,label\n", "a b c n{n},0.{n}\n", "occur once"),
+    ],
+)
+def test_a_doubtful_reading_is_noted(name, header, row, said, command):
+    Path(name).write_text(header + "".join(row.format(n=n) for n in range(30)))
+    assert said in " ".join(command(f"build --corpus {name} --dry-run").output.split())
+
+
+def test_a_header_of_unknown_names_is_no_sentence():
+    def write(path):
+        path.write_text("review\tmood\n" + "".join(f"{t}\t{label}\n" for _, label, t in ROWS))
+
+    assert set(imported(write, "a.tsv").words["label"]) == {"yes", "no"}
+
+
+def test_added_labels_are_of_sentences_too_and_stay_so():
+    imported()
+    rows = (json.dumps({"text": text, "short": len(text) < 16}) for _, _, text in ROWS)
+    Path("more.jsonl").write_text("\n".join(rows))
+    featstore.open("store").add_labels("data", "more.jsonl")
+    (row,) = probes.run(imported(), task="short", epochs=1).itertuples()
+    assert (row.pooling, row.words) == ("mean", 100)
+
+
+def test_withheld_test_labels_are_refused():
+    def write(path):
+        as_senteval(path)
+        path.write_text(path.read_text().replace("te\tyes", "te\t-1").replace("te\tno", "te\t-1"))
+
+    with pytest.raises(InputError, match="withheld"):
+        probes.run(imported(write))
+
+
+def test_a_pooled_unit_is_shown_at_the_word_that_it_came_from():
+    found = probes.neurons(imported(), 0, pooling="last", ranking="means", keep="none", show=0)
+    for example in found.examples.itertuples():
+        assert example.position == len(example.words) - 1
+        assert abs(example.values[-1]) > 2

@@ -160,6 +160,7 @@ def test_what_is_no_tree_is_left_out_and_counted(command):
         ({"task": "depth", "where": "upos=X"}, "Leave out --where"),
         ({"task": "depth", "mdl": True}, "for classifiers"),
         ({"task": "distance", "probe": "mlp"}, "probe of its own"),
+        ({"task": "word@1", "one_tag": "w1"}, "are for tags"),
         ({"task": "upos", "probe": "structural"}, "for distance and depth"),
     ],
 )
@@ -176,3 +177,13 @@ def test_a_corpus_without_heads_is_refused_but_keeps_its_own_columns(command):
     assert (
         json.loads(command("probe --task depth --layer 2 --json").stdout)[0]["metric"] == "accuracy"
     )
+
+
+def test_the_top_words_of_a_heads_unit_are_heads():
+    features, _ = write_treebank()
+    found = probes.neurons(features, 1, "arc", ranking="means", keep="none", show=LONGEST + 4)
+    heads = features.words.groupby("sentence")["head"].agg(set)
+    for example in found.examples.itertuples():
+        assert example.position + 1 in heads[example.sentence]
+        stored = features.sentence(example.sentence, 1)[:, 3]
+        assert np.corrcoef(stored, example.values)[0, 1] > 0.999

@@ -4,7 +4,7 @@ from featstore.corpora.formats import conllu, layouts
 from featstore.corpora.formats.brackets import Brackets, has_brackets
 from featstore.corpora.formats.ccgbank import Ccgbank, has_derivations
 from featstore.corpora.formats.fields import SPACE, TAB
-from featstore.corpora.formats.jsonl import JsonLines, has_objects
+from featstore.corpora.formats.jsonl import JsonLines, has_objects, json_object
 from featstore.corpora.formats.layouts import COMMAS, is_tabbed, table_of
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.plain import Plain
@@ -15,6 +15,7 @@ from featstore.corpora.formats.sentence_labels import (
     LabelledRows,
     has_texts,
     is_senteval,
+    plain_keys,
 )
 from featstore.corpora.formats.table import Table
 from featstore.corpora.formats.tagged import JOINERS, Tagged, find_tagging
@@ -42,7 +43,7 @@ def choose_parser(sample: Sample, options: ReadOptions) -> Parser:
     if format == "sentences" or (format == "jsonl" and has_texts(sample)):
         return _labelled_sentences(sample, columns)
     if format == "jsonl":
-        return JsonLines.of(sample, columns)
+        return _json_lines(sample, columns)
     if format == "ccgbank":
         return Ccgbank(_label_names(columns, format, "ccg", "pos"))
     if format == "ptb":
@@ -89,9 +90,19 @@ def _format_of(sample: Sample, columns: tuple[str, ...] | None) -> str:
     return named or "text"
 
 
+def _json_lines(sample: Sample, columns: tuple[str, ...] | None) -> Parser:
+    parser = JsonLines.of(sample, columns)
+    has_only_words = sample.rows and len(parser.keys) == 1 and not columns
+    if has_only_words and (keys := plain_keys(json_object(*sample.rows[0]))):
+        sample.doubts.append(
+            f"if {keys[0][:80]} is a label for each sentence, give --corpus-format sentences."
+        )
+    return parser
+
+
 def _labelled_sentences(sample: Sample, columns: tuple[str, ...] | None) -> Parser:
     if has_objects(sample):
-        return LabelledObjects(tuple(name for name in columns or () if name not in ("form", SKIP)))
+        return LabelledObjects.of(sample, columns)
     if is_senteval(sample):
         return LabelledRows(Table(TAB, columns or SENTEVAL))
     return table_of(sample, _separator(sample, "csv", columns), columns, of_sentences=True)

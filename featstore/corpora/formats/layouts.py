@@ -110,11 +110,6 @@ def table_of(
         header = header._replace(cells=(*header.cells, *[""] * len(given))[: len(given)])
     if header:
         rows = [row for row in rows if row[0] > header.line]
-    elif row := possible_header(rows):
-        sample.doubts.append(
-            f"line {row[0]} is read as the word {row[1][0][:80]!r}. If it is a header, delete it "
-            "and any lines above it, and name the columns with --columns."
-        )
     table = Table(separator, given or (), ids=0 if has_ids else None)
     if header:
         table = replace(table, header=header.cells, heading=(*header.titles, header.line))
@@ -125,11 +120,16 @@ def table_of(
     check_columns(rows[0][0] if rows else 1, len(table.columns))
     table = replace(table, quoted=_words_are_quoted(sample, table))
     if of_sentences:
-        return LabelledRows(table)
+        return LabelledRows.of(table, rows, sample.doubts)
     if separator == SPACE and not table.quoted:
         parser: Parser = replace(table, last_values=tuple(sorted({row[-1] for _, row in rows})))
     else:
         parser = by_what_rows_hold(table, rows, sample.doubts)
+    if not (header or isinstance(parser, LabelledRows)) and (row := possible_header(rows)):
+        sample.doubts.append(
+            f"line {row[0]} is read as the word {row[1][0][:80]!r}. If it is a header, delete it "
+            "and any lines above it, and name the columns with --columns."
+        )
     if isinstance(parser, Table) and "sentence" not in table.columns and not sample.has_breaks:
         _doubt_lone_sentence(sample, table, rows)
     return parser
@@ -156,6 +156,11 @@ def _is_quoted(sample: Sample, separator: str) -> bool:
 
 
 def _doubt_lone_sentence(sample: Sample, table: Table, rows: Sequence[Row]) -> None:
+    form = table.columns.index("form")
+    if share(SPACE in row[form] for _, row in rows if len(row) > form) > 0.5:
+        sample.doubts.append(
+            "each row is one word. If it is a text, give --corpus-format sentences."
+        )
     for place, cell in enumerate(table.header):
         values = [row[place] for _, row in rows if len(row) > place]
         if names_ids(cell) and 1 < len(set(values)) < len(values):

@@ -71,7 +71,7 @@ def by_what_rows_hold(table: Table, rows: Sequence[Row], doubts: list[str]) -> P
         kept = tuple(SKIP if name in uneven else name for name in table.columns)
         return SentenceRows(replace(table, columns=_named(kept, table.twin), twin=""))
     if is_named or share(row[form] > 3 for row in counts) > 0.5:
-        return LabelledRows(table)
+        return LabelledRows.of(table, rows, doubts)
     return table
 
 

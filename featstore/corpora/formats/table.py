@@ -66,7 +66,8 @@ class Table(Parser):
                 last.line,
                 f"the file has {len(last.forms):,} words and no blank line between them, so they "
                 "would be one sentence. Put a blank line after each sentence, or name a column "
-                "of sentence ids, as in --columns sentence,form,pos.",
+                "of sentence ids, as in --columns sentence,form,pos. If each row is a short text, "
+                "give --corpus-format sentences.",
             )
 
     def row(self, number: int, line: str) -> list[str] | None:
@@ -99,7 +100,7 @@ class Table(Parser):
         if not fields[form]:
             if not any(f for f, n in zip(fields, self.columns, strict=True) if n != SKIP):
                 return []
-            raise BadLineError(number, "the word is empty. Fill it in, or delete the line.")
+            raise BadLineError(number, "the word or text is empty. Fill it in, or delete the line.")
         return fields
 
     def _by_gaps(self, lines: Iterable[Line]) -> Iterator[Sentence]:
