@@ -121,3 +121,22 @@ def test_each_kind_of_result_keeps_its_key_and_its_meaning(tmp_path):
         predictions = result.predictions()
         assert list(result.predict(tested)[predictions["row"]]) == list(predictions["predicted"])
     assert list(features.words["long"][:3]) == ["False", "False", "True"]
+
+
+def test_trees_sentences_and_analyses_keep_their_keys():
+    shutil.copytree(ROOT / "tests" / "fixtures" / "results-2" / "store", "store")
+    assert all(later_kinds_of_result(featstore.open("store")))
+    assert "Similarity" in probes.report("store", "report").read_text()
+
+
+def later_kinds_of_result(store):
+    """Whether each was stored already."""
+    trees, texts = (store.features("random", corpus) for corpus in ("trees", "texts"))
+    frames = [
+        probes.run(trees, 1, "arc,distance,depth", epochs=1),
+        probes.run(trees, 1, "upos", one_tag="DET", units=[0, 2], epochs=1),
+        probes.run(texts, 1, epochs=1),
+        probes.similarity(trees, layers=[0, 1]),
+    ]
+    found = probes.neurons(trees, 1, "upos", keep="none", show=0)
+    return [found.cached, *(cached for frame in frames for cached in frame["cached"])]

@@ -84,7 +84,7 @@ PROBES = {
     STRUCTURAL: ProbeSettings(
         128,
         dropout=0.0,
-        learning_rate=0.01,
+        learning_rate=0.003,
         batch_size=20,
         patience=3,
         max_epochs=30,
