@@ -114,7 +114,7 @@ def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client
 
 def test_a_models_error_arrives_as_it_would_here(build, model, client):
     change_embedding(model, lambda weights: weights.fill(np.nan))
-    with pytest.raises(InputError, match="NaN or infinity in layer 0 for sentence [0-9]"):
+    with pytest.raises(InputError, match=r"NaN or infinity in layer 0 for sentence [0-9]"):
         build(client=client)
     assert featstore.open().catalog().empty
 
