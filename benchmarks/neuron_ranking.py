@@ -11,7 +11,7 @@ import torch
 import featstore
 import probes
 
-PENALTY = 1e-4
+PENALTY = 1e-3
 SIZES = (15, 38, 77)
 
 

@@ -78,8 +78,8 @@ PROBES = {
         batch_size=2048,
         patience=3,
         features="standardised",
-        weight_decay=1e-4,
-        l1=1e-4,
+        weight_decay=1e-3,
+        l1=1e-3,
     ),
     STRUCTURAL: ProbeSettings(
         128,
