@@ -35,8 +35,8 @@ _out_option = click.option("--out", metavar="PATH", help="A folder for a page wi
     type=click.Choice(RANKINGS),
     help="By an elastic-net probe's weights, or by class means.  [default: weights]",
 )
-@click.option("--l1", type=float, help="That probe's L1 penalty.  [default: 0.0001]")
-@click.option("--weight-decay", type=float, help="Its L2 penalty.  [default: 0.0001]")
+@click.option("--l1", type=float, help="That probe's L1 penalty.  [default: 0.001]")
+@click.option("--weight-decay", type=float, help="Its L2 penalty.  [default: 0.001]")
 @click.option(
     "--keep",
     metavar="COUNTS",
