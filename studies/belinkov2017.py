@@ -41,7 +41,8 @@ PAPER = Scale("un", ("ptb", "pos"), ("semtags", "label"), 2_000_000, {"recipe": 
 SMALL = Scale(
     *("bible", ("ud-ewt", "xpos"), ("pmb-semtags", "label"), 28_187),
     training={"width": 128, "epochs": 6, "vocab_size": 10_000, "keep": "best"},
-    tenth={"epochs": 12},
+    # A sample, since the Bible's first tenth is a domain of its own.
+    tenth={"epochs": 12, "first": None, "sentences": 2_819},
     probe={"seed": [0, 1, 2], "batch_size": 512, "learning_rate": 0.004, "epochs": 10}
     | {"train_words": 200_000},
     variant_languages=["es"],
@@ -56,7 +57,7 @@ SMOKE = replace(
 SCALES = {"smoke": SMOKE, "small": SMALL, "paper": PAPER}
 
 
-def translate(study: Study, job: tuple[str, str]) -> None:
+def translate(study: Study, job: tuple[str, str]) -> list[str]:
     """Trains, scores, builds and probes one encoder. A target of en is the autoencoder."""
     (variant, target), scale = job, SCALES[study.scale]
     name, text = f"{variant}-{target}", partial(study.text, scale.text)
@@ -64,44 +65,48 @@ def translate(study: Study, job: tuple[str, str]) -> None:
     if variant == "tenth":
         settings |= {"first": scale.sentences // 10, **scale.tenth}
     if target == "en":
-        study.train(name, text("train.en"), objective="autoencoder", **settings)
+        study.train(name, text("train.en"), objective="autoencoder", cut_lines=False, **settings)
     else:
         settings |= {"objective": "translation", "target": text(f"train.{target}")}
         study.train(name, text("train.en"), **settings)
     study.evaluate(name, text("test.en"), None if target == "en" else text(f"test.{target}"))
-    probe_model(study, name, variant, target)
+    return probe_model(study, name, variant, target)
 
 
-def probe_model(study: Study, name: str, variant: str, target: str) -> None:
+def probe_model(study: Study, name: str, variant: str, target: str) -> list[str]:
     scale, layers = SCALES[study.scale], [4] if variant == "tenth" else None
+    ids: list[str] = []
     for corpus, task in (scale.pos, scale.sem):
         features = study.build(
             name, corpus, layers=layers, meta={"variant": variant, "target": target}
         )
         is_coarse_too = variant == "main" and (corpus, task) == scale.sem
         for label_map in [None, study.data / CLASSES][: 1 + is_coarse_too]:
-            probes.run(
-                features, task=task, label_map=label_map, probe="belinkov2017", **scale.probe
-            )
+            settings = {"task": task, "label_map": label_map, **scale.probe}
+            ids.extend(probes.run(features, probe="belinkov2017", **settings)["id"])
+    return ids
 
 
-def baseline(study: Study, name: str) -> None:
+def baseline(study: Study, name: str) -> list[str]:
     scale = SCALES[study.scale]
     if name == "skipgram":
         shared = {k: v for k, v in scale.training.items() if k not in ("epochs", "keep")}
         text = study.text(scale.text, "train.en")
-        study.train(name, text, objective="skipgram", first=scale.sentences, **shared)
-        probe_model(study, name, "skipgram", "none")
-        return
+        study.train(
+            name, text, objective="skipgram", first=scale.sentences, cut_lines=False, **shared
+        )
+        return probe_model(study, name, "skipgram", "none")
     corpus, task = getattr(scale, name.removeprefix("word2tag-"))
     settings = {"objective": "word2tag", "task": task, "bidirectional": True, **scale.training}
     settings.pop("tokenize", None)
     model = study.train(name, study.data / corpus, **settings)
-    encoders.evaluate(model, study.data / corpus, store=study.store)
+    result = encoders.evaluate(model, study.data / corpus, store=study.store).result
+    assert result is not None
+    return [result["id"]]
 
 
-def work(study: Study, job: tuple[str, str] | str) -> None:
-    baseline(study, job) if isinstance(job, str) else translate(study, job)
+def work(study: Study, job: tuple[str, str] | str) -> list[str]:
+    return baseline(study, job) if isinstance(job, str) else translate(study, job)
 
 
 def between_languages(study: Study, results: pd.DataFrame) -> pd.DataFrame:
@@ -131,13 +136,12 @@ def main() -> None:
     scale, targets = SCALES[study.scale], [*LANGUAGES, "en"]
     variants = [(variant, target) for variant in VARIANTS for target in scale.variant_languages]
     baselines = ["skipgram", "word2tag-pos", "word2tag-sem"]
-    study.each(
+    results = study.each(
         work,
         [*(("main", t) for t in targets), *baselines, *variants, *(("tenth", t) for t in targets)],
     )
 
     store, classes = study.store, study.data / CLASSES
-    results = probes.results(store)
     results["tags"] = results["corpus"].map({scale.pos[0]: "POS", scale.sem[0]: "SEM"})
     results.loc[results["label_map"].notna(), "tags"] = "coarse SEM"
     results.loc[results["probe"] == "word2tag", "variant"] = "word2tag"

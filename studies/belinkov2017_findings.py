@@ -36,9 +36,8 @@ def _of_tags(results: pd.DataFrame, tags: str, variant_languages: list[str]) -> 
     yield Finding("Layer 1 beats layer 2", first, main(layer=2))
     yield Finding("Layer 4 is below Word2Tag", top, of(variant="word2tag"), "below")
     for variant, depth in TOPS.items():
-        sides = of(variant=variant, layer=depth), of(variant=variant, layer=1)
-        if variant == "main":
-            sides = top, first
+        models = main if variant == "main" else partial(of, variant=variant)
+        sides = models(layer=depth), models(layer=1)
         if tags == "POS":
             yield Finding(
                 f"Layer {depth} gains nothing on layer 1 ({variant})", *sides, "no better"

@@ -110,6 +110,6 @@ def verdict(finding: Finding, by_seed: Sequence[float], low: float, high: float,
         "above": (is_above, is_below),
         "below": (is_below, is_above),
         "alike": (-margin < low and high < margin, far_above or far_below),
-        "no better": (high < margin, far_above),
+        "no better": (high < margin and not is_above, far_above),
     }[finding.expect]
     return "holds" if holds else "fails" if fails else "undecided"

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ import pandas as pd
 
 import encoders
 import featstore
+import probes
 
 log = logging.getLogger("study")
 
@@ -43,7 +45,7 @@ class Study:
         parser.add_argument("--jobs", type=int, default=2, help="encoders at a time (default: 2)")
         given = parser.parse_args()
         data, out = given.data.resolve(), given.out.resolve()
-        wanted = list(needs["paper" if given.scale == "paper" else "small"])
+        wanted = list(needs[given.scale])
         if absent := [name for name in wanted if not (data / name).exists()]:
             parser.error(f"{data} lacks {', '.join(absent)}. docs/studies.md has the layout.")
         if given.jobs < 1:
@@ -72,13 +74,19 @@ class Study:
         plain = self.data / folder / name
         return next(plain.parent.glob(f"{name}.[gbx]z*"), plain)
 
-    def each(self, work: Callable[["Study", Job], None], jobs: Iterable[Job]) -> None:
+    def each(self, work: Callable[["Study", Job], list[str]], jobs: Iterable[Job]) -> pd.DataFrame:
+        """The results whose ids the jobs return. Others in the store must not enter a finding."""
+        ids = [each for done in self._run(work, jobs) for each in done]
+        results = probes.results(self.store)
+        return results[results["id"].isin(ids)].copy()
+
+    def _run(
+        self, work: Callable[["Study", Job], list[str]], jobs: Iterable[Job]
+    ) -> list[list[str]]:
         """In order, several at a time. Narrow models use single cores far better than many."""
         os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // self.jobs, 1)))
         if self.jobs == 1:
-            for job in jobs:
-                work(self, job)
-            return
+            return [work(self, job) for job in jobs]
         os.environ["TERM"] = "dumb"  # Lines, as several progress bars would overwrite each other.
         # Or glibc hands back each step's memory, which then has to be faulted in again.
         for limit in ("MMAP", "TRIM"):
@@ -86,8 +94,7 @@ class Study:
         spawn = multiprocessing.get_context("spawn")
         pool = ProcessPoolExecutor(self.jobs, spawn, _show_progress)
         try:
-            for started in [pool.submit(work, self, job) for job in jobs]:
-                started.result()
+            return list(pool.map(partial(work, self), jobs))
         finally:
             pool.shutdown(cancel_futures=True)
 

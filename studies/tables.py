@@ -15,8 +15,10 @@ log = logging.getLogger("study")
 
 def encoder_table(study: Study) -> pd.DataFrame:
     notes = study.notes()
-    for row in notes[notes["dev_perplexity"] >= notes["unigram_perplexity"]].itertuples():
-        log.warning("%s is no better than a unigram model. Distrust its findings.", row.model)
+    compared = notes[["dev_perplexity", "unigram_perplexity"]].dropna()
+    notes["beats unigram"] = compared["dev_perplexity"] < compared["unigram_perplexity"]
+    for model in notes.loc[notes["beats unigram"].eq(False), "model"]:
+        log.warning("%s is no better than a unigram model. Distrust its findings.", model)
     unknown = notes.filter(like="unknown in").mul(100).add_prefix("% ")
     table = pd.concat([notes.filter(regex="^(?!unknown)"), unknown], axis=1)
     return table.rename(columns=lambda name: name.replace("_", " ")).round(1)
@@ -25,7 +27,7 @@ def encoder_table(study: Study) -> pd.DataFrame:
 def time_saved(study: Study, results: pd.DataFrame, typical: str) -> pd.DataFrame:
     """Times the model `typical` anew, now that nothing else runs, and counts every build as that.
 
-    Without a store, a probe would run its encoder once, as far as its layer.
+    Without a store, a probe would run its encoder once, as far as its layer, on just its words.
     """
     rows = []
     for corpus, probed in results.dropna(subset="layer").groupby("corpus"):
@@ -33,7 +35,9 @@ def time_saved(study: Study, results: pd.DataFrame, typical: str) -> pd.DataFram
             build = partial(encoders.build, scratch, study.model(typical), study.data / str(corpus))
             build(layers=[0], untrained=True)  # So that reading the corpus is not timed.
             built = build()
-        builds, passes = probed["model"].nunique(), probed["layer"].sum() / built.layers[-1]
+        shares = probed[["train_words", "dev_words", "words"]].sum(axis=1) / built.words
+        builds = probed["model"].nunique()
+        passes = (shares * probed["layer"]).sum() / built.layers[-1]
         minutes = [round(count * built.seconds / 60, 1) for count in (builds, passes)]
         rows.append([corpus, round(built.seconds, 1), builds, len(probed), *minutes])
     columns = ["seconds a build", "builds", "probes", "minutes with the store", "minutes without"]

@@ -14,6 +14,7 @@ import probes
 FRACTIONS = [0.01, 0.1, 1.0]
 UNTRAINED_SEEDS = [0, 1]
 MONOLINGUAL = [kind for kind in KINDS if "translation" not in kind]
+ON_LESS_TEXT = ["translation", "skipthought", "autoencoder", "bilm"]
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,17 @@ SMALL = Scale(
     *("bible", "fr", ("ud-ewt", "xpos"), ("pmb", "ccg"), 64),
     amounts={
         "parallel": {},
-        "least": {"sentences": 5_600, "epochs": 9},
-        "half": {"sentences": 14_000, "kinds": ["bilm", "lm", "translation", "skipthought"]},
+        "least": {"sentences": 5_600, "epochs": 9, "kinds": ON_LESS_TEXT},
+        "half": {"sentences": 14_000, "kinds": ["translation", "bilm"]},
     },
     training={"epochs": 6, "vocab_size": 10_000, "keep": "best", "max_length": 200},
-    probe={"seed": [0, 1, 2], "hidden": 128, "batch_size": 256, "epochs": 10},
-    identity={"target_counts": "20-1000", "train_words": 30_000, "epochs": 7},
+    probe={"seed": [0, 1, 2], "hidden": 128, "batch_size": 128, "epochs": 6},
+    identity={"target_counts": "20-1000", "train_words": 30_000, "batch_size": 64, "epochs": 4},
 )
 SMOKE = replace(
     SMALL,
     width=4,
-    amounts={"parallel": {"first": 100}, "least": {"first": 50, "kinds": ["bilm", "skipthought"]}},
+    amounts={"parallel": {"first": 100}, "least": {"first": 50, "kinds": ON_LESS_TEXT[1:]}},
     training={"epochs": 1, "vocab_size": 100, "tokenize": "none"},
     probe={"seed": 0, "hidden": 8, "batch_size": 512, "epochs": 1},
     identity={"target_counts": "3-1000"},
@@ -82,9 +83,9 @@ def train(study: Study, name: str, kind: str, amount: str, **other: Any) -> None
     study.train(name, source, **settings)
 
 
-def work(study: Study, job: tuple[str, str | int]) -> None:
+def work(study: Study, job: tuple[str, str | int]) -> list[str]:
     (kind, amount), scale = job, SCALES[study.scale]
-    name = f"{kind}-{amount}"
+    name, ids = f"{kind}-{amount}", list[str]()
     if isinstance(amount, int):
         # Layers 1 and 2 of four are an untrained encoder of two.
         train(study, name, "autoencoder", "parallel", epochs=0, depth=4, seed=amount)
@@ -93,17 +94,18 @@ def work(study: Study, job: tuple[str, str | int]) -> None:
         train(study, name, kind, amount)
         target = study.text(scale.text, f"test.{scale.target}") if "translation" in kind else None
         study.evaluate(name, study.text(scale.text, "test.en"), target, beam=5 if target else 1)
-    is_whole = amount == "parallel" or study.scale == "paper"
+    is_main = amount == "parallel" and "plain" not in kind
+    layers, fractions = ([0, 1, 2], FRACTIONS) if is_main or study.scale == "paper" else ([1, 2], 1)
     for corpus, task in (scale.pos, scale.ccg):
-        features = study.build(name, corpus, meta={"kind": kind, "amount": amount})
-        lstms = features.layers[1:]
+        features = study.build(name, corpus, meta={"kind": kind})
         for standardize in (None, True):
             settings = {"probe": "zhang2018", "standardize": standardize, **scale.probe}
-            layers, fractions = (None, FRACTIONS) if is_whole else (lstms, 1)
-            probes.run(features, layers, task, train_fraction=fractions, **settings)
-            if amount == "parallel" and (corpus, task) == scale.pos and "plain" not in kind:
-                shifts = [f"word@{shift}" for shift in SHIFTS]
-                probes.run(features, lstms, shifts, **settings | scale.identity)
+            tags = probes.run(features, layers, task, train_fraction=fractions, **settings)
+            ids.extend(tags["id"])
+            if is_main and (corpus, task) == scale.pos:
+                shifts, settings = [f"word@{shift}" for shift in SHIFTS], settings | scale.identity
+                ids.extend(probes.run(features, features.layers[1:], shifts, **settings)["id"])
+    return ids
 
 
 def perplexities(study: Study) -> pd.DataFrame:
@@ -125,10 +127,10 @@ def main() -> None:
         for kind in settings.get("kinds", KINDS)
     ]
     jobs[len(KINDS) : len(KINDS)] = [("untrained", seed) for seed in UNTRAINED_SEEDS]
-    study.each(work, jobs)
+    results, store, tables = study.each(work, jobs), study.store, {}
 
-    store, tables = study.store, {}
-    results = probes.results(store)
+    amounts = results["model"].str.rpartition("-")[2]
+    results["amount"] = amounts.mask(results["kind"] == "untrained", "parallel")
     results["tags"] = results["task"].replace({scale.pos[1]: "POS", scale.ccg[1]: "CCG"})
     results["standardised"] = results["probe_options"].str.contains("standardize", na=False)
     for title, standardised in (("raw", False), ("standardised", True)):
@@ -139,7 +141,7 @@ def main() -> None:
     tables["Perplexity"], tables["Encoders"] = perplexities(study), encoder_table(study)
     tables["Time saved"] = time_saved(study, results, "bilm-parallel")
     print(write_tables(study, tables))
-    print(probes.report(store, study.out / "report", baseline="vocabulary"))
+    print(probes.report(store, study.out / "report", probe="zhang2018", baseline="vocabulary"))
 
 
 if __name__ == "__main__":

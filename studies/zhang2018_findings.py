@@ -33,35 +33,46 @@ def _of_tags(results: pd.DataFrame, tags: str) -> Iterator[Finding]:
     scarce, least = partial(top, train_fraction=0.01), partial(top, amount="least")
 
     yield Finding("The BiLM beats translation", bilm, translation)
-    yield Finding("It does so on the least text too", least("bilm"), translation)
+    yield Finding("The BiLM on the least text beats translation on all", least("bilm"), translation)
     yield Finding("The BiLM beats the forward LM", bilm, top("lm"))
     yield Finding("Translation beats skip-thought", translation, top("skipthought"))
     yield Finding("Translation beats the autoencoder", translation, top("autoencoder"))
     yield Finding("More text helps the BiLM", bilm, least("bilm"))
+    autoencoders = top("autoencoder"), least("autoencoder")
+    yield Finding("More text does not help the autoencoder", *autoencoders, expect="no better")
     gains = ([top(kind), least(kind)] for kind in ("skipthought", "bilm"))
-    yield Finding.of_gaps("More text helps skip-thought more", *gains)
+    yield Finding.of_gaps("More text helps skip-thought more than the BiLM", *gains)
 
     yield Finding("Untrained LSTMs beat the baseline", untrained, "vocabulary")
-    yield Finding("The BiLM beats them", bilm, untrained)
-    yield Finding("They beat the autoencoder", untrained, top("autoencoder"))
+    yield Finding("The BiLM beats untrained LSTMs", bilm, untrained)
+    yield Finding("Untrained LSTMs beat the autoencoder", untrained, top("autoencoder"))
+    tenths = (top(kind, train_fraction=0.1) for kind in ("bilm", "untrained"))
+    yield Finding("With 10% of the labels, the BiLM beats untrained LSTMs", *tenths)
     losses = ([top(kind), scarce(kind)] for kind in ("untrained", "bilm"))
-    yield Finding.of_gaps("With 1% of the labels, they lose more than the BiLM", *losses)
+    yield Finding.of_gaps("With 1% of the labels, untrained LSTMs lose more than the BiLM", *losses)
     yield Finding(
-        "With 1%, they are below the baseline", scarce("untrained"), "vocabulary", "below"
+        "With 1%, untrained LSTMs are below the baseline",
+        scarce("untrained"),
+        "vocabulary",
+        "below",
     )
-    yield Finding("With 1%, the autoencoder beats them", scarce("autoencoder"), scarce("untrained"))
+    yield Finding(
+        "With 1%, the autoencoder beats untrained LSTMs", scarce("autoencoder"), scarce("untrained")
+    )
 
     trained, random = partial(of, kind=KINDS, layer=0), partial(of, kind="untrained", layer=0)
     yield Finding("Untrained embeddings match the baseline", random(), "vocabulary", "alike")
     yield Finding("Trained embeddings match untrained ones", trained(), random(), "alike")
     yield Finding(
-        "With 1%, they beat them", trained(train_fraction=0.01), random(train_fraction=0.01)
+        "With 1%, trained embeddings beat untrained ones",
+        trained(train_fraction=0.01),
+        random(train_fraction=0.01),
     )
 
     yield Finding("Untrained layer 1 beats layer 2", random(layer=1), random(layer=2))
     if tags == "POS":
         others = partial(of, kind=KINDS[1:])
-        yield Finding("But for the BiLM, layer 1 beats layer 2", others(layer=1), others(layer=2))
+        yield Finding("Except in the BiLM, layer 1 beats layer 2", others(layer=1), others(layer=2))
         both = (of(kind="bilm", layer=layer) for layer in (1, 2))
         yield Finding("The BiLM's two layers are alike", *both, expect="alike")
 

@@ -52,6 +52,7 @@ def test_a_study_ends_with_its_report(study, table, claim, figures):
         ("alike", [0.1, -0.1, 0], (-0.9, 0.9), 1, "undecided"),
         ("alike", [-1, -1, -1], (-1.4, -0.6), 0.01, "fails"),
         ("no better", [-1, -1, -1], (-1.4, -0.6), 0.01, "holds"),
+        ("no better", [0.3, 0.3, 0.3], (0.2, 0.4), 0.01, "undecided"),
         ("no better", [1, 1, 1], (0.6, 1.4), 0.01, "fails"),
     ],
 )
