@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from featstore.errors import DISK_FULL, FeatstoreError, SettingError
-from featstore.terminal import DEBUG, debug_option, printable
+from featstore.lazy import PACKAGES
+from featstore.terminal import DEBUG, debug_option
+from featstore.wording import printable
 
 COMMANDS = {
     "train": "encoders.training.command:train",
@@ -77,7 +79,7 @@ class _Commands(click.Group):
 
 def _show_notices(ctx: click.Context) -> None:
     handler = _Notices()
-    for logger in map(logging.getLogger, ("featstore", "encoders", "probes")):
+    for logger in map(logging.getLogger, PACKAGES):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         ctx.call_on_close(partial(logger.removeHandler, handler))

@@ -10,6 +10,7 @@ from typing import Any
 
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 from featstore.paths import absolute
+from featstore.wording import in_number_order
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +69,10 @@ def _matches(pattern: str) -> list[str]:
     path = Path(pattern).expanduser()
     if path.exists() or not glob.has_magic(pattern):
         return [pattern]
-    found = sorted(glob.glob(str(path), recursive=True), key=_in_number_order)  # noqa: PTH207
+    found = sorted(glob.glob(str(path), recursive=True), key=in_number_order)  # noqa: PTH207
     models = [each for each in found if Path(each, CONFIG).is_file()]
     if not models:
         raise NotFoundError(f"No model folder matches {pattern}. Check the pattern.")
     if others := [each for each in found if each not in models and Path(each).is_dir()]:
         log.warning("Left out, as they have no %s: %s.", CONFIG, listed(others, 10))
     return models
-
-
-def _in_number_order(path: str) -> list[int | str]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))]

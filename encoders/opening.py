@@ -9,8 +9,8 @@ from typing import TypeGuard
 from encoders.config import ModelConfig
 from encoders.folders import CONFIG
 from encoders.huggingface.hub import is_hub_name
-from encoders.huggingface.saved import SavedModel
-from encoders.lstm.encoder import LstmEncoder
+from encoders.huggingface.saved import SavedTransformer
+from encoders.lstm.encoder import LstmProducer
 from encoders.pieces.producer import PieceProducer
 from encoders.producer import Producer
 from featstore.paths import PathLike, last_part
@@ -32,13 +32,13 @@ def open_model(model: object, config: ModelConfig) -> AbstractContextManager[Pro
     if is_saved(model) and not is_hub_name(model):
         folder = Path(model).expanduser()
         if not holds_transformer(folder):
-            return nullcontext(LstmEncoder(folder, config))
+            return nullcontext(LstmProducer(folder, config))
     config.refuse(("context",), "a model that featstore did not train")
     if not is_saved(model):
         from encoders.live.models import live_producer
 
         return live_producer(model, config)
-    return nullcontext(PieceProducer(SavedModel(model, config), config))
+    return nullcontext(PieceProducer(SavedTransformer(model, config), config))
 
 
 def holds_transformer(folder: Path) -> bool:

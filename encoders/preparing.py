@@ -26,8 +26,8 @@ Arguments = Mapping[str, Any]
 
 MEMORY_ADVICE = (
     "and smaller batches do not help. Finished parts are kept: free some memory or choose another "
-    "--device, and run the build again. Fewer --layers or, for long sentences, a smaller --window "
-    "need less."
+    "--device, and run the build again. Fewer --layers or, for a transformer on long sentences, "
+    "a smaller --window need less."
 )
 
 

@@ -26,7 +26,7 @@ from featstore.writing.shared_writer import SharedWriter
 
 _SECONDS_FOR_THE_FIRST_PART = 3
 
-Task = tuple[int, range, list[int]]
+Order = tuple[int, range, list[int]]
 """A part, its rows, and the layers that it lacks."""
 
 
@@ -95,7 +95,7 @@ class _Encoding:
             producer.load(self.corpus)
         self._producer, self._buffers = producer, Buffers(self.widths)
 
-    def run(self, item: Task, threads: int) -> None:
+    def run(self, item: Order, threads: int) -> None:
         import torch
 
         from encoders.arithmetic import exact_inference

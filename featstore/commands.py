@@ -176,6 +176,8 @@ def rm(
 
     if model is None and corpus is None:
         raise click.UsageError("Name the entry with --model, --corpus or both.")
+    if store == "":  # As from a variable that is not set.
+        raise click.UsageError("--store is empty. Name the store, or leave the flag out.")
     chosen = parse_layers(layers)
     opened = featstore.open(store)
     name = only_name(layout_of(opened).local(), model, corpus)

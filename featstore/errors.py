@@ -1,4 +1,4 @@
-"""Every error raised on purpose. Each message says what is wrong, where, and what to do."""
+"""The errors that callers meet. Each message says what is wrong, where, and what to do."""
 
 import errno
 from collections.abc import Iterable, Sequence

@@ -7,6 +7,8 @@ import secrets
 from pathlib import Path
 
 ID_LENGTH = 24
+ID = f"[0-9a-f]{{{ID_LENGTH}}}"
+"""As a regular expression."""
 
 
 def canonical(value: object) -> bytes:
@@ -28,7 +30,7 @@ def file_fingerprint(path: Path) -> str:
 
 
 def is_id(text: object) -> bool:
-    return isinstance(text, str) and bool(re.fullmatch(f"[0-9a-f]{{{ID_LENGTH}}}", text))
+    return isinstance(text, str) and bool(re.fullmatch(ID, text))
 
 
 def random_id() -> str:
@@ -36,7 +38,7 @@ def random_id() -> str:
 
 
 class ListFingerprint:
-    """The fingerprint of a long list, fed in pieces of any size."""
+    """The fingerprint of a long list, fed a few items at a time."""
 
     def __init__(self) -> None:
         self._hash = hashlib.sha256()

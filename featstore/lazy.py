@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
+PACKAGES = ("featstore", "encoders", "probes")
+
 
 def lazy_exports(
     package: str, **modules: str

@@ -2,7 +2,7 @@
 
 import jinja2
 
-from featstore.terminal import printable
+from featstore.wording import printable
 
 
 def html_environment(undefined: type[jinja2.Undefined] = jinja2.Undefined) -> jinja2.Environment:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -13,6 +12,7 @@ import click
 
 from featstore.bucket import ENDPOINT_VARIABLES
 from featstore.corpora.options import CORPUS_FORMATS
+from featstore.wording import printable
 from featstore.writing.choices import DEFAULT_DTYPE, DTYPES, FORMATS
 
 DEBUG = "featstore.debug"
@@ -52,7 +52,7 @@ store_options = together(
     click.option(
         "--store",
         metavar="PATH",
-        help="A folder, s3://bucket/prefix, or a service's URL.  "
+        help="A folder, s3://bucket/prefix, or to read, a service's URL.  "
         "[default: $FEATSTORE_STORE, else ./store]",
     ),
     click.option(
@@ -123,7 +123,11 @@ corpus_options = together(
 )
 storing_options = together(
     click.option("--corpus-name", metavar="NAME", help="[default: the last part of --corpus]"),
-    click.option("--format", type=click.Choice(FORMATS), help="[default: as stored, else hdf5]"),
+    click.option(
+        "--format",
+        type=click.Choice(FORMATS),
+        help="[default: as stored, else hdf5, or zarr in a bucket]",
+    ),
     click.option(
         "--dtype",
         type=click.Choice(DTYPES),
@@ -136,11 +140,6 @@ storing_options = together(
     ),
     click.option("--overwrite", is_flag=True, help="Replace a different entry of the same name."),
 )
-
-
-def printable(text: str) -> str:
-    """Words and names come from files, so their control characters must not reach a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def print_line(text: str) -> None:

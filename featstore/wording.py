@@ -1,4 +1,4 @@
-"""Sizes as people write them."""
+"""Sizes and text as people read them."""
 
 import re
 
@@ -21,3 +21,13 @@ def size_text(size: float) -> str:
             return f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+def printable(text: str) -> str:
+    """Words and names come from files, so their control characters must not reach a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def in_number_order(name: str) -> list[int | str]:
+    """A sort key that puts step2 before step10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]

@@ -12,3 +12,6 @@ POOLINGS = ("mean", "max", "last")
 TREE_TASKS = ("arc", "distance", "depth")
 RANKINGS = ("weights", "means")
 SHOWN_UNITS = 10
+ELASTIC_PENALTY = 0.001
+TAGGER = "word2tag"
+"""What stands as the probe of a tagger's own result."""

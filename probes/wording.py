@@ -5,8 +5,10 @@ from typing import Any
 
 from featstore.fingerprints import fingerprint
 from featstore.terminal import print_table
+from probes.defaults import TARGET_COUNTS
 
 METRICS = {"accuracy": "accuracy", "uuas": "UUAS", "root_accuracy": "root accuracy"}
+_USUAL_COUNTS = "-".join(map(str, TARGET_COUNTS))
 
 Row = Mapping[str, Any]
 Column = tuple[str, Callable[[Any], object]]
@@ -55,7 +57,7 @@ def task_text(row: Row) -> str:
         row["pooling"] and f"by {row['pooling']} pooling",
         row["units"] and f"on units {_short(row['units'])}",
         row["missing"] == "class" and "with missing as a class",
-        counts not in (None, "100-1000") and f"with targets seen {counts} times",
+        counts not in (None, _USUAL_COUNTS) and f"with targets seen {counts} times",
         row["train_word_limit"] and f"from {row['train_word_limit']:,} words",
     ]
     return " ".join([row["task"], *(str(part) for part in parts if part)])

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from encoders import spreading
-from encoders.lstm.encoder import LstmEncoder
+from encoders.lstm.encoder import LstmProducer
 from featstore.cluster import versions, worker
 from featstore.storage import parts
 
@@ -48,7 +48,7 @@ def dask_setup(_):
 
     _reset()
 
-    @_around(LstmEncoder, "load")
+    @_around(LstmProducer, "load")
     def _(load, *given):
         state.loads += 1
         return load(*given)
@@ -83,7 +83,7 @@ def dask_setup(_):
     def _(open_model, model, config):
         return open_model(model + "-unmounted" * (state.fault == "no model"), config)
 
-    @_around(LstmEncoder, "fingerprint")
+    @_around(LstmProducer, "fingerprint")
     def _(fingerprint, *given):
         return fingerprint(*given) | ({"weights": "older"} if state.fault == "other model" else {})
 

@@ -17,9 +17,9 @@ import cli
 import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
-from encoders.lstm.encoder import LstmEncoder
+from encoders.lstm.encoder import LstmProducer
 from encoders.pieces.runner import PieceRunner
-from featstore.remote import connection
+from featstore.remote import retrying
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.zarr import ZarrBackend
@@ -114,9 +114,9 @@ def features(store):
 
 @pytest.fixture
 def _quick_retries(monkeypatch):
-    monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr(connection, "_reached", set())
-    monkeypatch.setattr(connection, "_down", {})
+    monkeypatch.setattr(retrying, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retrying, "_reached", set())
+    monkeypatch.setattr(retrying, "_down", {})
 
 
 @pytest.fixture(scope="session")
@@ -184,7 +184,7 @@ def chunks_read(monkeypatch):
 def encoder_calls(monkeypatch):
     """Counts loads, and lists the layers asked for by each call. Fails call number `fail_at`."""
     calls = SimpleNamespace(loads=0, layers=[], fail_at=None)
-    load, encode = LstmEncoder.load, LstmEncoder.encode
+    load, encode = LstmProducer.load, LstmProducer.encode
 
     def counted_load(self, corpus):
         calls.loads += 1
@@ -197,8 +197,8 @@ def encoder_calls(monkeypatch):
         calls.layers.append(list(layers))
         return encode(self, sentences, layers)
 
-    monkeypatch.setattr(LstmEncoder, "load", counted_load)
-    monkeypatch.setattr(LstmEncoder, "encode", counted_encode)
+    monkeypatch.setattr(LstmProducer, "load", counted_load)
+    monkeypatch.setattr(LstmProducer, "encode", counted_encode)
     return calls
 
 

@@ -8,6 +8,7 @@ from encoders.config import DEFAULT_BEAM
 from encoders.lstm.folder import SavedModel
 from encoders.text.finding import files_of, find_text
 from encoders.text.looks import looks_of
+from encoders.text.moses import language_of
 from encoders.text.reading import Text
 from encoders.text.survey import survey
 from featstore.corpora.files import without_extensions
@@ -70,4 +71,6 @@ def score_key(saved: SavedModel, text: Text, beam: int) -> str:
         log.warning("The model was trained on %s, so these are no held-out scores.", text)
     # The files too: their blank lines count in BLEU, and their names may give the language.
     files = [[path.name, file_fingerprint(path)] for path in text.paths]
+    # Stored scores of such files may have been made without it.
+    files += [[str(language_of(path))] for path in text.paths if path.suffix in (".bz2", ".xz")]
     return fingerprint([ALGORITHM, content, files, beam if text.objective.decodes else None])

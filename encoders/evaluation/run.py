@@ -13,8 +13,8 @@ from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
 from featstore import Store
-from featstore.corpora.files import without_extensions
 from featstore.corpora.options import Columns, ReadOptions
+from featstore.corpora.source import name_of
 from featstore.devices import check_device
 from featstore.errors import InputError, require_integer
 from featstore.fingerprints import file_fingerprint, fingerprint
@@ -115,7 +115,7 @@ def evaluate(
             weights,
             corpus=source,
             model_name=model_name or last_part(folder),
-            corpus_name=corpus_name or without_extensions(last_part(Path(source).expanduser())),
+            corpus_name=corpus_name or name_of([Path(source).expanduser()], is_whole=True),
             columns=columns,
             corpus_format=corpus_format,
             encoding=encoding,

@@ -71,7 +71,7 @@ def tagger_result(
     stored = load_result(entry.layout, fingerprint(key))
     if stored and is_scored(stored):
         return result_row(entry.name, stored, cached=True)
-    labelled = load_task(corpus, corpus.rows, task)
+    labelled = load_task(corpus, task)
     baselines = baselines_of(labelled, entry, entry)
     if stored:
         test = load_predictions(entry.layout, stored["id"])

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from encoders.pieces.splitter import Splitter
 
 
-class SavedModel:
+class SavedTransformer:
     in_memory = False
 
     def __init__(self, name: PathLike, config: ModelConfig) -> None:

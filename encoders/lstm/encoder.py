@@ -25,7 +25,7 @@ ALGORITHM = "lstm-1"
 """Change it when the same weights and words would give other values."""
 
 
-class LstmEncoder:
+class LstmProducer:
     """From a zero state, each direction reads a boundary and then a sentence or a document."""
 
     _run: "Run"

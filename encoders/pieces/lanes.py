@@ -34,10 +34,11 @@ class Lanes:
         return getattr(self._own, "network", self._networks[0])
 
     def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-        if len(self._networks) == 1:
+        # A Dask worker is told its threads after it has loaded the model.
+        threads, free = torch.get_num_threads(), list(self._networks)
+        if len(free) == 1 or threads % LANES:
             yield from map(work, items)
             return
-        threads, free = torch.get_num_threads(), list(self._networks)
 
         def start() -> None:
             self._own.network = free.pop()

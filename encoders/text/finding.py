@@ -37,8 +37,7 @@ def find_text(
     if target is not None:
         if not objective.parallel:
             raise SettingError(
-                f"--target does not apply to {objective.name}. Leave it out, or give "
-                "--objective translation."
+                f"--target does not apply to {objective.name}. It is for translation. Leave it out."
             )
         paths = [require_file(each) for each in (path, Path(target).expanduser())]
         if options.format not in (None, "text") or any(".conll" in p.name.lower() for p in paths):

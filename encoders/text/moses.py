@@ -8,13 +8,13 @@ from encoders.lstm.vocabulary import Rules, composed, unescape
 
 DEFAULT_LANGUAGE = "en"
 
-_LANGUAGE_IN_NAME = re.compile(r"\.([a-z]{2})(\.txt)?(\.gz)?$", re.IGNORECASE)
+_LANGUAGE_IN_NAME = re.compile(r"\.([a-z]{2})(\.txt)?(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
 def language_of(path: Path) -> str | None:
     """de for train.de.gz."""
     match = _LANGUAGE_IN_NAME.search(path.name)
-    return match[1].lower() if match and match[1].lower() != "gz" else None
+    return match[1].lower() if match and match[1].lower() not in ("gz", "xz") else None
 
 
 def tokenizer(language: str | None) -> Callable[[list[str]], list[str]]:

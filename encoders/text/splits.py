@@ -1,5 +1,6 @@
 """One split of a text in a working folder: first as tokens, then as ids."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from featstore import progress
 SIDES = ("source", "target")
 
 _SENTENCES_PER_WRITE = 256
+_AS_JSON = b"\xff"
+"""No UTF-8 has this byte."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,13 @@ class Split:
                 follows.write(bytes(example.follows for example in group))
                 sides = (e.source for e in group), (e.target or [] for e in group)
                 for file, tokenize, side in zip(files, tokenizers, sides, strict=False):
-                    # A word may hold a space, but no tab.
-                    file.write("".join(["\t".join(tokenize(w)) + "\n" for w in side]).encode())
+                    file.writelines(_line(tokenize(words)) for words in side)
 
     def tokens(self, side: str, title: str) -> Iterator[list[str]]:
         path = self._tokens(side)
         with path.open("rb") as file, progress.track(title, path.stat().st_size, "bytes") as bar:
             while lines := file.readlines(1 << 18):
-                yield from (line[:-1].decode().split("\t") for line in lines)
+                yield from map(_tokens_of, lines)
                 bar.advance(sum(map(len, lines)))
 
     def number(self, vocabularies: Vocabularies) -> None:
@@ -79,3 +81,15 @@ class Split:
 
     def _path(self, kind: str) -> Path:
         return self.folder / f"{self.name}.{kind}"
+
+
+def _line(tokens: list[str]) -> bytes:
+    """Joined by tabs, which is quick, unless a word holds a tab or a line break itself."""
+    line = "\t".join(tokens)
+    if "\n" in line or line.count("\t") >= len(tokens):
+        return _AS_JSON + json.dumps(tokens).encode() + b"\n"
+    return line.encode() + b"\n"
+
+
+def _tokens_of(line: bytes) -> list[str]:
+    return json.loads(line[1:]) if line.startswith(_AS_JSON) else line[:-1].decode().split("\t")

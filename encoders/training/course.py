@@ -51,7 +51,7 @@ class Course:
         self._validations_per_epoch = max(round(sentences / (config.validate_every or math.inf)), 1)
 
     def run_epoch(self, epoch: int, log: TrainingLog) -> Iterator[None]:
-        """Pauses after each step but the last, where `state` is whole."""
+        """Pauses between steps, where `state` is whole."""
         at = self.standing
         if at.stopped or at.epochs >= epoch:
             return

@@ -104,6 +104,8 @@ def train(
     dev = None
     if config.epochs and not config.kind.embeddings_only:
         dev = _dev_text(files, source, dev_source, dev_target, options)
+    elif dev_source is not None and config.kind.embeddings_only:
+        log.warning("Left out, as %s has no use for it: --dev-source.", config.objective)
     text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
     folder, identity = output_path(out), Identity(config, text.fingerprints)
     tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)

@@ -61,7 +61,7 @@ class TrainConfig:
     task: str | None = None
     cut_lines: bool = True
     sample: int | None = None
-    """The flag --sentences. A saved model's `sentences` counts those that it was trained on."""
+    """The flag --sentences. A saved model's `sentences` counts those drawn, long pairs too."""
     first: int | None = None
     max_length: int = 100
     epochs: int = 5

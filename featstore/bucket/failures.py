@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from featstore.errors import FeatstoreError, RefusedError, StoreError
-from featstore.remote.connection import TIMED_OUT, RetryError, note_reached
+from featstore.remote.retrying import TIMED_OUT, RetryError, note_reached
 
 NOT_S3 = "Check that --endpoint is an S3 server."
 

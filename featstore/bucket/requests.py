@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from featstore.bucket import failures
 from featstore.bucket.session import file_system
 from featstore.errors import StoreError, UnreachableError
-from featstore.remote.connection import persist
+from featstore.remote.retrying import persist
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from featstore.errors import require_extra
-from featstore.remote.connection import connect_seconds, timeout_seconds
+from featstore.remote.retrying import connect_seconds, timeout_seconds
 
 _CONNECTIONS = 32
 

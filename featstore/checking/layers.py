@@ -16,14 +16,14 @@ def check_finished(
     layout: Layout, name: EntryName, number: int, layer: Layer, bar: progress.Bar
 ) -> Iterator[Damage]:
     assert name.entry is not None
-    parts = Parts(layout.layer(name.entry.id, number) / layer.generation.id, layer.generation)
-    owner, plan = Owner(name.model, name.corpus, number), parts.folder / GENERATION
+    parts = layout.parts(name.entry.id, number, layer.generation)
+    owner, record = Owner(name.model, name.corpus, number), parts.folder / GENERATION
     # begin stamps a generation of an earlier release, for the build to know it without a name.
     unfinish = partial(
         in_turn, parts.begin, partial(_unfinish, layout, layer.generation.id, number)
     )
-    if problem := problem_of(plan, partial(read_generation, parts.folder)):
-        yield Damage("record", plan, problem, parts.begin, "", owner)
+    if problem := problem_of(record, partial(read_generation, parts.folder)):
+        yield Damage("record", record, problem, parts.begin, "", owner)
     if (path := parts.backend.damaged_metadata()) is not None:
         problem = "is damaged" if path.exists() else "is missing"
         yield Damage("metadata", path, problem, partial(_restore, parts), "", owner)
@@ -42,12 +42,12 @@ def check_finished(
 
 def check_unfinished(layer: Place, owner: Owner, finished: Layer | None = None) -> Iterator[Damage]:
     """The parts that a build has written so far, which the next one would trust."""
-    for plan in matching(layer, f"*/{GENERATION}"):
-        folder = plan.parent
+    for record in matching(layer, f"*/{GENERATION}"):
+        folder = record.parent
         if finished and finished.generation.id == folder.name:
             continue
-        if (problem := problem_of(plan, partial(read_generation, folder))) and plan.exists():
-            yield Damage("record", plan, problem, dropping(plan), owner=owner)
+        if (problem := problem_of(record, partial(read_generation, folder))) and record.exists():
+            yield Damage("record", record, problem, dropping(record), owner=owner)
         elif generation := read_generation(folder):
             parts = Parts(folder, generation)
             for part in sorted(set(generation.parts) - set(parts.missing())):

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from featstore.errors import WorkerError, listed
 from featstore.fingerprints import bytes_fingerprint
-
-_OURS = ("featstore", "encoders", "probes")
+from featstore.lazy import PACKAGES
 
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
@@ -27,7 +26,9 @@ def require_versions(wanted: Mapping[str, str]) -> None:
 @cache
 def _our_version() -> str:
     """With a hash of the code, since two commits between releases share their number."""
-    folders = (Path(spec.origin).parent for spec in map(find_spec, _OURS) if spec and spec.origin)
+    folders = (
+        Path(spec.origin).parent for spec in map(find_spec, PACKAGES) if spec and spec.origin
+    )
     files = (path for folder in folders for path in sorted(folder.rglob("[a-z_]*.py")))
     code = b"".join(path.read_bytes() for path in files).replace(b"\r\n", b"\n")
     return f"{_version('featstore')} ({bytes_fingerprint(code)[:8]})"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from featstore.cluster.versions import require_versions
 from featstore.errors import FeatstoreError, WorkerError
+from featstore.lazy import PACKAGES
 
 _KEPT = 2
 """Assignments, each perhaps with a model. A client that was killed never releases its own."""
@@ -96,7 +97,7 @@ def _working() -> Iterator[BufferingHandler]:
     """The client shows the one progress bar, and the warnings."""
     from featstore import progress
 
-    notices, loggers = BufferingHandler(1000), ("featstore", "encoders", "probes")
+    notices, loggers = BufferingHandler(1000), PACKAGES
     notices.setLevel(logging.WARNING)
     with _turn, progress.hidden():
         for name in loggers:

@@ -11,16 +11,16 @@ from featstore.corpora.finding.split_names import split_of
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Label
 from featstore.corpora.source import find_source
-from featstore.errors import InputError, NotFoundError, SettingError, listed
+from featstore.errors import InputError, SettingError, listed
 from featstore.meta import plain_scalar
 
-Given = dict[str, dict[int, Label]]
+LabelsByRow = dict[str, dict[int, Label]]
 """For each column, the label of each row that the source speaks of."""
 
 
 def labels_from_files(
     corpus: Corpus, path: Path, options: ReadOptions, split: str | None
-) -> tuple[Given, set[str]]:
+) -> tuple[LabelsByRow, set[str]]:
     """With the columns that label whole sentences."""
     source = find_source([path], {}, options)
     if split is not None and len({found for found, _ in source.files}) > 1:
@@ -31,7 +31,7 @@ def labels_from_files(
         named = split_of(file.path) if len(corpus.record.files) > 1 else None
         by_split.setdefault(found or split or named, []).append(file)
     forms = [sentence for group in corpus.scan_forms() for sentence in group]
-    given: Given = {}
+    given: LabelsByRow = {}
     covered: list[int] = []
     of_sentences: set[str] = set()
     for name, files in by_split.items():
@@ -72,9 +72,9 @@ def labels_from_files(
 
 def labels_from_values(
     corpus: Corpus, columns: Mapping[str, Iterable[Any]], split: str | None
-) -> Given:
-    rows = corpus.rows if split is None else _rows_of(corpus, split)
-    given: Given = {}
+) -> LabelsByRow:
+    rows = corpus.rows if split is None else corpus.require_split(split)
+    given: LabelsByRow = {}
     for name, values in columns.items():
         if not isinstance(name, str) or not name or name in RESERVED_COLUMNS or "," in name:
             raise SettingError(f"{name!r} will not do as the name of a label. Choose another.")
@@ -112,18 +112,10 @@ def _in_row_order(name: str, values: Iterable[Any], rows: range) -> list[Label]:
     return labels
 
 
-def _rows_of(corpus: Corpus, split: str) -> range:
-    if split not in corpus.record.splits:
-        raise NotFoundError(
-            f"{corpus.record.name} has no split {split!r}. It has: {listed(corpus.record.splits)}."
-        )
-    return corpus.split_rows(split)
-
-
 def _sentences_of(corpus: Corpus, split: str | None) -> list[int]:
     if split is None:
         return list(corpus.source_order().tolist())
-    return list(corpus.sentences_over(_rows_of(corpus, split)))
+    return list(corpus.sentences_over(corpus.require_split(split)))
 
 
 def _part(corpus: Corpus, split: str | None) -> str:

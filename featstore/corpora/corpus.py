@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -127,6 +128,15 @@ class Corpus:
             old, new = (corpus.column(column, rows).cast(pa.string()) for corpus in (self, other))
             changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
         return changed
+
+    def require_split(self, split: Any) -> range:
+        """Its rows."""
+        if split not in self.record.splits:
+            raise NotFoundError(
+                f"{self.record.name} has no split {split!r}. "
+                f"Choose from: {listed(self.record.splits)}."
+            )
+        return self.split_rows(split)
 
     def require_task(self, task: str | None) -> str:
         name, tasks = self.record.name, list(self.label_tables)

@@ -20,7 +20,7 @@ from featstore.fingerprints import file_fingerprint
 
 OnBytes = Callable[[int], None]
 
-# Stores name corpora by this, and have names that end in .csv and .conllx.
+# The names of stored corpora depend on this list, so it must not grow.
 _EXTENSIONS = re.compile(
     r"(\.(conllu|conllup|conll|tsv|txt|tokens|tok|jsonl|mrg|auto))?(\.(gz|bz2|xz))?$",
     re.IGNORECASE,

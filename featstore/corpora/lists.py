@@ -61,8 +61,19 @@ def listed_source(given: Iterable[Any], columns: tuple[str, ...] | None) -> Sour
         splits = split_in_order(_read(given, "the corpus", columns))
         if len(splits) > 1:
             note = ", split 80/10/10 in their order"
+    _join_whole_numbers([sentence for each in splits.values() for sentence in each])
     files = ((split, SentenceList(f"<{split}>", each, note)) for split, each in splits.items())
     return Source(NAME, tuple(files))
+
+
+def _join_whole_numbers(sentences: list[Sentence]) -> None:
+    """In an array with a NaN, 1 has become 1.0. Where a column has both, they are one class."""
+    for column in {column for sentence in sentences for column in sentence.labels}:
+        lists = [each.labels[column] for each in sentences if column in each.labels]
+        found = {str(label) for labels in lists for label in labels}
+        whole = {f"{label}.0": label for label in found if label.lstrip("-").isdecimal()}
+        for labels in lists if found & whole.keys() else []:
+            labels[:] = [whole.get(str(label), label) for label in labels]
 
 
 def _size(sentence: Sentence) -> int:

@@ -15,6 +15,7 @@ CORPUS_FORMATS = (
 SKIP = "_"
 TWO_COLUMNS = ("form", "label")
 PLACE_COLUMNS = ("sentence", "document", "split", "position")
+NOT_LABELS = ("form", SKIP, *PLACE_COLUMNS)
 """Of a table: they say where a word belongs, and are not labels."""
 
 Columns = str | Sequence[str] | None

@@ -84,7 +84,7 @@ def find_source(
             (s, file) for s, each in given.items() for file in joined(_expanded(each), options)
         ]
     _check_together(files)
-    return Source(_name(first, is_whole=bool(corpus)), tuple(files))
+    return Source(name_of(first, is_whole=bool(corpus)), tuple(files))
 
 
 def _expanded(given: Sequence[Path]) -> list[Path]:
@@ -115,9 +115,16 @@ def _with_labels(
     if len(labels) != len(words):
         order = listed(path for _, path in words)
         raise SettingError(f"Give --labels once for each file of words, in this order: {order}.")
+    if None in given and len(named := {split_of(path) for _, path in words}) > 1 and all(named):
+        words = [(split_of(path), path) for _, path in words]
+
+    def rank(split: str | None) -> int:
+        return SPLIT_ORDER.index(split) if split else 0
+
     if all(map(split_of, labels)):
-        labels = sorted(labels, key=lambda path: SPLIT_ORDER.index(str(split_of(path))))
-    pairs = zip(words, labels, strict=True)
+        words.sort(key=lambda placed: rank(placed[0]))
+        labels = sorted(labels, key=lambda path: rank(split_of(path)))
+    pairs = sorted(zip(words, labels, strict=True), key=lambda pair: rank(pair[0][0]))
     return [(split, paired(path, [own], options)) for (split, path), own in pairs]
 
 
@@ -133,7 +140,7 @@ def _check_together(files: Placed) -> None:
         )
 
 
-def _name(paths: Sequence[Path], *, is_whole: bool) -> str:
+def name_of(paths: Sequence[Path], *, is_whole: bool) -> str:
     """Of a split's file: en_ewt-ud for en_ewt-ud-train.conllu, the folder's for train.conllu."""
     first = paths[0]
     if len(paths) > 1 or is_pattern(first):

@@ -22,8 +22,8 @@ def label_counts(corpus: Corpus) -> dict[str, Record]:
     summary = {}
     for name, table in corpus.label_tables.items():
         counts = Counter[str]()
-        for piece in table.pieces(name, corpus.rows):
-            for pair in piece.drop_null().value_counts().to_pylist():
+        for array in table.by_group(name, corpus.rows):
+            for pair in array.drop_null().value_counts().to_pylist():
                 counts[str(pair["values"])] += pair["counts"]
         commonest = [label for label, _ in counts.most_common(_COMMONEST)]
         summary[name] = {"words": counts.total(), "classes": len(counts), "commonest": commonest}

@@ -1,1 +1,1 @@
-"""Other tools' files: importing activations into a store, and exporting them."""
+"""Activations in and out of a store: other tools' files, and copies between stores."""

@@ -25,6 +25,7 @@ from featstore.rows import Indices, Rows, as_indices, runs
 from featstore.storage.geometry import rows_within
 from featstore.storage.places import written_aside
 from featstore.storage.tables import GROUP_ROWS
+from featstore.writing.space import Needed, require_space
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,8 @@ def export_rows(
         )
     order = np.argsort(np.argsort(corpus.source_order())[sentences], kind="stable")
     blocks = _blocks(chosen[order], sentences[order], 4 * sum(widths.values()))
+    size = 4 * sum(widths.values()) * len(rows)
+    require_space(out.absolute().parent, Needed(size, size), "--out")
     name = entry.name
     metadata = {"model": name.model, "corpus": name.corpus, LAYERS_ATTRIBUTE: format_layers(layers)}
     with ExitStack() as stack:

@@ -4,7 +4,6 @@ from featstore.errors import NotFoundError, listed
 from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
 from featstore.remote import routes
-from featstore.storage.backends import open_backend
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names, read_entry_name
 from featstore.storage.records import Record
@@ -121,8 +120,7 @@ def _layer_place(entry: OpenEntry, number: int) -> str:
     layout, layer = entry.layout, entry.layers[number]
     if layout.service is not None:
         return f"{layout.service}/{routes.layer(entry.name, number, layer)}/{routes.ZARR}"
-    folder = layout.layer(entry.id, number) / layer.generation.id
-    return str(open_backend(folder, layer.generation).public_path)
+    return str(layout.parts(entry.id, number, layer.generation).backend.public_path)
 
 
 def _table_place(entry: OpenEntry, table: Table) -> str:

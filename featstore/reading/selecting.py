@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featstore.errors import NotFoundError, SettingError, listed
+from featstore.errors import SettingError, listed
 from featstore.reading.entry import OpenEntry
 from featstore.rows import Rows, take, within
 
@@ -38,13 +38,9 @@ def by_column(entry: OpenEntry, rows: Rows, column: str, wanted: object) -> Rows
     values = [_plain(value) for value in given]
     corpus = entry.corpus
     if column == "split":
-        if unknown := [value for value in values if value not in corpus.record.splits]:
-            raise NotFoundError(
-                f"{corpus.record.name} has no split {unknown[0]!r}. "
-                f"Choose from: {listed(corpus.record.splits)}."
-            )
-        if len(values) == 1:
-            return within(rows, corpus.split_rows(values[0]))
+        spans = [corpus.require_split(value) for value in values]
+        if len(spans) == 1:
+            return within(rows, spans[0])
     held = entry.column(column, rows)
     try:
         value_set = pa.array(values).cast(held.type)

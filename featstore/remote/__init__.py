@@ -1,1 +1,1 @@
-"""Reading a store through its service, with a cache on this machine."""
+"""Reading a service or a bucket: retries, and a cache on this machine."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from featstore.remote.cache import note_use
 from featstore.storage.backends import ARRAY, Stored
-from featstore.storage.chunks import Piece, chunk_checksums, fill_checked
+from featstore.storage.chunks import Portion, chunk_checksums, fill_checked
 from featstore.storage.geometry import Generation
 from featstore.storage.hdf5 import file_image
 from featstore.storage.records import crc32c
@@ -21,13 +21,13 @@ _NUMBER = np.dtype("<u4")
 
 
 def block_file(path: Path, stored: Stored, chunk_rows: int) -> list[bytes | memoryview]:
-    """Its content, in pieces."""
+    """Its content, in fragments."""
     head, tail = _frame(stored.shape, stored.dtype)
     checksums = np.array(chunk_checksums(stored, chunk_rows), _NUMBER) ^ _mask(path)
     return [head, stored.data, tail, np.append(checksums, len(head)).astype(_NUMBER).tobytes()]
 
 
-def read_block(path: Path, piece: Piece, generation: Generation, length: int) -> bool:
+def read_block(path: Path, portion: Portion, generation: Generation, length: int) -> bool:
     """False if the file is missing or damaged."""
     try:
         with path.open("rb") as file:
@@ -39,7 +39,7 @@ def read_block(path: Path, piece: Piece, generation: Generation, length: int) ->
                 file.readinto(values.data)
 
             fill_checked(
-                piece, read_rows, generation, length, (numbers[:-1] ^ _mask(path)).tolist()
+                portion, read_rows, generation, length, (numbers[:-1] ^ _mask(path)).tolist()
             )
     except (OSError, ValueError):
         return False

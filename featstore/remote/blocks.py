@@ -15,7 +15,7 @@ from featstore.remote.cache import BLOCKS, Cache, warn_once
 from featstore.remote.connection import AT_ONCE
 from featstore.rows import Indices, as_indices
 from featstore.storage.backends import Stored
-from featstore.storage.chunks import LayerReader, Piece, pieces_of, place, spans_of
+from featstore.storage.chunks import LayerReader, Portion, place, portions_of, spans_of
 from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
 from featstore.storage.names import EntryName, Layer
 from featstore.wording import size_text
@@ -54,26 +54,26 @@ class CachedLayer(LayerReader):
     def stored(self, rows: range) -> Stored:
         values = np.empty((len(rows), self.generation.width), self.generation.stored_dtype)
 
-        def get(piece: Piece) -> None:
-            place(self._fetch(self._rows_of(piece.number)), piece.offsets, piece.values)
+        def get(portion: Portion) -> None:
+            place(self._fetch(self._rows_of(portion.number)), portion.offsets, portion.values)
 
-        in_parallel(get, pieces_of(as_indices(rows), values, self._block_rows))
+        in_parallel(get, portions_of(as_indices(rows), values, self._block_rows))
         return values
 
     def fill(self, rows: Indices, values: Stored) -> None:
-        cache, pieces = Cache.here(), pieces_of(rows, values, self._block_rows)
-        missing = [piece for piece in pieces if not self._from_cache(cache, piece)]
+        cache, portions = Cache.here(), portions_of(rows, values, self._block_rows)
+        missing = [portion for portion in portions if not self._from_cache(cache, portion)]
         # A probe visits blocks at random. Whole ones would be evicted before their next visit.
-        skims = self.size > cache.limit and len(pieces) > 2 and missing
+        skims = self.size > cache.limit and len(portions) > 2 and missing
         if skims:
             warn_once(
                 f"{self._title} ({size_text(self.size)}) is larger than the cache, so it is "
                 "fetched again for each pass. Raise $FEATSTORE_CACHE_SIZE."
             )
 
-        def get(piece: Piece) -> None:
-            if not (skims and self._skim(piece)):
-                self._from_store(cache, piece)
+        def get(portion: Portion) -> None:
+            if not (skims and self._skim(portion)):
+                self._from_store(cache, portion)
 
         in_parallel(get, missing)
 
@@ -81,8 +81,8 @@ class CachedLayer(LayerReader):
         """Makes sure that a block is cached and intact, and returns its size."""
         cache, generation, length = Cache.here(), self.generation, len(self._rows_of(block))
         values = np.empty((length, generation.width), generation.stored_dtype)
-        piece = Piece(block, as_indices(range(length)), values)
-        if not self._from_store(cache, piece):
+        portion = Portion(block, as_indices(range(length)), values)
+        if not self._from_store(cache, portion):
             raise StoreError(f"{self._title} cannot be kept in {cache.root}. Make room there.")
         return values.nbytes
 
@@ -93,29 +93,29 @@ class CachedLayer(LayerReader):
         folder = blocks_folder(cache, self._store, self._layer)
         return folder / f"{block * self._block_rows}-{self._block_rows}.h5"
 
-    def _from_cache(self, cache: Cache, piece: Piece) -> bool:
-        length = len(self._rows_of(piece.number))
-        return read_block(self.block_path(cache, piece.number), piece, self.generation, length)
+    def _from_cache(self, cache: Cache, portion: Portion) -> bool:
+        length = len(self._rows_of(portion.number))
+        return read_block(self.block_path(cache, portion.number), portion, self.generation, length)
 
-    def _from_store(self, cache: Cache, piece: Piece) -> bool:
+    def _from_store(self, cache: Cache, portion: Portion) -> bool:
         """Unless another has just fetched it. True if the block is now in the cache."""
-        with cache.claim(path := self.block_path(cache, piece.number)) as keep:
-            if self._from_cache(cache, piece):
+        with cache.claim(path := self.block_path(cache, portion.number)) as keep:
+            if self._from_cache(cache, portion):
                 return True
-            stored, step = self._fetch(self._rows_of(piece.number)), self.generation.chunk_rows
+            stored, step = self._fetch(self._rows_of(portion.number)), self.generation.chunk_rows
             is_kept = stored.nbytes < cache.limit and keep(*block_file(path, stored, step))
-        place(stored, piece.offsets, piece.values)
+        place(stored, portion.offsets, portion.values)
         return is_kept
 
-    def _skim(self, piece: Piece) -> bool:
+    def _skim(self, portion: Portion) -> bool:
         """Fetches just its chunks, and keeps nothing, if they are a small part of the block."""
-        rows = self._rows_of(piece.number)
-        spans = list(spans_of(piece, self.generation.chunk_rows, len(rows), len(rows)))
+        rows = self._rows_of(portion.number)
+        spans = list(spans_of(portion, self.generation.chunk_rows, len(rows), len(rows)))
         if 2 * sum(len(span) for span, _ in spans) > len(rows):
             return False
         for span, run in spans:
             stored = self._fetch(rows[span.start : span.stop])
-            place(stored, piece.offsets[run] - span.start, piece.values[run])
+            place(stored, portion.offsets[run] - span.start, portion.values[run])
         return True
 
     @abstractmethod

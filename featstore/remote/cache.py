@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from featstore.errors import SettingError
 from featstore.fingerprints import fingerprint, is_id, random_id
-from featstore.remote.connection import timeout_seconds
+from featstore.remote.retrying import timeout_seconds
 from featstore.storage.places import PARTIAL
 from featstore.wording import parse_size
 
@@ -32,7 +32,7 @@ _HEAD_START = 30 * 24 * 3600
 """Seconds that tables have over blocks. They are small, and without them no block is of use."""
 
 Keep = Callable[..., bool]
-"""Writes a claimed file from pieces of bytes. False if that cannot be done."""
+"""Writes a claimed file from fragments of bytes. False if that cannot be done."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ class Cache:
                 own = f".{random_id()}"
             yield partial(self._keep, path, path.with_name(path.name + own + PARTIAL))
 
-    def _keep(self, path: Path, aside: Path, *pieces: bytes | memoryview) -> bool:
+    def _keep(self, path: Path, aside: Path, *fragments: bytes | memoryview) -> bool:
         """A full or read-only cache costs speed, and no more."""
-        size = sum(memoryview(piece).nbytes for piece in pieces)
+        size = sum(memoryview(fragment).nbytes for fragment in fragments)
         try:
             with ExitStack() as stack:
                 stack.callback(aside.unlink, missing_ok=True)
@@ -92,7 +92,7 @@ class Cache:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     file = stack.enter_context(aside.open("wb"))
                     file.truncate(size)  # It counts towards the limit at once.
-                file.writelines(pieces)
+                file.writelines(fragments)
                 file.close()
                 aside.replace(path)
         except OSError as error:

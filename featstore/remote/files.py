@@ -11,7 +11,8 @@ from urllib3 import BaseHTTPResponse
 from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.cache import FILES, Cache, note_use
-from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
+from featstore.remote.connection import GoneError, checked_body, fetch
+from featstore.remote.retrying import RetryError
 from featstore.storage.records import crc32c, stamped
 from featstore.storage.tables import Table
 

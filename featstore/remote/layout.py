@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NoReturn
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.remote import routes
 from featstore.remote.cache import Cache, warn_once
-from featstore.remote.connection import is_down
 from featstore.remote.files import RemoteTable, result_file, result_path
 from featstore.remote.hosts import service_address
 from featstore.remote.listings import Listing, Records, listing
+from featstore.remote.retrying import is_down
 from featstore.remote.served_layer import RemoteLayer
 from featstore.storage.layout import Layout
 from featstore.storage.places import Place, key_in, lies_in

@@ -12,7 +12,8 @@ from urllib3 import BaseHTTPResponse
 from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.cache import Cache
-from featstore.remote.connection import GoneError, RetryError, checked_body, fetch, is_down
+from featstore.remote.connection import GoneError, checked_body, fetch
+from featstore.remote.retrying import RetryError, is_down
 from featstore.remote.vetting import is_sound
 from featstore.storage.records import FORMAT_VERSION, Record, read_record, stamped
 

@@ -9,8 +9,9 @@ from urllib3 import BaseHTTPResponse
 from featstore.errors import StoreError, UnreachableError
 from featstore.remote import routes
 from featstore.remote.blocks import CachedLayer
-from featstore.remote.connection import GoneError, RetryError, checked_body, fetch
+from featstore.remote.connection import GoneError, checked_body, fetch
 from featstore.remote.files import NOT_CACHED, RemoteTable
+from featstore.remote.retrying import RetryError
 from featstore.rows import Indices
 from featstore.storage.backends import Stored
 from featstore.storage.names import EntryName, Layer

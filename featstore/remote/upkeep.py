@@ -13,9 +13,9 @@ from featstore.reading.entry import OpenEntry
 from featstore.remote import routes
 from featstore.remote.blocks import block_rows, blocks_folder, in_parallel
 from featstore.remote.cache import Cache, size_of
-from featstore.remote.connection import is_down
 from featstore.remote.layout import RemoteLayout
 from featstore.remote.listings import listing_path, saved_listing
+from featstore.remote.retrying import is_down
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, Layer, entry_name_from
 from featstore.storage.records import Record

@@ -7,14 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from featstore.fingerprints import is_id
+from featstore.fingerprints import ID, is_id
 from featstore.remote.routes import MOST_ROW_BYTES
 from featstore.storage.names import is_table_name
 
 Shape = Any
 """A type, a test, [shape] for a list, or a dict of shapes, in which `str` stands for any key."""
-
-_ID = "[0-9a-f]{24}"
 
 
 def _or_none(shape: Shape) -> Callable[[Any], bool]:
@@ -50,21 +48,21 @@ def _is_entry(value: Any) -> bool:
 
 
 _SHAPES: dict[str, Shape] = {
-    f"names/entries/{_ID}.json": {
+    f"names/entries/{ID}.json": {
         **{"model": str, "corpus": str, "meta": dict, "entry": _or_none(_is_entry)},
         "pending": _or_none({"id": is_id, "words_id": is_id, "format": str, "layers": [_is_count]}),
     },
-    f"names/corpora/{_ID}-{_ID}.json": {
+    f"names/corpora/{ID}-{ID}.json": {
         **{"name": str, "words_id": is_id, "words": _is_count, "sentences": _is_count},
         **{"word_table": _is_table, "sentence_table": _is_table, "labels": {str: _is_table}},
         **{"splits": {str: [_is_count]}, "source_id": str},
         **{key: [str] for key in ("files", "notes", "warnings")},
     },
-    f"features/{_ID}/entry.json": {
+    f"features/{ID}/entry.json": {
         **{"fingerprint": dict, "description": {str: dict}, "audit": dict},
         **{"widths": [_is_count], "part_rows": _is_count, "vocabulary_table": _or_none(_is_table)},
     },
-    f"results/{_ID}/result.json": {
+    f"results/{ID}/result.json": {
         **{"id": is_id, "key": {"entry": is_id, "layers": [_is_count]}},
         **{"scores": dict, "files": {str: _is_count}},
     },

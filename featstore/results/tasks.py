@@ -71,9 +71,9 @@ class Labelling(NamedTuple):
         return Split(kept, renumbered[self.codes[kept]], len(rows) - len(kept))
 
 
-def load_task(corpus: Corpus, selected: Rows, name: str) -> Task:
-    labelling, rows = Labelling.of_column(corpus, name), rows_by_split(corpus, selected)
-    require_labelled(corpus, name, labelling, rows, narrowed=len(selected) < corpus.record.words)
+def load_task(corpus: Corpus, name: str) -> Task:
+    labelling, rows = Labelling.of_column(corpus, name), rows_by_split(corpus, corpus.rows)
+    require_labelled(corpus, name, labelling, rows, narrowed=False)
     return make_task(name, labelling, rows)
 
 

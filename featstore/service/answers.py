@@ -13,7 +13,7 @@ from featstore.storage.records import crc32c
 
 BYTES = "application/octet-stream"
 
-_PIECE_BYTES = 1 << 20
+_FRAGMENT_BYTES = 1 << 20
 """Sent one at a time, so that no copy of a whole body waits in a buffer for a slow client."""
 
 
@@ -29,11 +29,11 @@ def checked(data: Any, tag: str, media_type: str = BYTES) -> Response:
     """`data` is bytes, or an array of them."""
     view = memoryview(data)
 
-    async def pieces() -> AsyncIterator[memoryview]:
-        for start in range(0, len(view), _PIECE_BYTES):
-            yield view[start : start + _PIECE_BYTES]
+    async def fragments() -> AsyncIterator[memoryview]:
+        for start in range(0, len(view), _FRAGMENT_BYTES):
+            yield view[start : start + _FRAGMENT_BYTES]
 
-    return StreamingResponse(pieces(), 200, _headers(len(view), crc32c(data), tag), media_type)
+    return StreamingResponse(fragments(), 200, _headers(len(view), crc32c(data), tag), media_type)
 
 
 def checked_file(path: Place, checksum: int, tag: str) -> Response:

@@ -13,6 +13,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from featstore.errors import StoreError
+from featstore.fingerprints import ID
 from featstore.remote import routes
 from featstore.rows import as_indices
 from featstore.service.answers import checked, unchanged
@@ -56,7 +57,7 @@ async def _asked(
     store: ServedStore,
     key: Id,
     layer: Annotated[int, Path(ge=0)],
-    version: Annotated[str, Path(pattern="^[0-9a-f]{24}-[0-9a-f]{24}$")],
+    version: Annotated[str, Path(pattern=f"^{ID}-{ID}$")],
 ) -> _Asked:
     return _Asked(store, key, layer, version)
 

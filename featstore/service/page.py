@@ -15,7 +15,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from featstore.errors import FeatstoreError
-from featstore.fingerprints import fingerprint
+from featstore.fingerprints import ID, fingerprint
 from featstore.layers import format_layers
 from featstore.remote.routes import entry_key
 from featstore.service.listings import Latest
@@ -28,7 +28,7 @@ from featstore.wording import size_text
 
 _REPORTS_KEPT = 4
 
-OptionalId = Annotated[str | None, Query(pattern="^[0-9a-f]{24}$")]
+OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
 
 def page_router(served: Served, views: Views) -> APIRouter:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
+from featstore.fingerprints import ID
 from featstore.meta import with_meta
 from featstore.reading.catalog import describe, layer_records
 from featstore.remote import routes
@@ -71,7 +72,7 @@ def table(
     store: ServedStore,
     request: Request,
     owner: Id,
-    name: Annotated[str, Path(pattern="^[a-z]{1,20}-[0-9a-f]{24}$")],
+    name: Annotated[str, Path(pattern=f"^[a-z]{{1,20}}-{ID}$")],
 ) -> Response:
     """A whole table of words, sentences, labels or vocabulary ids."""
     layout = store.layout

@@ -5,6 +5,7 @@ from typing import Annotated
 import anyio
 from fastapi import Depends, HTTPException, Path, Request
 
+from featstore.fingerprints import ID
 from featstore.reading.entry import OpenEntry
 from featstore.service.confined import ConfinedLayout
 from featstore.service.listings import Listings
@@ -13,7 +14,7 @@ from featstore.storage.names import EntryName, entry_name_at
 _READS_AT_ONCE = 4
 """More would only wait for each other, each with its own buffers."""
 
-Id = Annotated[str, Path(pattern="^[0-9a-f]{24}$")]
+Id = Annotated[str, Path(pattern=f"^{ID}$")]
 
 
 class Served:

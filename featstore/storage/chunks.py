@@ -17,7 +17,7 @@ CHUNKS_AT_ONCE = 8
 """So few stay in the processor's cache from their reading to their conversion."""
 
 
-class Piece(NamedTuple):
+class Portion(NamedTuple):
     """The share of a read that one file holds."""
 
     number: int
@@ -62,17 +62,17 @@ class LayerReader(ABC):
         """`rows` ascend, and there is at least one."""
 
 
-def pieces_of(rows: Indices, values: Stored, file_rows: int) -> list[Piece]:
+def portions_of(rows: Indices, values: Stored, file_rows: int) -> list[Portion]:
     numbers, offsets = np.divmod(rows, file_rows)
     found = runs(np.diff(numbers) > 0)
-    return [Piece(int(numbers[run.start]), offsets[run], values[run]) for run in found]
+    return [Portion(int(numbers[run.start]), offsets[run], values[run]) for run in found]
 
 
 def spans_of(
-    piece: Piece, chunk_rows: int, length: int, most: int
+    portion: Portion, chunk_rows: int, length: int, most: int
 ) -> Iterator[tuple[range, slice]]:
-    """Runs of up to `most` whole chunks that a piece touches, each with its share of the piece."""
-    chunks = piece.offsets // chunk_rows
+    """Runs of up to `most` whole chunks that a portion touches, each with its share of it."""
+    chunks = portion.offsets // chunk_rows
     for run in runs((np.diff(chunks) > 1) | (np.diff(chunks // most) > 0)):
         first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
         yield range(first * chunk_rows, min(last * chunk_rows, length)), run
@@ -91,7 +91,7 @@ def place(stored: Stored, offsets: Indices, values: Stored) -> None:
 
 
 def fill_checked(
-    piece: Piece,
+    portion: Portion,
     read_rows: ReadRows,
     generation: Generation,
     length: int,
@@ -101,8 +101,8 @@ def fill_checked(
     """From a file of `length` rows. Raises ValueError for chunks that are not as expected."""
     step, dtype = generation.chunk_rows, generation.stored_dtype
     buffer = np.empty((min(at_once * step, length), generation.width), dtype)
-    for span, run in spans_of(piece, step, length, at_once):
-        values = piece.values[run]
+    for span, run in spans_of(portion, step, length, at_once):
+        values = portion.values[run]
         stored = (
             values if (len(values), values.dtype) == (len(span), dtype) else buffer[: len(span)]
         )
@@ -110,7 +110,7 @@ def fill_checked(
         if chunk_checksums(stored, step) != expected[span.start // step : -(-span.stop // step)]:
             raise ValueError("its data does not match its checksum")
         if stored is not values:
-            place(stored, piece.offsets[run] - span.start, values)
+            place(stored, portion.offsets[run] - span.start, values)
 
 
 def chunk_checksums(stored: Stored, chunk_rows: int) -> list[int]:

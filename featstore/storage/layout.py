@@ -35,7 +35,7 @@ _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"
 class Layout:
     """Names never become paths: only their hashes do.
 
-    Readers reach files only through the methods from `refresh` to `reader`, which a bucket,
+    Readers reach files only through the methods from `refresh` to `parts`, which a bucket,
     a service and its client replace.
     """
 

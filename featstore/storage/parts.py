@@ -16,10 +16,10 @@ from featstore.storage.backends import Backend, Stored, open_backend
 from featstore.storage.chunks import (
     CHUNKS_AT_ONCE,
     LayerReader,
-    Piece,
+    Portion,
     chunk_checksums,
     fill_checked,
-    pieces_of,
+    portions_of,
 )
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
@@ -102,17 +102,17 @@ class Parts(LayerReader):
             raise self._failure(path, "does not match its checksum")
 
     def fill(self, rows: Indices, values: Stored) -> None:
-        for piece in pieces_of(rows, values, self.generation.part_rows):
-            self._fill_piece(piece)
+        for portion in portions_of(rows, values, self.generation.part_rows):
+            self._fill_portion(portion)
 
-    def _fill_piece(self, piece: Piece) -> None:
-        part, generation = piece.number, self.generation
+    def _fill_portion(self, portion: Portion) -> None:
+        part, generation = portion.number, self.generation
         expected = self.checksums(part)
         length = len(generation.rows_of(part))
         at_once = CHUNKS_AT_ONCE if isinstance(self.folder, Path) else _CHUNKS_PER_REQUEST
         try:
             with self.backend.open_part(part) as read_rows:
-                fill_checked(piece, read_rows, generation, length, expected, at_once)
+                fill_checked(portion, read_rows, generation, length, expected, at_once)
         except (MemoryError, PermissionError, UnreachableError):
             raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.

@@ -77,23 +77,23 @@ class Table:
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         """The values at ascending rows."""
-        return pa.chunked_array(list(self.pieces(name, rows)))
+        return pa.chunked_array(list(self.by_group(name, rows)))
 
     def codes(self, name: str, rows: Rows) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's index among the sorted distinct values (-1 for none), and those values."""
         seen: dict[object, int] = {}
-        pieces = []
-        for piece in self.pieces(name, rows):
-            encoded = piece.dictionary_encode()
+        arrays = []
+        for array in self.by_group(name, rows):
+            encoded = array.dictionary_encode()
             known = [seen.setdefault(value, len(seen)) for value in encoded.dictionary.to_pylist()]
-            pieces.append(np.array([*known, -1], np.int32)[encoded.indices.fill_null(-1)])
+            arrays.append(np.array([*known, -1], np.int32)[encoded.indices.fill_null(-1)])
         values = sorted(seen)  # type: ignore[type-var]
         ranks = np.full(len(values) + 1, -1, np.int32)
         ranks[[seen[value] for value in values]] = np.arange(len(values))
-        return ranks[np.concatenate(pieces)], [str(value) for value in values]
+        return ranks[np.concatenate(arrays)], [str(value) for value in values]
 
-    def pieces(self, name: str, rows: Rows) -> Iterator[pa.Array]:
-        """The values at ascending rows, a row group at a time; always at least one piece."""
+    def by_group(self, name: str, rows: Rows) -> Iterator[pa.Array]:
+        """The values at ascending rows, a row group at a time; always at least once."""
         with self._open() as file:
             if not len(rows):
                 yield pa.array([], file.schema_arrow.field(name).type)

@@ -66,14 +66,14 @@ class ZarrBackend:
         return {path: content for path, content in wanted.items() if not _says(path, content)}
 
     def encode_part(self, values: Stored) -> bytes:
-        step, pieces = self._generation.chunk_rows, list[bytes | memoryview]()
+        step, fragments = self._generation.chunk_rows, list[bytes | memoryview]()
         index = np.full((self._generation.part_rows // step, 2), _NO_CHUNK, "<u8")
         for number, row in enumerate(range(0, len(values), step)):
             if len(chunk := values[row : row + step]) < step:
                 chunk = np.pad(chunk, [(0, step - len(chunk)), (0, 0)], constant_values=np.nan)
             index[number] = number * self._chunk_bytes, self._chunk_bytes
-            pieces += _with_checksum(chunk)
-        return b"".join([*pieces, *_with_checksum(index)])
+            fragments += _with_checksum(chunk)
+        return b"".join([*fragments, *_with_checksum(index)])
 
     def finish(self) -> None:
         """The array is whole as soon as its shards are."""

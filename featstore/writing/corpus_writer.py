@@ -79,7 +79,7 @@ def publish_corpus(
     new = corpus.record
     old = _held(layout, new, is_copy=is_copy)
     if old is not None:
-        if corpus.folder == layout.corpus(new.words_id):
+        if corpus.folder == layout.corpus(new.words_id) and not is_copy:
             return  # It came from the store, whose labels may have been changed since.
         if changed := changed_labels(layout, corpus, is_copy=is_copy):
             counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
@@ -87,10 +87,11 @@ def publish_corpus(
         from_files = new.labels
         added = {column: old.labels[column] for column in old.added}
         # A correction lasts until the files' own column changes.
+        compared = (old.corrected if keep_other_labels else {}) | new.labels
         corrected = {
-            c: t for c, t in old.corrected.items() if c in old.labels and new.labels.get(c) == t
+            c: t for c, t in old.corrected.items() if c in old.labels and compared.get(c) == t
         }
-        labels = added | new.labels | {column: old.labels[column] for column in corrected}
+        labels = added | new.labels | {c: old.labels[c] for c in corrected if c in new.labels}
         # Only a copy brings added and corrected columns of its own.
         every_added = sorted({*old.added, *new.added})
         new = replace(new, labels=labels, added=every_added, corrected=corrected | new.corrected)

@@ -107,7 +107,8 @@ class EntryWriter:
         if resumed:
             formats |= dict.fromkeys(resumed.layers, resumed.format)
         begun = resumed.layers if resumed else []
-        if (layout.entry(self._id) / UNNAMED).exists():
+        self._adopts = (layout.entry(self._id) / UNNAMED).exists()
+        if self._adopts:
             begun = [*begun, *layers_on_disk(layout, self._id)]  # Or nothing could remove them.
         self._pending = Pending(
             self._id,
@@ -204,20 +205,21 @@ class EntryWriter:
                         bar.advance(len(self.rows_of(part)))
 
     def publish(self) -> None:
-        corpus, old = self._corpus, self._name
+        corpus = self._corpus
         finished = {layer: writer.finish() for layer, writer in self._layers.items()}
         layers = dict(sorted((self._published | finished).items()))
         unfinished = [layer for layer in self._pending.layers if layer not in layers]
-        # A repair may have left none of the entry's layers finished.
-        is_same = any(state.id == self._id for state in old.states[:1])
-        new = replace(
-            old,
-            entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
-            pending=replace(self._pending, layers=unfinished) if unfinished else None,
-            meta={**(old.meta if is_same else {}), **self._request.storing.meta},
-            scores=merged_scores(old.scores if is_same else [], self._request.scores),
-        )
         with self._layout.names_lock():
+            old = self._with_latest_scores()
+            # A repair may have left none of the entry's layers finished.
+            is_same = any(state.id == self._id for state in old.states[:1])
+            new = replace(
+                old,
+                entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
+                pending=replace(self._pending, layers=unfinished) if unfinished else None,
+                meta={**(old.meta if is_same else {}), **self._request.storing.meta},
+                scores=merged_scores(old.scores if is_same else [], self._request.scores),
+            )
             # Another model's build may have taken the name since.
             if not self._request.storing.overwrite:
                 conflicts.refuse_other_words(self._layout, corpus.name, corpus.words_id)
@@ -233,10 +235,16 @@ class EntryWriter:
                 (self._layout.entry(self._id) / UNNAMED).unlink(missing_ok=True)
 
     def abandon(self) -> None:
-        if self._announced and not self._wrote:
+        # Layers that had lost their name are under this one now, and would go with it.
+        if self._announced and not (self._wrote or self._adopts):
             with self._layout.names_lock():
                 self._mark_suspects()
-                write_entry_name(self._layout, self._name)
+                write_entry_name(self._layout, self._with_latest_scores())
+
+    def _with_latest_scores(self) -> EntryName:
+        """`evaluate` does not wait for a build. The caller holds the names lock."""
+        now = read_entry_name(self._layout, self._name.model, self._name.corpus)
+        return replace(self._name, scores=now.scores) if now else self._name
 
     def _writer(self, layer: int, format: str) -> LayerWriter:
         folder, published = self._layout.layer(self._id, layer), self._published.get(layer)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from featstore.corpora.aligning import Given, labels_from_files, labels_from_values
+from featstore.corpora.aligning import LabelsByRow, labels_from_files, labels_from_values
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Label
@@ -71,7 +71,7 @@ def _stored(layout: Layout, name: str) -> Corpus:
     return Corpus.stored(layout, records[0])
 
 
-def _merged(corpus: Corpus, column: str, given: Given, overwrite: bool) -> list[Label]:
+def _merged(corpus: Corpus, column: str, given: LabelsByRow, overwrite: bool) -> list[Label]:
     """Rows that were not spoken of keep their labels, so splits can be added one by one."""
     table, new = corpus.label_tables.get(column), given[column]
     values: list[Label] = [None] * corpus.record.words

@@ -28,10 +28,10 @@ def free_bytes(folder: Place) -> int | None:
     return usage.free if usage.total else None
 
 
-def require_space(folder: Place, needed: Needed) -> None:
+def require_space(folder: Place, needed: Needed, flag: str = "--store") -> None:
     free = free_bytes(folder)
     if free is not None and needed.least > free:
         raise StoreError(
             f"Not enough disk space: this needs {needed}, and {size_text(free)} is free in "
-            f"{folder}. Make room, or choose fewer --layers or another --store. Nothing was lost."
+            f"{folder}. Make room, or choose fewer --layers or another {flag}. Nothing was lost."
         )

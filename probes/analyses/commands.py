@@ -15,7 +15,7 @@ from featstore.terminal import (
     results_option,
     store_options,
 )
-from probes.defaults import DEFAULT_MEMORY, POOLINGS, RANKINGS, SHOWN_UNITS
+from probes.defaults import DEFAULT_MEMORY, ELASTIC_PENALTY, POOLINGS, RANKINGS, SHOWN_UNITS
 from probes.options import given_flags
 from probes.wording import percent, ratio
 
@@ -29,14 +29,14 @@ _out_option = click.option("--out", metavar="PATH", help="A folder for a page wi
 @entry_options
 @click.option("--layer", type=click.IntRange(0), required=True, help="One layer.")
 @click.option("--task", metavar="NAME", help="[default: upos, else the only column]")
-@click.option("--tag", metavar="NAME", help="Rank for this one tag against the rest.")
+@click.option("--one-tag", metavar="NAME", help="Rank for this one tag against the rest.")
 @click.option(
     "--ranking",
     type=click.Choice(RANKINGS),
     help="By an elastic-net probe's weights, or by class means.  [default: weights]",
 )
-@click.option("--l1", type=float, help="That probe's L1 penalty.  [default: 0.001]")
-@click.option("--weight-decay", type=float, help="Its L2 penalty.  [default: 0.001]")
+@click.option("--l1", type=float, help=f"That probe's L1 penalty.  [default: {ELASTIC_PENALTY}]")
+@click.option("--weight-decay", type=float, help=f"Its L2 penalty.  [default: {ELASTIC_PENALTY}]")
 @click.option(
     "--keep",
     metavar="COUNTS",
@@ -67,7 +67,7 @@ def neurons(
 
     \b
     Example:
-      featstore neurons --layer 4 --task upos --tag VERB --out verbs/
+      featstore neurons --layer 4 --task upos --one-tag VERB --out verbs/
     """
     features = featstore.open(store, results=results).features(model, corpus)
     found = probes.neurons(features, **given_flags(flags))
@@ -116,7 +116,11 @@ def _print_curve(points: list[dict[str, Any]]) -> None:
     "--against", metavar="NAME", help="Another model on that corpus.  [default: the same]"
 )
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all]")
-@click.option("--against-layers", "other_layers", metavar="LAYERS", help="Of the other side.")
+@click.option(
+    "--against-layers",
+    metavar="LAYERS",
+    help="Of the other side.  [default: --layers, or with --against, all]",
+)
 @_where_option
 @click.option(
     "--memory",

@@ -61,7 +61,7 @@ def neurons(
     layer: int,
     task: str | None = None,
     *,
-    tag: str | None = None,
+    one_tag: str | None = None,
     ranking: str = RANKINGS[0],
     keep: int | str | Iterable[int] | None = None,
     show: int | str | Iterable[int] | None = None,
@@ -87,7 +87,8 @@ def neurons(
         raise SettingError("--l1 and --weight-decay are for --ranking weights.")
     defaults = run.__kwdefaults__ or {}
     changes = {"layers": layer_number(layer), "seed": whole_number("--seed", seed, 0)}
-    request = Request.parse(defaults | given | changes | {"probe": "elastic"})
+    # One probe for all the tags ranks the units for each.
+    request = Request.parse(defaults | given | changes | {"probe": "elastic", "one_tag": None})
     (entry, rows), shelf = unwrap(features), Shelf()
     chosen = [(entry, Selection(rows, entry.corpus.record.words))]
     job, *more = (
@@ -95,7 +96,7 @@ def neurons(
     )
     if more:
         raise SettingError("Units are ranked for one --task at a time.")
-    replace(job.spec, one_tag=tag)  # It refuses a task that has no tags.
+    replace(job.spec, one_tag=one_tag)  # It refuses a task that has no tags.
     width = input_reader(entry, layer, job.spec).generation.width
     sizes = _sizes(keep, width)
     shown = parse_units("--show", show, width) if show is not None else None
@@ -104,7 +105,7 @@ def neurons(
         "analysis": "neurons",
         "ranking": [ranking, ALGORITHM],
     }
-    key |= {"tag": tag, "keep": sizes, "show": shown and list(shown)}
+    key |= {"tag": one_tag, "keep": sizes, "show": shown and list(shown)}
     key |= {"weights": job.id} if ranking == "weights" else {}
     if cached := bool(record := load_result(entry.layout, fingerprint(key))):
         table = load_predictions(entry.layout, fingerprint(key))

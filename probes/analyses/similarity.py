@@ -40,31 +40,32 @@ _WORDS_PER_UNIT = 5
 
 def similarity(
     features: Features,
-    other: Features | None = None,
+    against: Features | None = None,
     *,
     layers: LayerChoice = None,
-    other_layers: LayerChoice = None,
+    against_layers: LayerChoice = None,
     where: GivenWhere = None,
     memory: int | str = DEFAULT_MEMORY,
     out: PathLike | None = None,
 ) -> pd.DataFrame:
     """What `featstore similarity --json` prints: a row for each two layers.
 
-    Without `other`, they are the model's own. On a selection, give both the same words.
+    Without `against`, they are the model's own. On a selection, give both the same words.
     """
     import pandas as pd
 
     if not all(
-        isinstance(each, Features) for each in (features, features if other is None else other)
+        isinstance(each, Features) for each in (features, features if against is None else against)
     ):
         raise SettingError("Similarity needs store.features(model, corpus), once or twice.")
     spec, room = TaskSpec("", where=parse_where(where)), parse_size(memory, "an amount of memory")
     (entry, selected), (second, _) = sides = (
         unwrap(features),
-        unwrap(features if other is None else other),
+        unwrap(features if against is None else against),
     )
     own = parse_layers(layers) or list(entry.layers)
-    theirs = parse_layers(other_layers) or (own if other is None else list(second.layers))
+    is_square = against is None and against_layers is None
+    theirs = parse_layers(against_layers) or (own if is_square else list(second.layers))
     rows = _same_rows(*sides, spec)
     if len(rows) < _WORDS_PER_UNIT * (width := max(widths(entry, own) + widths(second, theirs))):
         log.warning(

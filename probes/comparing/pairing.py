@@ -7,9 +7,10 @@ from typing import Any
 from featstore.errors import NotFoundError, SettingError, listed
 from featstore.fingerprints import fingerprint
 from probes.comparing.runs import Pair, Runs
+from probes.defaults import TAGGER
 from probes.grouping import grouped
 from probes.stored.access import by_id
-from probes.stored.listing import TAGGER, Facets, Stored
+from probes.stored.listing import Facets, Stored
 from probes.stored.selectors import (
     SELECTORS,
     Tests,
@@ -125,6 +126,9 @@ def with_label_map(results: list[Stored], pair: Pair, label_map: LabelMap | None
     """The same two sides and seeds, with that map or with none. None if one is not stored."""
     wanted, sides = label_map and fingerprint(label_map.classes), []
     for side in (pair.first, pair.other):
+        if side.facets.label_map == wanted:  # Also a baseline, which is not stored.
+            sides.append(side)
+            continue
         keys = {(each.facets._replace(label_map=wanted), each.seed) for each in side.results}
         found = [each for each in results if (each.facets, each.seed) in keys]
         if len(found) < len(keys):

@@ -11,10 +11,11 @@ from featstore.errors import InputError, listed
 from featstore.results.metrics import bootstrap_interval
 from featstore.rows import Indices
 from featstore.storage.records import Record
+from probes.defaults import TAGGER
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.stored.access import stored_row
-from probes.stored.listing import TAGGER, Facets, Stored
+from probes.stored.listing import Facets, Stored
 from probes.stored.rows import spread
 from probes.wording import task_text
 

@@ -9,14 +9,13 @@ from featstore.errors import InputError, SettingError, listed
 from featstore.results.baselines import baselines_of
 from featstore.results.scoring import predictions_table
 from probes.comparing.runs import Pair, Runs
+from probes.defaults import BASELINES
 from probes.stored.access import by_id
 from probes.stored.listing import Stored
 from probes.tasks.loading import load
 
 Side = Any
 """A DataFrame with the column id, an id, several ids, or the name of a baseline."""
-
-_BASELINES = {"form": "baseline", "vocabulary": "vocabulary_baseline"}
 
 
 def pairs_of_sides(results: list[Stored], sides: Iterable[tuple[Side, Side]]) -> list[Pair]:
@@ -25,7 +24,7 @@ def pairs_of_sides(results: list[Stored], sides: Iterable[tuple[Side, Side]]) ->
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise SettingError(f"Pair {number} is not two sides. Give pairs=[(first, other), ...].")
         first, other = _mean(results, pair[0], number), pair[1]
-        if isinstance(other, str) and other in _BASELINES:
+        if isinstance(other, str) and other in BASELINES:
             pairs.append(Pair.of(first, _baselines(first, other)))
         else:
             pairs.append(both := Pair.of(first, second := _mean(results, other, number)))
@@ -79,8 +78,8 @@ class _Baseline(Stored):
 
     def __init__(self, result: Stored, kind: str, predictions: pa.Table) -> None:
         record = result.record
-        scores = record["scores"] | {"accuracy": record["scores"][_BASELINES[kind]]}
-        key = record["key"] | {"layers": [], "probe": _BASELINES[kind]}
+        scores = record["scores"] | {"accuracy": record["scores"][BASELINES[kind]]}
+        key = record["key"] | {"layers": [], "probe": BASELINES[kind]}
         saved = record | {"scores": scores, "key": key}
         super().__init__(saved, result.spec, result.entry, result.tested)
         self._predictions = predictions

@@ -80,6 +80,7 @@ def _words(analysis: Analysis) -> str:
         spec.pooling and f" by {spec.pooling} pooling",
         spec.where and f" where {where_text(spec.where)}",
         selection and f" on selection {selection[:6]}",
+        spec.train_words and f" from {spec.train_words:,} words",
     ]
     return "".join(str(part) for part in parts if part)
 

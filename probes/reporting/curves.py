@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from featstore.wording import in_number_order
 from probes import wording
 from probes.comparing.runs import Runs
 from probes.defaults import BASELINES
@@ -19,7 +20,7 @@ from probes.reporting.content import (
     percent,
 )
 from probes.reporting.layers import INTERVALS, MOST_FREQUENT
-from probes.reporting.series import ENCODER_DATA, Series, families, natural
+from probes.reporting.series import ENCODER_DATA, Series, families
 from probes.reporting.study import Study, accuracy_point
 
 _BEST = "Each point is the layer with the best dev accuracy."
@@ -50,7 +51,7 @@ def _against(
     if len(values) < (1 if by_layer else 2):
         return
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
-    categories = [] if numeric else sorted(map(str, values), key=natural)
+    categories = [] if numeric else sorted(map(str, values), key=in_number_order)
     order = categories or sorted(values)
     levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).row["baseline"]}
 

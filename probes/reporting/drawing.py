@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
-from featstore.terminal import printable
+from featstore.wording import printable
 from probes.reporting.content import Arcs, Bars, Chart, HeatMap, Line, Lines
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")

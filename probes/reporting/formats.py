@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from featstore.terminal import printable
+from featstore.wording import printable
 from probes.reporting.content import Cell, Excerpt, Heat, Number, Table
 
 _LATEX = {

@@ -6,6 +6,7 @@ from typing import Any
 
 from featstore.errors import InputError, listed
 from probes.comparing.runs import Runs
+from probes.defaults import TAGGER
 from probes.grouping import grouped
 from probes.reporting.content import Item, Section
 from probes.reporting.curves import curve_items
@@ -17,7 +18,7 @@ from probes.reporting.study import Study
 from probes.reporting.transfer import transfer_items
 from probes.reporting.trees import tree_items
 from probes.running.upper_bound import tagger_accuracy
-from probes.stored.listing import TAGGER, Stored
+from probes.stored.listing import Stored
 from probes.stored.rows import cautions
 from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 from featstore.storage.records import Record
+from featstore.wording import in_number_order
 from probes.grouping import grouped
 from probes.running.entries import encoder_facts
 from probes.stored.listing import Stored
@@ -111,7 +112,7 @@ def _models(results: Sequence[Stored]) -> list[Stored]:
     """A result of each, from the entry that says most about it."""
     groups = grouped(results, lambda result: result.facets.model)
     models = (max(same, key=lambda result: len(result.entry.name.columns)) for same in groups)
-    return sorted(models, key=lambda model: natural(model.facets.model))
+    return sorted(models, key=lambda model: in_number_order(model.facets.model))
 
 
 def _traits(model: Stored) -> Record:
@@ -138,13 +139,9 @@ def _shared(every: list[Record]) -> Record:
     return shared
 
 
-def natural(name: str) -> list[object]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
 def families(series: Sequence[Series], x: str) -> dict[str, list[Series]]:
     """The series that differ only in x, as far as their names and metadata tell, by a label."""
-    placed = sorted((s for s in series if x in s.facts), key=lambda s: natural(s.label))
+    placed = sorted((s for s in series if x in s.facts), key=lambda s: in_number_order(s.label))
 
     def without_x(each: Series) -> str:
         return re.sub(rf"(?<![0-9]){re.escape(str(each.facts[x]))}(?![0-9])", "*", each.label)

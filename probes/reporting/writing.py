@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 PAGE = "index.html"
 _MANIFEST = "report.json"
 _OWN_FILE = re.compile(r"index\.html|(figures|tables)/[a-z0-9-]+\.(pdf|png|csv|tex)")
+_ONLY_ANALYSES = "only_analyses"
 _MOST_ROWS_ON_THE_PAGE = 300
 
 
@@ -77,14 +78,24 @@ def report(
     if not (sections := outline.sections(chosen) + analysis_sections(analyses)):
         raise NotFoundError("These results are only word2tag's. Make others with featstore probe.")
     ids = sorted({*(result.id for result in chosen), *(each.record["id"] for each in analyses)})
-    _write(folder, report_files(sections, len(ids)), ids, overwrite)
+    made = report_files(sections, len(ids))
+    if not overwrite:
+        _refuse_other_files(folder, made, "Choose another --out, or pass --overwrite.")
+    _write(folder, made, {"results": ids})
     return folder / PAGE
 
 
 def write_analyses(analyses: list[Analysis], out: PathLike) -> None:
     """A report of just these."""
     ids = sorted(each.record["id"] for each in analyses)
-    _write(_folder(out), report_files(analysis_sections(analyses), len(ids)), ids, overwrite=False)
+    folder, made = _folder(out), report_files(analysis_sections(analyses), len(ids))
+    if written_files(folder) and not _manifest(folder).get(_ONLY_ANALYSES):
+        raise ConflictError(
+            f"{folder} holds a whole report. Choose another --out, or run featstore report again, "
+            "which will show this too."
+        )
+    _refuse_other_files(folder, made, "Choose another --out.")
+    _write(folder, made, {"results": ids, _ONLY_ANALYSES: True})
 
 
 def _folder(out: PathLike) -> Path:
@@ -104,23 +115,29 @@ def _twins(results: list[Stored], chosen: list[Stored], tests: Tests) -> list[St
 def written_files(folder: Path) -> list[str]:
     """Those of the report that is there. No other file in its folder is ever touched."""
     try:
-        names = json.loads((folder / _MANIFEST).read_bytes())["featstore_report"]
+        names = _manifest(folder)["featstore_report"]
         return [name for name in names if _OWN_FILE.fullmatch(name)]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []
 
 
-def _write(folder: Path, made: dict[str, bytes], ids: list[str], overwrite: bool) -> None:
+def _manifest(folder: Path) -> Any:
+    return json.loads((folder / _MANIFEST).read_bytes())
+
+
+def _refuse_other_files(folder: Path, made: dict[str, bytes], advice: str) -> None:
     earlier = written_files(folder)
     own = {*earlier, *([_MANIFEST] if earlier else [])}
     taken = [name for name in (*made, _MANIFEST) if name not in own and (folder / name).exists()]
-    if taken and not overwrite:
-        raise ConflictError(
-            f"{folder / taken[0]} is not from a report. Choose another --out, or pass --overwrite."
-        )
+    if taken:
+        raise ConflictError(f"{folder / taken[0]} is not from a report. {advice}")
+
+
+def _write(folder: Path, made: dict[str, bytes], content: dict[str, Any]) -> None:
+    earlier = written_files(folder)
 
     def note(names: list[str]) -> None:
-        manifest = {"featstore_report": names, "version": 1, "results": ids}
+        manifest = {"featstore_report": names, "version": 1, **content}
         (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="ascii")
 
     folder.mkdir(parents=True, exist_ok=True)

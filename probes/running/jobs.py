@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from featstore.fingerprints import bytes_fingerprint, fingerprint
 from featstore.reading.entry import OpenEntry
+from featstore.results.scoring import result_record
 from featstore.rows import Rows, as_indices
 from featstore.storage.records import Record
 from probes.parsing import Layers
 from probes.tasks.spec import TaskSpec
 from probes.training.settings import ProbeSettings
+
+if TYPE_CHECKING:
+    from probes.training.learner import DevScore
 
 ALGORITHM = 1
 """Raise it when the same features, labels and settings would give another result."""
@@ -69,6 +74,17 @@ class Job:
     @cached_property
     def id(self) -> str:
         return fingerprint(self.key)
+
+    def trained(self, history: "list[DevScore]", best_epoch: int, device: str) -> Record:
+        """Its result's record, as far as training tells it."""
+        record = result_record(
+            self.key,
+            dev_accuracy=history[best_epoch - 1].accuracy,
+            epochs=len(history),
+            best_epoch=best_epoch,
+            device=device,
+        )
+        return record | {"dev_history": [score._asdict() for score in history]}
 
 
 def data_key(entry: OpenEntry, layers: Layers, spec: TaskSpec) -> Record:

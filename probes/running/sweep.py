@@ -14,13 +14,13 @@ from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job
 from probes.running.shelf import Shelf
+from probes.running.trees import probe_trees
 from probes.tasks.inputs import input_reader
 from probes.tasks.sampling import sentence_ranks
 from probes.training.blocks import LayerCaches, Source, Units, for_all_units
 from probes.training.coding import online_code
 from probes.training.fitting import fit
 from probes.training.normalisation import measure
-from probes.trees.probing import probe_trees
 
 
 def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
@@ -71,14 +71,7 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> Non
             source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed
         )
         for job, fitted in zip(group, fits, strict=True):
-            record = result_record(
-                job.key,
-                dev_accuracy=fitted.history[fitted.best_epoch - 1].accuracy,
-                epochs=len(fitted.history),
-                best_epoch=fitted.best_epoch,
-                device=device,
-            )
-            record["dev_history"] = [score._asdict() for score in fitted.history]
+            record = job.trained(fitted.history, fitted.best_epoch, device)
             shelf.keep_classifier(
                 job, record, fitted.predictions, for_all_units(source, fitted.weights)
             )

@@ -8,6 +8,7 @@ import pyarrow as pa
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices
 from featstore.storage.results import load_predictions, results_of
+from probes.defaults import TAGGER
 from probes.running.entries import Entries, require_same_words
 from probes.running.jobs import Job, data_key
 from probes.running.shelf import Shelf
@@ -48,7 +49,7 @@ def _accuracy(entries: Entries, model: str, job: Job, shelf: Shelf) -> float | N
     except NotFoundError:
         return None
     require_same_words(job.tested, tagger)
-    wanted = data_key(tagger, (), TaskSpec(job.spec.name)) | {"probe": "word2tag"}
+    wanted = data_key(tagger, (), TaskSpec(job.spec.name)) | {"probe": TAGGER}
     records = results_of(entries.layout, tagger.id).values()
     current = [record for record in records if wanted.items() <= record["key"].items()]
     if not current:

@@ -99,7 +99,7 @@ class Result:
         if not stored.facets.layers:
             raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
         if stored.spec.is_arc:
-            require_heads(entry.corpus, "depth")
+            require_heads(entry.corpus, "arc", labelled=False)
         require_same_model(stored.entry, entry, stored.facets.layers)
         weights = load_weights(stored.entry.layout, stored.id)
         (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [weights])

@@ -20,18 +20,16 @@ from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
-from probes.defaults import TARGET_COUNTS
+from probes.defaults import MISSING, TAGGER, TARGET_COUNTS
 from probes.grouping import grouped
 from probes.parsing import Layers
 from probes.running.entries import Entries
 from probes.running.jobs import ALGORITHM, data_key
 from probes.tasks.loading import load
 from probes.tasks.spec import TaskSpec, where_text
-from probes.training.settings import changed_flags
+from probes.training.settings import DEFAULT_PROBE, changed_flags
 
 log = logging.getLogger(__name__)
-
-TAGGER = "word2tag"
 
 
 class Facets(NamedTuple):
@@ -44,13 +42,13 @@ class Facets(NamedTuple):
     test_corpus: str | None = None
     where: str | None = None
     selection: str | None = None
-    missing: str = "skip"
+    missing: str = MISSING[0]
     label_map: str | None = None
     """A fingerprint of its content."""
     target_counts: tuple[int, int] = TARGET_COUNTS
     train_fraction: float = 1.0
     train_words: int | None = None
-    probe: str = "linear"
+    probe: str = DEFAULT_PROBE
     probe_options: str = ""
     pooling: str | None = None
     one_tag: str | None = None

@@ -36,7 +36,7 @@ class Fitted:
 @torch.inference_mode(False)
 @torch.no_grad()
 def fit(
-    cache: Source,
+    source: Source,
     tasks: Sequence[Task],
     normalisation: Normalisation,
     settings: ProbeSettings,
@@ -46,9 +46,9 @@ def fit(
 
     `normalisation` is that of their training rows, on the device to train on.
     """
-    learners, test = train(cache, tasks, normalisation, settings, seed), tasks[0].test.rows
+    learners, test = train(source, tasks, normalisation, settings, seed), tasks[0].test.rows
     predictions = np.empty((len(tasks), len(test)), np.int32)
-    for run, vectors in _centred(cache, test, normalisation.mean):
+    for run, vectors in _centred(source, test, normalisation.mean):
         for number, learner in enumerate(learners):
             predictions[number, run] = logits(learner.best, vectors).argmax(dim=1).cpu().numpy()
     return [
@@ -68,7 +68,7 @@ def fit(
 @torch.inference_mode(False)
 @torch.no_grad()
 def train(
-    cache: Source,
+    source: Source,
     tasks: Sequence[Task],
     normalisation: Normalisation,
     settings: ProbeSettings,
@@ -85,7 +85,7 @@ def train(
 
     def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
         candidates, splits = [each.candidate() for each in chosen], [e.task.dev for e in chosen]
-        return zip(chosen, score(cache, candidates, splits, normalisation), strict=True)
+        return zip(chosen, score(source, candidates, splits, normalisation), strict=True)
 
     if start_competes:
         for learner, dev in on_dev(learners):
@@ -95,7 +95,7 @@ def train(
         if not active:
             break
         with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
-            for buffer in read_ahead(shuffled_buffers(cache, rows, order)):
+            for buffer in read_ahead(shuffled_buffers(source, rows, order)):
                 vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
                 _learn(active, vectors, buffer.places, batch_size)
                 bar.advance(len(vectors))
@@ -115,11 +115,11 @@ def _learn(learners: list[Learner], centred: Tensor, places: Indices, batch_size
 
 @torch.no_grad()
 def score(
-    cache: Source, probes: list[Weights], splits: list[Split], normalisation: Normalisation
+    source: Source, probes: list[Weights], splits: list[Split], normalisation: Normalisation
 ) -> list[DevScore]:
     """Each classifier on its split. The splits have the same rows."""
     totals = np.zeros((len(probes), 2))
-    for run, vectors in _centred(cache, splits[0].rows, normalisation.mean):
+    for run, vectors in _centred(source, splits[0].rows, normalisation.mean):
         for total, weights, split in zip(totals, probes, splits, strict=True):
             labels = torch.from_numpy(split.labels[run]).long().to(vectors.device)
             scores = logits(weights, vectors)
@@ -133,6 +133,6 @@ def score(
     return [DevScore(*(total / len(splits[0].rows)).tolist()) for total in totals]
 
 
-def _centred(cache: Source, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    for run, vectors in cache.read(rows, block_runs(rows)):
+def _centred(source: Source, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    for run, vectors in source.read(rows, block_runs(rows)):
         yield run, vectors.to(mean.device) - mean

@@ -30,17 +30,17 @@ class Normalisation:
         return Normalisation(self.mean.to(device), whitening)
 
 
-@torch.inference_mode(False)  # Training multiplies by the result, and needs gradients of that.
-def measure(cache: Source, rows: Indices, settings: ProbeSettings) -> Normalisation:
+@torch.inference_mode(False)  # The structural probe takes gradients through the result.
+def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisation:
     """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
     if settings.features == "raw":
-        return Normalisation(torch.zeros(cache.width, dtype=torch.float32), None)
+        return Normalisation(torch.zeros(source.width, dtype=torch.float32), None)
     step = -(-len(rows) // _SAMPLE_ROWS)
-    sample = torch.empty(-(-len(rows) // step), cache.width, dtype=torch.float32)
-    mean = torch.zeros(cache.width, dtype=torch.float64)
+    sample = torch.empty(-(-len(rows) // step), source.width, dtype=torch.float32)
+    mean = torch.zeros(source.width, dtype=torch.float64)
     squares = torch.zeros_like(mean)
     with progress.track("Reading", len(rows), "words") as bar:
-        for run, values in cache.read(rows, block_runs(rows)):
+        for run, values in source.read(rows, block_runs(rows)):
             # Chan's update, which a large mean does not swamp as it would a sum of squares.
             wide = values.double()
             centre = wide.mean(dim=0)
@@ -55,7 +55,7 @@ def measure(cache: Source, rows: Indices, settings: ProbeSettings) -> Normalisat
     if settings.features == "standardised":
         return Normalisation(mean.float(), scale)
     sample.sub_(mean.float()).mul_(scale)
-    whitening = _whitening(sample, settings.ridge * cache.width / len(rows))
+    whitening = _whitening(sample, settings.ridge * source.width / len(rows))
     return Normalisation(mean.float(), scale[:, None] * whitening)
 
 

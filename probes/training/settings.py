@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from featstore.errors import SettingError, require_choice
+from probes.defaults import ELASTIC_PENALTY
 from probes.parsing import number_below, whole_number
 
 DEFAULT_PROBE = "linear"
@@ -78,8 +79,8 @@ PROBES = {
         batch_size=2048,
         patience=3,
         features="standardised",
-        weight_decay=1e-3,
-        l1=1e-3,
+        weight_decay=ELASTIC_PENALTY,
+        l1=ELASTIC_PENALTY,
     ),
     STRUCTURAL: ProbeSettings(
         128,

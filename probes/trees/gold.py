@@ -15,8 +15,8 @@ ROOT, UNKNOWN = -1, -2
 _PENN_PUNCTUATION = ("''", ",", ".", ":", "``", "-LRB-", "-RRB-")
 
 
-def require_heads(corpus: Corpus, task: str) -> None:
-    needed = ["head", "deprel"] if task == "arc" else ["head"]
+def require_heads(corpus: Corpus, task: str, *, labelled: bool = True) -> None:
+    needed = ["head", "deprel"] if task == "arc" and labelled else ["head"]
     if absent := [column for column in needed if column not in corpus.label_tables]:
         raise NotFoundError(
             f"--task {task} needs dependency trees, and {corpus.record.name} has no column "

@@ -40,7 +40,7 @@ class Treebank:
         return gold.head_rows(self.corpus)
 
     @cached_property
-    def marks(self) -> np.ndarray:
+    def punctuation(self) -> np.ndarray:
         return gold.punctuation(self.corpus)
 
     def span(self, sentence: int) -> slice:
@@ -62,18 +62,20 @@ class TreeLearner(Learner):
         trees: Treebank,
         task: Task,
         settings: ProbeSettings,
-        statistics: Normalisation,
+        normalisation: Normalisation,
         seed: int,
     ) -> None:
-        self._trees, self._mean, width = trees, statistics.mean, len(statistics.mean)
+        self._trees, self._mean, width = trees, normalisation.mean, len(normalisation.mean)
         scale = (
-            torch.ones_like(self._mean) if statistics.whitening is None else statistics.whitening
+            torch.ones_like(self._mean)
+            if normalisation.whitening is None
+            else normalisation.whitening
         )
         if trees.task == "depth":  # A depth is measured from the origin, so the mean stays in.
             scale = torch.where(scale > 0, (scale**-2 + self._mean**2).rsqrt(), 0)
             self._mean = torch.zeros_like(self._mean)
         self._scale = scale[:, None] / width**0.5
-        super().__init__(task, settings, statistics, seed)
+        super().__init__(task, settings, normalisation, seed)
 
     def _start(self) -> dict[str, Tensor]:
         width, rank = len(self._mean), self.settings.hidden
@@ -149,7 +151,7 @@ def evaluate(
             for sentence, padded in zip(batch.sentences, found.cpu().numpy(), strict=True):
                 wanted, span = trees.gold(sentence), trees.span(sentence)
                 own = padded[tuple(map(slice, wanted.shape))]
-                scores.add(span.start, own, wanted, trees.marks[span])
+                scores.add(span.start, own, wanted, trees.punctuation[span])
     return scores, total / len(sentences)
 
 

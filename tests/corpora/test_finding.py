@@ -80,6 +80,14 @@ def test_each_split_is_given_its_own_labels_in_any_order(model, command):
     assert_is_the_tiny_corpus(featstore.open().features(), "pos")
 
 
+def test_files_of_words_are_split_by_their_names_with_labels_too(model):
+    for split, sentences in SPLITS.items():
+        write_pair(split, sentences)
+    words, labels = ([Path(f"{s}.{end}") for s in reversed(SPLITS)] for end in ("word", "label"))
+    built = encoders.build("store", model, words, labels=labels, layers=[0])
+    assert_is_the_tiny_corpus(built.features, "label")
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [

@@ -68,3 +68,9 @@ def test_changed_lists_are_noticed(model):
 def test_a_mistake_is_named(model, given, error, message):
     with pytest.raises(error, match=message):
         encoders.build("store", model, given)
+
+
+def test_a_gap_in_an_array_makes_no_new_class(model):
+    sentences = [{"form": ["a", "dog"], "n": np.array(n)} for n in ([1, 0], [1, np.nan])]
+    words = encoders.build("store", model, test=sentences).features.words
+    assert list(words["n"].dropna()) == ["1", "0", "1"]

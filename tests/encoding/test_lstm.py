@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import encoders
 from encoders.filling import _to_float16
 from encoders.lstm import padded, prefix_tree
-from encoders.lstm.encoder import LstmEncoder
+from encoders.lstm.encoder import LstmProducer
 from encoders.lstm.folder import read_model
 from encoders.lstm.network import load_stacks
 from encoders.producer import Batch
@@ -66,8 +66,8 @@ def test_the_fast_cast_gives_numpys_bits():
     ],
 )
 def test_an_encoder_that_loses_a_word_stores_nothing(model, corpus, monkeypatch, spoil, message):
-    encode = LstmEncoder.encode
-    monkeypatch.setattr(LstmEncoder, "encode", lambda *given: map(spoil, encode(*given)))
+    encode = LstmProducer.encode
+    monkeypatch.setattr(LstmProducer, "encode", lambda *given: map(spoil, encode(*given)))
     with pytest.raises(InputError, match=message):
         encoders.build("store", model, corpus)
     assert not list(corpus.parent.glob("store/features/*"))

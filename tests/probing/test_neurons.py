@@ -49,7 +49,7 @@ def test_planted_units_come_first_whatever_their_scale(ranking, planted):
     same = probes.run(planted, 0, units=sorted(PLANTED.values()))
     assert (same["id"][0], same["cached"][0]) == (curve.loc[("top", 4), "id"], True)
 
-    verbs = probes.neurons(planted, 0, tag="VERB", ranking=ranking, keep=1)
+    verbs = probes.neurons(planted, 0, one_tag="VERB", ranking=ranking, keep=1)
     assert verbs.ranking["unit"][0] == PLANTED["VERB"]
     assert probes.load("store", verbs.curve["id"][1]).classes == ["VERB", "not VERB"]
     assert verbs.curve["accuracy"][1] > 0.97
@@ -71,7 +71,7 @@ def test_means_and_top_words_are_the_plain_ones(planted, monkeypatch):
     first = found.examples.iloc[0]
     assert list(found.examples["unit"].unique()) == [9, 17]
     assert first["values"][first["position"]] == pytest.approx(Z[:, 9].min(), abs=0.01)
-    nouns = probes.neurons(planted, 0, tag="NOUN", ranking="means", keep="none").ranking
+    nouns = probes.neurons(planted, 0, one_tag="NOUN", ranking="means", keep="none").ranking
     gap = Z[y == "NOUN", 3].mean() - Z[y != "NOUN", 3].mean()
     assert nouns["score"][0] == pytest.approx(gap, abs=1e-5)
 
@@ -111,7 +111,7 @@ def test_a_probe_on_some_units_equals_one_on_a_store_of_just_those(planted):
 
 def test_the_l1_penalty_shrinks_the_noise(planted):
     def noise(l1):
-        return probes.neurons(planted, 0, l1=l1, tag="NOUN", keep="none").ranking["score"][4]
+        return probes.neurons(planted, 0, l1=l1, one_tag="NOUN", keep="none").ranking["score"][4]
 
     assert noise(0.01) < noise(0) / 2
 

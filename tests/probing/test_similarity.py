@@ -46,7 +46,7 @@ def two_models(offset=0):
 def test_streamed_sums_give_the_formulas(offset, monkeypatch):
     monkeypatch.setattr(covariances, "_BLOCK_ROWS", (100, 100))
     a, b = two_models(offset)
-    for other, table in ((a, probes.similarity(a)), (b, probes.similarity(a, b, other_layers=0))):
+    for other, table in ((a, probes.similarity(a)), (b, probes.similarity(a, b, against_layers=0))):
         assert len(table) == 3 * (3 if other is a else 1)
         for row in table.itertuples():
             x, y = (
@@ -92,6 +92,8 @@ def test_the_command_and_the_report(command):
     )
     (table,) = Path("report/tables").glob("*cka.csv")
     assert float(table.read_text().splitlines()[3].split(",")[1]) == pytest.approx(rows[4]["cka"])
+    assert "a whole report" in command("similarity --model a --out report", code=1).stderr
+    assert table.exists()
     command("rm --model b")
     assert len(list(Path("store/results").iterdir())) == 6
 
@@ -104,3 +106,8 @@ def test_other_words_are_refused(command):
     assert "not on the same corpus" in command("similarity --model a --against c", code=1).stderr
     with pytest.raises(InputError, match="other words"):
         probes.similarity(a.select(split="dev"), b.select(split="test"))
+
+
+def test_one_layer_against_all():
+    a, _ = two_models()
+    assert list(probes.similarity(a, layers=1, against_layers="all")["other_layer"]) == a.layers

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.stats import spearmanr
 
@@ -148,7 +149,8 @@ def test_what_is_no_tree_is_left_out_and_counted(command):
         return {230: cycle, 231: roots, 232: gap}.get(number, heads)
 
     features, trees = write_treebank(spoil)
-    (row,) = probes.run(features, 1, "depth", epochs=1, train_words=500).itertuples()
+    with torch.inference_mode():  # A caller's, which must not reach the probe's gradients.
+        (row,) = probes.run(features, 1, "depth", epochs=1, train_words=500).itertuples()
     assert (row.words, row.unlabelled_words) == (37, sum(map(len, trees[:3])))
     assert 500 - LONGEST < row.train_words <= 500
 

@@ -16,7 +16,7 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import blocks, connection, listings
+from featstore.remote import blocks, listings, retrying
 from featstore.remote.cache import Cache, size_of
 from service_support import cached_blocks
 from support import CHUNK_ROWS, FORMS, PART_ROWS
@@ -162,9 +162,9 @@ def test_offline_work_does_not_wait_for_the_services_results(
     remote.layer(1).compute(), probes.results(service.url)
     (remote := featstore.open(service.url).features()).layer(1).compute()
     service.stop()
-    monkeypatch.setattr(connection, "_wait", (waits := []).append)
+    monkeypatch.setattr(retrying, "_wait", (waits := []).append)
     assert not probes.run(remote, layers=1, control=True, seed=[0, 1])["cached"].any()
-    assert len(waits) <= connection.RETRIES
+    assert len(waits) <= retrying.RETRIES
     assert set(remote.words["mark"]) == {"x"}
     assert "are left out (2)" in command(f"report --store {service.url}").stderr
 

@@ -11,7 +11,7 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import connection
+from featstore.remote import retrying
 from featstore.remote.served_layer import RemoteLayer
 from service_support import cached_blocks, served_by_command
 
@@ -85,8 +85,8 @@ def test_retries_are_bounded_and_a_bad_body_is_never_cached(service, fault, monk
 
 
 def test_waits_grow_and_follow_retry_after(service, monkeypatch):
-    monkeypatch.setattr(connection, "FIRST_WAIT", 1)
-    monkeypatch.setattr(connection, "_wait", (waits := []).append)
+    monkeypatch.setattr(retrying, "FIRST_WAIT", 1)
+    monkeypatch.setattr(retrying, "_wait", (waits := []).append)
     asked_for = [None, None, None, "20", formatdate(time() + 40, usegmt=True), "86400", "soon"]
     service.faults = [status(429, each) for each in asked_for]
     featstore.open(service.url)["lm", 1, "tiny"][:5].compute()
@@ -94,7 +94,7 @@ def test_waits_grow_and_follow_retry_after(service, monkeypatch):
 
 
 def test_a_wrong_address_fails_soon(service, monkeypatch, command):
-    monkeypatch.setattr(connection, "_wait", (waits := []).append)
+    monkeypatch.setattr(retrying, "_wait", (waits := []).append)
     service.stop()
     said = command(f"ls --store {service.url}", code=1).stderr
     assert ("connection refused" in said, "Check the address" in said, len(waits)) == (

@@ -106,3 +106,18 @@ def test_labels_that_do_not_line_up_change_nothing(store):
         with pytest.raises(SettingError):
             store.add_labels("tiny", wrong)
     assert contents(store.path) == before
+
+
+def test_a_correction_outlasts_files_that_lack_its_column(build, store):
+    store.add_labels("tiny", {"upos": LENGTHS}, overwrite=True)
+    for split, sentences in SPLITS.items():
+        write_lengths(f"more/{split}.tsv", sentences)
+    build(model_name="second", corpus="more", corpus_name="tiny", columns="form,length")
+    assert list(build(model_name="third").features.words["upos"]) == LENGTHS
+
+
+def test_a_copy_within_the_store_brings_its_labels(store):
+    store.copy(store.path, corpus_name="other")
+    store.add_labels("tiny", {"upos": LENGTHS}, overwrite=True)
+    store.copy(store.path, corpus="tiny", corpus_name="other", overwrite=True)
+    assert list(store.features("lm", "other").words["upos"]) == LENGTHS

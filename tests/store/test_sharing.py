@@ -22,10 +22,10 @@ PROBE = {"layers": [0], "epochs": 1, "device": "cpu"}
 HALTING = """
 import itertools, os, pathlib, time
 import cli
-from encoders.lstm.encoder import LstmEncoder
+from encoders.lstm.encoder import LstmProducer
 from featstore.storage import geometry
 
-geometry.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmEncoder.encode
+geometry.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmProducer.encode
 
 def halting(*arguments):
     if next(calls) == 2:
@@ -34,7 +34,7 @@ def halting(*arguments):
             time.sleep(0.02)
     return encode(*arguments)
 
-LstmEncoder.encode = halting
+LstmProducer.encode = halting
 cli.main()
 """
 

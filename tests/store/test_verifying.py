@@ -10,6 +10,7 @@ import pytest
 
 import featstore
 import probes
+from encoders.lstm.encoder import LstmProducer
 from featstore import NotFoundError, StoreError
 from featstore.storage.layout import Layout
 from featstore.storage.records import read_record, write_record
@@ -189,6 +190,19 @@ def test_an_entry_that_lost_its_name_is_repaired_too(store, build, command, othe
     assert store.catalog()["finished"].tolist() == [False, True, False]
     assert build().encoded_sentences == 0
     assert values_of(store) == expected
+
+
+def test_a_build_that_fails_keeps_what_had_lost_its_name(store, build, monkeypatch, encoder_calls):
+    flip(part_files(store, 1)[1])
+    flip(next(store.path.glob("names/entries/*")))
+    store.verify(repair=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(LstmProducer, "load", None)
+        with pytest.raises(TypeError):
+            build()
+    encoder_calls.layers.clear()
+    build()
+    assert encoder_calls.layers == [[1]]
 
 
 def test_a_repair_reaches_layers_on_another_disk(store, build):

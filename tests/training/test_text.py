@@ -13,6 +13,7 @@ from sacremoses import MosesTokenizer, MosesTruecaser
 import encoders
 from encoders.lstm.folder import read_model
 from encoders.text import counting
+from encoders.text.moses import language_of
 from encoders.text.sampling import sample_runs
 from encoders.text.splits import Split
 from featstore import ConflictError, InputError, NotFoundError, SettingError
@@ -290,3 +291,16 @@ def test_bad_text_is_named_and_leaves_nothing(source, target, settings, error, m
             **settings,
         )
     assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("compression", ["", ".gz", ".bz2", ".xz"])
+def test_a_compression_is_no_language(compression):
+    assert language_of(Path(f"test.zh{compression}")) == "zh"
+    assert language_of(Path(f"test{compression}")) is None
+
+
+def test_a_word_may_hold_a_tab_or_a_line_break():
+    lines = [json.dumps({"tokens": ["a", gap, "b"]}) for gap in ("\t", "\n", "c")]
+    Path("text.jsonl").write_text("\n".join(lines * 3))
+    trained = encoders.train("text.jsonl", "model", **SMALL | {"epochs": 0})
+    assert (trained.sentences, trained.words) == (9, 27)

@@ -92,8 +92,8 @@ def _without_twins(paths: Sequence[Path]) -> list[Path]:
 
 
 def _of_split(where: Path, split: str, paths: list[Path], options: ReadOptions) -> list[CorpusFile]:
-    # Only train comes in pieces. Several test files may be folds, whose train files overlap.
-    if len(paths) == 1 or _are_pieces(paths):
+    # Only train comes in several files. Several test files may be folds, whose train files overlap.
+    if len(paths) == 1 or _are_numbered(paths):
         return [inspect_file(path, options) for path in paths]
     if pair := _pair_of_plain_files(paths, options):
         return [pair]
@@ -129,7 +129,7 @@ def _preferred(paths: list[Path]) -> list[Path]:
     return others + [path for path in paths if path not in others and split_of(path)]
 
 
-def _are_pieces(paths: list[Path]) -> bool:
+def _are_numbered(paths: list[Path]) -> bool:
     """train-a and train-b, or train1 and train2. Anything else could be a copy."""
     stems = {_stem(path) for path in paths}
     families = {match and match[1] for match in map(_PIECE.fullmatch, stems)}

@@ -23,7 +23,7 @@ from featstore.corpora.formats.sample import ROWS, Sample, are_tags, share
 from featstore.corpora.formats.sentence_labels import LabelledRows
 from featstore.corpora.formats.sentence_rows import by_what_rows_hold
 from featstore.corpora.formats.table import Table
-from featstore.corpora.options import PLACE_COLUMNS, SKIP, TWO_COLUMNS
+from featstore.corpora.options import NOT_LABELS, SKIP, TWO_COLUMNS
 
 COMMAS = (",", ";")
 
@@ -204,7 +204,7 @@ def _commented_header(sample: Sample, separator: str, rows: Sequence[Row]) -> He
 def _with_names(table: Table, sample: Sample, rows: Sequence[Row], header: Header | None) -> Table:
     if header:
         names = column_names(header)
-        labels = [name for name in names if name not in ("form", SKIP, *PLACE_COLUMNS)]
+        labels = [name for name in names if name not in NOT_LABELS]
         if len(names) == 2 and labels:
             # With or without a header, the second of two columns is `label`.
             twin = "" if labels == ["label"] else labels[0]

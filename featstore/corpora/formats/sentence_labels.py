@@ -14,7 +14,7 @@ from featstore.corpora.formats.objects import WORD_KEYS, is_list, sentence_of
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import Sample, share
 from featstore.corpora.formats.table import Table
-from featstore.corpora.options import PLACE_COLUMNS, SKIP
+from featstore.corpora.options import NOT_LABELS, SKIP
 from featstore.corpora.sentence import RESERVED_COLUMNS, Sentence
 
 SENTEVAL = ("split", "label", "form")
@@ -22,7 +22,6 @@ SENTEVAL = ("split", "label", "form")
 _SENTEVAL_SPLITS = {"tr": "train", "va": "dev", "te": "test"}
 _TEXT_KEYS = ("text", "sentence")
 _IDS = ("id", "idx", "sent_id")
-_NO_LABELS = ("form", SKIP, *PLACE_COLUMNS)
 _ITEM = re.compile(r"[^\s,;|]+")
 _ENOUGH_ROWS = 20
 _PER_WORD = (
@@ -40,7 +39,7 @@ class LabelledRows(Parser):
     @classmethod
     def of(cls, table: Table, rows: Sequence[Row], doubts: list[str]) -> "LabelledRows":
         whole = [row for row in rows if len(row[1]) == len(table.columns)]
-        labels = {n: name for n, name in enumerate(table.columns) if name not in _NO_LABELS}
+        labels = {n: name for n, name in enumerate(table.columns) if name not in NOT_LABELS}
         if len(whole) > 2 and not table.header:
             (line, first), below = whole[0], [cells for _, cells in whole[1:]]
             # One word, above texts, with labels that no other row has.
@@ -61,7 +60,7 @@ class LabelledRows(Parser):
         for number, line in lines:
             if fields := self.table.row(number, line):
                 cells = dict(zip(self.table.columns, fields, strict=True))
-                labels = {k: v for k, v in cells.items() if k not in _NO_LABELS}
+                labels = {k: v for k, v in cells.items() if k not in NOT_LABELS}
                 if self.table.twin:
                     labels[self.table.twin] = labels["label"]
                 yield _sentence(number, split_words(cells["form"]), labels, cells.get("split"))

@@ -11,7 +11,7 @@ from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import share
 from featstore.corpora.formats.sentence_labels import LabelledRows
 from featstore.corpora.formats.table import Table
-from featstore.corpora.options import PLACE_COLUMNS, SKIP
+from featstore.corpora.options import NOT_LABELS, PLACE_COLUMNS, SKIP
 from featstore.corpora.sentence import Sentence, as_labels
 from featstore.errors import listed
 
@@ -57,11 +57,7 @@ def by_what_rows_hold(table: Table, rows: Sequence[Row], doubts: list[str]) -> P
     is_named = any(map(names_sentences, table.header[form : form + 1]))
     if len(table.columns) == 1 or not (is_named or 2 * len(long) > len(counts)):
         return table
-    labels = {
-        n: name
-        for n, name in enumerate(table.columns)
-        if name not in ("form", SKIP, *PLACE_COLUMNS)
-    }
+    labels = {n: name for n, name in enumerate(table.columns) if name not in NOT_LABELS}
     uneven = [name for n, name in labels.items() if share(r[n] != r[form] for r in long) >= 0.5]
     if len(uneven) < len(labels) or (is_named and not labels):
         if uneven:

@@ -1,7 +1,9 @@
 """From a job of distance or depth to its stored result."""
 
+import torch
+
 from featstore.errors import InputError
-from featstore.results.scoring import result_record, scored_alone
+from featstore.results.scoring import scored_alone
 from probes.running.jobs import Job
 from probes.running.shelf import Shelf
 from probes.training.blocks import Source, for_all_units
@@ -10,28 +12,22 @@ from probes.trees.scoring import Scores, chain
 from probes.trees.training import Treebank, TreeLearner, evaluate, train_on_trees
 
 
-def probe_trees(source: Source, job: Job, shelf: Shelf, statistics: Normalisation) -> None:
+@torch.inference_mode(False)
+def probe_trees(source: Source, job: Job, shelf: Shelf, normalisation: Normalisation) -> None:
     task, corpus = shelf.task(job), job.entry.corpus
     trees = Treebank(corpus, job.spec.name)
     test, baseline = trees.sentences(task.test.rows), Scores(trees.task)
     for sentence in test:
         gold, span = trees.gold(sentence), trees.span(sentence)
-        baseline.add(span.start, chain(trees.task, len(gold)), gold, trees.marks[span])
+        baseline.add(span.start, chain(trees.task, len(gold)), gold, trees.punctuation[span])
     if baseline.accuracy is None:
         raise InputError(
             f"No test sentence of {corpus.record.name} has enough words besides punctuation."
         )
-    learner = TreeLearner(trees, task, job.settings, statistics, job.seed)
+    learner = TreeLearner(trees, task, job.settings, normalisation, job.seed)
     train_on_trees(source, learner, trees, job.seed)
     scores, _ = evaluate(source, learner, learner.best, trees, test)
-    record = result_record(
-        job.key,
-        dev_accuracy=learner.history[learner.best_epoch - 1].accuracy,
-        epochs=len(learner.history),
-        best_epoch=learner.best_epoch,
-        device=str(statistics.mean.device),
-    )
-    record["dev_history"] = [score._asdict() for score in learner.history]
+    record = job.trained(learner.history, learner.best_epoch, str(normalisation.mean.device))
     record["scores"] |= {"spearman": scores.spearman, "macro_f1": None}
     record["scores"] |= {"baseline": baseline.accuracy, "baseline_spearman": baseline.spearman}
     record["counts"] |= {"train_words": len(task.train.rows), "dev_words": len(task.dev.rows)}
