@@ -14,7 +14,7 @@ from support import real_corpus
 
 def baseline(features, task):
     entry = features._entry
-    loaded = load_task(entry.corpus, range(len(features)), task)
+    loaded = load_task(entry.corpus, task)
     return 100 * (baselines_of(loaded, entry, entry).by_form.commonest == loaded.test.labels).mean()
 
 

@@ -140,7 +140,7 @@ def test_the_command_reads_once_is_cached_and_is_reported(planted, command, chun
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"tag": "noun"}, "Choose from: ADJ, DET"),
+        ({"one_tag": "noun"}, "Choose from: ADJ, DET"),
         ({"keep": 40}, "from 1 to 39"),
         ({"show": "38-40"}, "units are 0 to 39"),
         ({"task": "upos,xpos"}, "one --task"),
