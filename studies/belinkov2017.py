@@ -33,6 +33,8 @@ class Scale:
     training: dict[str, Any]
     tenth: dict[str, Any] = field(default_factory=dict)
     """What differs on a tenth of the text."""
+    bidirectional: dict[str, Any] = field(default_factory=dict)
+    """What differs where there are two directions."""
     probe: dict[str, Any] = field(default_factory=lambda: {"seed": [0, 1, 2]})
     variant_languages: list[str] = field(default_factory=lambda: LANGUAGES)
 
@@ -40,9 +42,11 @@ class Scale:
 PAPER = Scale("un", ("ptb", "pos"), ("semtags", "label"), 2_000_000, {"recipe": "belinkov2017"})
 SMALL = Scale(
     *("bible", ("ud-ewt", "xpos"), ("pmb-semtags", "label"), 28_187),
-    training={"width": 128, "epochs": 6, "vocab_size": 10_000, "keep": "best"},
+    training={"width": 96, "epochs": 6, "vocab_size": 10_000, "keep": "best"},
     # A sample, since the Bible's first tenth is a domain of its own.
     tenth={"epochs": 12, "first": None, "sentences": 2_819},
+    # Layers as wide as the others, or the probe would gain from width alone.
+    bidirectional={"width": 48, "embedding_width": 96},
     probe={"seed": [0, 1, 2], "batch_size": 512, "learning_rate": 0.004, "epochs": 10}
     | {"train_words": 200_000},
     variant_languages=["es"],
@@ -52,6 +56,7 @@ SMOKE = replace(
     sentences=100,
     training={"width": 8, "epochs": 1, "vocab_size": 100, "tokenize": "none"},
     tenth={},
+    bidirectional={},
     probe={"seed": 0, "batch_size": 512, "epochs": 1},
 )
 SCALES = {"smoke": SMOKE, "small": SMALL, "paper": PAPER}
@@ -64,6 +69,8 @@ def translate(study: Study, job: tuple[str, str]) -> list[str]:
     settings = {"depth": 4, "first": scale.sentences, **scale.training, **VARIANTS.get(variant, {})}
     if variant == "tenth":
         settings |= {"first": scale.sentences // 10, **scale.tenth}
+    if variant == "bidirectional":
+        settings |= scale.bidirectional
     if target == "en":
         study.train(name, text("train.en"), objective="autoencoder", cut_lines=False, **settings)
     else:
@@ -98,6 +105,7 @@ def baseline(study: Study, name: str) -> list[str]:
         return probe_model(study, name, "skipgram", "none")
     corpus, task = getattr(scale, name.removeprefix("word2tag-"))
     settings = {"objective": "word2tag", "task": task, "bidirectional": True, **scale.training}
+    settings |= scale.bidirectional
     settings.pop("tokenize", None)
     model = study.train(name, study.data / corpus, **settings)
     result = encoders.evaluate(model, study.data / corpus, store=study.store).result
