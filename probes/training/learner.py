@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
@@ -117,7 +118,7 @@ class Learner:
                 total += parameter
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
+        norm = vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients]))
         clipping = (_LARGEST_SGD_NORM / norm).clamp(max=1)
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.addcmul_(gradient, clipping, value=-self._rate)
