@@ -1,6 +1,7 @@
 """Zhang and Bowman (2018): which training objective teaches an LSTM the most syntax."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -45,7 +46,7 @@ PAPER = Scale(
     training={"recipe": "zhang2018"},
 )
 SMALL = Scale(
-    *("bible", "fr", ("ud-ewt", "xpos"), ("pmb", "ccg"), 64),
+    *("bible", "fr", ("ud-ewt", "xpos"), ("pmb", "ccg"), 48),
     amounts={
         "parallel": {},
         "least": {"sentences": 5_600, "epochs": 9, "kinds": ON_LESS_TEXT},
@@ -141,7 +142,11 @@ def main() -> None:
     tables["Perplexity"], tables["Encoders"] = perplexities(study), encoder_table(study)
     tables["Time saved"] = time_saved(study, results, "bilm-parallel")
     print(write_tables(study, tables))
-    print(probes.report(store, study.out / "report", probe="zhang2018", baseline="vocabulary"))
+    report = partial(probes.report, store, probe="zhang2018", baseline="vocabulary")
+    print(report(study.out / "report", model=list(pick(results, amount="parallel")["model"])))
+    varied = results.loc[results["amount"] != "parallel", "kind"].unique().tolist()
+    tasks = [scale.pos[1], scale.ccg[1]]
+    print(report(study.out / "report-amounts", meta={"kind": varied}, task=tasks, train_fraction=1))
 
 
 if __name__ == "__main__":
