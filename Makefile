@@ -1,10 +1,11 @@
 PYTHON ?= python3
+CORPUS ?= $(firstword $(wildcard data/ud-ewt ../shared/data/ud-ewt) data/ud-ewt)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # Packages are compiled when first imported. If that is not kept, each process does it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint dev
+.PHONY: demo test lint bench dev
 
 demo: .venv/installed
 	$(BIN)/featstore train --objective lm --source examples/sample --depth 4 --epochs 6 \
@@ -20,6 +21,9 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+bench: dev
+	$(BIN)/python benchmarks/peers.py --corpus $(CORPUS) --page docs/performance.md
 
 dev: .venv/installed-dev
 

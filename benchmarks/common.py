@@ -3,16 +3,27 @@
 import argparse
 import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
+from types import ModuleType
+from typing import Any, TypeVar
 
 import torch
 
 import encoders
 
 T = TypeVar("T")
+
+# VmHWM is the program's own. getrusage would count this process too, which it is forked from.
+_MEASURING = """
+import atexit, pathlib, sys, {0}
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
+{0}.main()
+"""
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -36,6 +47,27 @@ def print_machine() -> None:
 def model_folder(arguments: argparse.Namespace, scratch: Path) -> Path:
     model: Path | None = arguments.model
     return model or encoders.train(arguments.corpus, scratch / "untrained", epochs=0).path
+
+
+def neurox_probes() -> Any:
+    # NeuroX imports imbalanced-learn, but needs none of it here.
+    stand_in = sys.modules.setdefault("imblearn.under_sampling", ModuleType(""))
+    vars(stand_in)["RandomUnderSampler"] = None
+    return import_module("neurox.interpretation.linear_probe")
+
+
+def measured(module: str, *arguments: object) -> tuple[str, float]:
+    """Runs a module's `main` as a program. Returns what it printed, and its peak memory in MB."""
+    line = [sys.executable, "-P", "-c", _MEASURING.format(module), *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    done = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    return done.stdout, peak_in(done.stderr)
+
+
+def peak_in(status: str) -> float:
+    return int(status.rpartition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

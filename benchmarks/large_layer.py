@@ -1,14 +1,13 @@
 """Builds and probes a layer of over 5 million words and 4 GB, and a tenth of it. Linux only."""
 
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import parse_arguments, timed, verdict
+from common import parse_arguments, peak_in, timed, verdict
 from dask_processes import cluster
-from peak_memory import MEASURED, peak_in
+from peak_memory import peak_megabytes
 
 import encoders
 import featstore
@@ -33,12 +32,6 @@ def write_corpus(corpus: Path, folder: Path, least_words: int) -> Path:
     return folder
 
 
-def command(*arguments: object) -> float:
-    """Its own peak memory."""
-    line = [sys.executable, "-P", "-c", MEASURED, *map(str, arguments), "--device", "cpu"]
-    return peak_in(subprocess.run(line, capture_output=True, text=True, check=True).stdout)
-
-
 def main() -> bool:
     arguments = parse_arguments(__doc__)
     per_word: dict[str, list[float]] = {"build": [], "probe": []}
@@ -56,7 +49,7 @@ def main() -> bool:
                 "probe": ("--epochs", 2, "--memory", 0),
             }
             for job, flags in jobs.items():
-                peak, seconds = timed(partial(command, job, *flags, *shared))
+                peak, seconds = timed(partial(peak_megabytes, job, *flags, *shared))
                 (row,) = featstore.open(store).catalog().to_dict("records")
                 peaks[f"the {job} command"] = peak
                 per_word[job].append(seconds / row["words"])

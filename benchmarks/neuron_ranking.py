@@ -3,10 +3,10 @@
 import argparse
 import sys
 from contextlib import redirect_stdout
-from types import ModuleType
 
 import numpy as np
 import torch
+from common import neurox_probes
 
 import featstore
 import probes
@@ -16,12 +16,7 @@ SIZES = (15, 38, 77)
 
 
 def neurox_ordering(vectors: np.ndarray, tags: np.ndarray, seed: int) -> list[int]:
-    # NeuroX imports imbalanced-learn, but needs none of it here.
-    vars(sys.modules.setdefault("imblearn.under_sampling", ModuleType("")))[
-        "RandomUnderSampler"
-    ] = 0
-    from neurox.interpretation import linear_probe
-
+    linear_probe = neurox_probes()
     classes, numbers = np.unique(tags, return_inverse=True)
     standard = (vectors - vectors.mean(axis=0)) / vectors.std(axis=0)
     torch.manual_seed(seed)

@@ -1,12 +1,11 @@
 """Peak memory of a build and of a probe, on a corpus and on ten times as much. Linux only."""
 
-import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import model_folder, parse_arguments, verdict
+from common import measured, model_folder, parse_arguments, verdict
 
 from featstore.corpora.formats.lines import read_lines
 from featstore.corpora.options import ReadOptions
@@ -15,21 +14,9 @@ from featstore.corpora.source import find_source
 TIMES = 10
 MOST_GROWTH = 0.25
 
-# VmHWM is the command's own. getrusage would count this process too, which it is forked from.
-MEASURED = """
-import atexit, pathlib, cli
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
-cli.main()
-"""
-
 
 def peak_megabytes(*arguments: object) -> float:
-    command = [sys.executable, "-P", "-c", MEASURED, *map(str, arguments), "--device", "cpu"]
-    return peak_in(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
-
-
-def peak_in(status: str) -> float:
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return measured("cli", *arguments, "--device", "cpu")[1]
 
 
 def repeat_corpus(corpus: Path, folder: Path, times: int) -> Path:

@@ -8,8 +8,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import print_machine, verdict
-from peak_memory import MOST_GROWTH, peak_in
+from common import peak_in, print_machine, verdict
+from peak_memory import MOST_GROWTH
 
 from featstore.corpora.formats.lines import read_lines
 

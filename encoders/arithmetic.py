@@ -1,9 +1,15 @@
 """How every model is run, whatever the caller has set for training."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import torch
+
+from encoders.config import ModelConfig
+from featstore_torch.products import has_bf16
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -23,6 +29,11 @@ def exact_inference() -> Iterator[None]:
                 torch.set_float32_matmul_precision("highest")
                 stack.callback(torch.set_float32_matmul_precision, precision)
         yield
+
+
+def note_precision(config: ModelConfig, device: torch.device) -> None:
+    if config.is_bf16 and not has_bf16(device):
+        log.warning("This %s has no bfloat16, so --precision bf16 will be no faster.", device.type)
 
 
 @contextmanager

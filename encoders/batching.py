@@ -51,8 +51,12 @@ class Batcher:
                 log.warning("Out of memory with a batch of %s. Trying half as many.", len(batch))
             return [done for half in np.array_split(batch, 2) for done in attempt(half)]
 
+        # One batch late, so that a GPU works on the next while the caller takes this one.
+        held: list[T] = []
         for results in run_each(attempt, self._batches(sizes)):
-            yield from results
+            yield from held
+            held = results
+        yield from held
 
     def _batches(self, sizes: Indices) -> list[Indices]:
         """The cheapest cut of the sorted sequences, largest first so that lanes end together."""

@@ -56,6 +56,7 @@ def build(
     pooling: str = ModelConfig.pooling,
     input: str = ModelConfig.input,
     context: str = ModelConfig.context,
+    precision: str = ModelConfig.precision,
     window: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,

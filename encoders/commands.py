@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import encoders
-from encoders.config import CONTEXTS, INPUTS, POOLINGS, ModelConfig
+from encoders.config import CONTEXTS, INPUTS, POOLINGS, PRECISIONS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
 from featstore.cluster.connecting import cluster_of
 from featstore.meta import parse_meta
@@ -59,6 +59,12 @@ class _PatternsCommand(click.Command):
     type=click.Choice(CONTEXTS),
     default=ModelConfig.context,
     help="document carries an LSTM's state from one sentence to the next.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default=ModelConfig.precision,
+    help="Of the model's arithmetic. bf16 is faster and coarser.",
 )
 @click.option("--window", type=int, help="The most pieces in one pass.  [default: the model's]")
 @click.option("--tokenizer", metavar="MODEL", help="Where the model's folder has none.")

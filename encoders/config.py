@@ -11,6 +11,7 @@ from featstore.meta import plain_scalar
 POOLINGS = ("mean", "first", "last")
 INPUTS = ("words", "text")
 CONTEXTS = ("sentence", "document")
+PRECISIONS = ("float32", "bf16")
 DEFAULT_BEAM = 5
 
 
@@ -30,6 +31,8 @@ class ModelConfig:
     trust_remote_code: bool = False
     device: str = "auto"
     context: str = "sentence"
+    precision: str = "float32"
+    """Of the matrix products."""
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
@@ -37,6 +40,7 @@ class ModelConfig:
         require_choice("context", self.context, CONTEXTS)
         require_choice("pooling", self.pooling, POOLINGS)
         require_choice("input", self.input, INPUTS)
+        require_choice("precision", self.precision, PRECISIONS)
         if self.window is not None:
             require_integer("window", self.window, 1)
         require_integer("seed", self.seed, 0)
@@ -49,8 +53,16 @@ class ModelConfig:
         """Random weights never take the trained model's name by default."""
         return "-untrained" * self.untrained + (f"-seed{self.seed}" if self.seed else "")
 
+    @property
+    def is_bf16(self) -> bool:
+        return self.precision == "bf16"
+
+    def changed(self, *settings: str) -> dict[str, object]:
+        """For a fingerprint, which stays as it was while a later setting has its default."""
+        values = {setting: getattr(self, setting) for setting in settings}
+        return {name: v for name, v in values.items() if v != getattr(ModelConfig, name)}
+
     def refuse(self, settings: Iterable[str], model: str) -> None:
         """A setting that would do nothing is an error, or its user would believe that it did."""
-        for setting in settings:
-            if getattr(self, setting) != getattr(ModelConfig, setting):
-                raise SettingError(f"--{setting} does not apply to {model}. Leave it out.")
+        for setting in self.changed(*settings):
+            raise SettingError(f"--{setting} does not apply to {model}. Leave it out.")

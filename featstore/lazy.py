@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
-PACKAGES = ("featstore", "encoders", "probes")
+PACKAGES = ("featstore", "featstore_torch", "encoders", "probes")
 
 
 def lazy_exports(

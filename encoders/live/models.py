@@ -23,7 +23,7 @@ from featstore.errors import InputError, SettingError
 from featstore.fingerprints import fingerprint
 from featstore.storage.records import Record
 
-_FOR_SAVED_MODELS = ("revision", "untrained")
+_FOR_SAVED_MODELS = ("revision", "untrained", "precision")
 _NOT_ABOUT_VALUES = {"_name_or_path", "transformers_version", "architectures", "dtype", "use_cache"}
 
 

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from encoders.batching import Batcher
 from encoders.lstm.network import StackedLstm, State
-from encoders.lstm.padded import BATCH_WORDS
+from encoders.lstm.padded import BATCH_WORDS, taken
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
 from encoders.text.numbered import Padded
 from featstore.corpora.corpus import Corpus
 from featstore.rows import Indices, spread
+from featstore_torch.transfers import upload
 
 STRETCH_WORDS = 1024
 
@@ -75,9 +76,9 @@ class DocumentRunner:
                 chosen = np.sort(ready[batch])
                 outputs = self._read(chosen)
                 words = np.flatnonzero(np.isin(stretches, chosen))
-                times = torch.from_numpy(places[words] - self._starts[stretches[words]])
-                columns = torch.from_numpy(np.searchsorted(chosen, stretches[words]))
-                return Batch(words, {n: outputs[n][times, columns].cpu().numpy() for n in layers})
+                times = places[words] - self._starts[stretches[words]]
+                columns = np.searchsorted(chosen, stretches[words])
+                return Batch(words, taken(outputs, layers, times, columns))
 
             yield from self._batcher.map(self._lengths[ready].tolist(), encode)
 
@@ -87,10 +88,10 @@ class DocumentRunner:
     def _read(self, stretches: Indices) -> list[torch.Tensor]:
         network, device = self._network, self._network.embedding.weight.device
         ids = Padded.cut_from(self._ids, self._starts[stretches], self._lengths[stretches]).ids
-        zero = torch.zeros(self._depth, 2, 1, network.shape.width, device=device)
+        zero = network.embedding.weight.new_zeros(self._depth, 2, 1, network.shape.width)
         before = torch.stack([self._known.get(int(n), zero) for n in stretches], dim=3)
         states: list[State] = [(hidden, cell) for hidden, cell in before]
-        embedded = network.embedding(torch.from_numpy(ids).to(device))
+        embedded = network.embedding(upload(ids, device))
         outputs, states = network(embedded, states, self._depth)
         # A stretch that has a successor is full, so no padding has touched its last state.
         for column, following in enumerate(stretches + 1):

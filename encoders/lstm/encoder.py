@@ -48,6 +48,7 @@ class LstmProducer:
             "vocabulary": fingerprint(vocabulary.words),
             "weights": self._weights,
         }
+        parts |= self._config.changed("precision")
         if self._config.untrained:
             parts["seed"] = self._config.seed
         if vocabulary.rules.escaped or vocabulary.rules.usual_forms:
@@ -63,11 +64,15 @@ class LstmProducer:
     def facts(self, corpus: Corpus) -> Facts:
         shape, untrained = self._model.shape, {"untrained": True, "seed": self._config.seed}
         training = untrained if self._config.untrained else self._model.training
-        return Facts(shape.layer_widths, {"shape": shape.record(), "training": training}, {})
+        description = {"shape": shape.record(), "training": training}
+        if precision := self._config.changed("precision"):
+            description["encoder"] = precision
+        return Facts(shape.layer_widths, description, {})
 
     def load(self, corpus: Corpus) -> None:
         import torch
 
+        from encoders.arithmetic import note_precision
         from encoders.lstm.network import load_stacks, untrained_stacks
         from encoders.lstm.runners import by_document, by_sentence
         from featstore.devices import resolve_device
@@ -78,7 +83,9 @@ class LstmProducer:
             stacks = untrained_stacks(shape, self._config.seed)
         else:
             stacks = load_stacks(shape, read_weights(self._folder, self._weights, "build"))
-        stacks = [stack.to(device) for stack in stacks]
+        note_precision(self._config, torch.device(device))
+        dtype = torch.bfloat16 if self._config.is_bf16 else torch.float32
+        stacks = [stack.to(device, dtype) for stack in stacks]
         if self._by_document:
             self._run = by_document(stacks, vocabulary, corpus)
         else:

@@ -1,16 +1,18 @@
 """Runs the LSTM on padded batches: what cuDNN does best, and what a backward direction needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from encoders.batching import Batcher
 from encoders.lstm.network import StackedLstm
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
-from featstore.rows import Indices
+from featstore.rows import Indices, Vectors
+from featstore_torch.transfers import download, upload
 
 BATCH_WORDS = 8192
 
@@ -26,12 +28,18 @@ class PaddedRunner:
 
         def encode(batch: Indices) -> Batch:
             bounded = [torch.tensor([BOUNDARY_ID, *sentences[n], BOUNDARY_ID]) for n in batch]
-            embedded = self._network.embedding(pad_sequence(bounded).to(device))
-            positions = np.arange(len(embedded) - 2)[:, None]
-            real = positions < lengths[batch]
-            mask, sizes = (torch.from_numpy(a).to(device) for a in (real, lengths[batch] + 2))
+            embedded = self._network.embedding(upload(pad_sequence(bounded), device))
+            times, columns = np.nonzero(np.arange(len(embedded) - 2)[:, None] < lengths[batch])
+            sizes = upload(lengths[batch] + 2, device)
             outputs, _ = self._network(embedded, None, max(layers), sizes)
-            vectors = {layer: outputs[layer][1:-1][mask].cpu().numpy() for layer in layers}
-            return Batch((starts[batch] + positions)[real], vectors)
+            return Batch(starts[batch][columns] + times, taken(outputs, layers, times + 1, columns))
 
         return self._batcher.map(lengths.tolist(), encode)
+
+
+def taken(
+    outputs: Sequence[Tensor], layers: Sequence[int], times: Indices, columns: Indices
+) -> Mapping[int, Vectors]:
+    """The real words of padded outputs."""
+    places = upload(times * outputs[0].shape[1] + columns, outputs[0].device)
+    return download({n: outputs[n].flatten(0, 1).index_select(0, places).float() for n in layers})

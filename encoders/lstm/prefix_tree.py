@@ -16,6 +16,7 @@ from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
 from featstore.rows import Indices
+from featstore_torch.products import Dense
 
 BATCH_NODES = 512
 
@@ -40,7 +41,7 @@ class PrefixTreeRunner:
 
     def run(self, sentences: list[list[int]], layers: Sequence[int]) -> Iterator[Batch]:
         ids, steps = _grow_tree(sentences)
-        embedded = self._embedding[ids]
+        embedded = self._embedding[ids].float()
         blocks = self._blocks[: max(layers)]
         first_gates = blocks[0].input_gates(embedded) if blocks else embedded
         states = [block.start for block in blocks]
@@ -63,15 +64,13 @@ class PrefixTreeRunner:
 
 class _Block:
     def __init__(self, lstm: nn.Module) -> None:
-        weights = lstm.state_dict()
-        self._input = weights["weight_ih_l0"].T.contiguous()
-        self._recurrent = weights["weight_hh_l0"].T.contiguous()
-        self._bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
-        zeros = torch.zeros(1, len(self._recurrent))
+        weights = {name: weight.float() for name, weight in lstm.state_dict().items()}
+        bf16 = next(lstm.parameters()).dtype == torch.bfloat16
+        bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
+        self.input_gates = Dense(weights["weight_ih_l0"], bias, bf16=bf16)
+        self._recurrent = Dense(weights["weight_hh_l0"], None, bf16=bf16)
+        zeros = torch.zeros(1, len(bias) // 4)
         self.start = (zeros, zeros)
-
-    def input_gates(self, inputs: Tensor) -> Tensor:
-        return torch.addmm(self._bias, inputs, self._input)
 
     def scan(self, gates: Tensor, steps: list[_Step], state: State) -> tuple[Tensor, State]:
         """`gates` holds the input's share for the nodes of all the steps, and is used up."""
@@ -79,9 +78,9 @@ class _Block:
         outputs = []
         for step, share in zip(steps, gates.split([len(s.types) for s in steps]), strict=True):
             if len(hidden) < len(share):
-                share += (hidden @ self._recurrent).index_select(0, step.parents)
+                share += self._recurrent(hidden).index_select(0, step.parents)
             else:
-                share.addmm_(hidden.index_select(0, step.parents), self._recurrent)
+                share += self._recurrent(hidden.index_select(0, step.parents))
             enter, forget, candidate, show = share.chunk(4, dim=1)
             cell = cell.index_select(0, step.parents).mul_(forget.sigmoid_())
             cell.addcmul_(enter.sigmoid_(), candidate.tanh_())

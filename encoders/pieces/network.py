@@ -9,6 +9,7 @@ from torch import Tensor
 
 from encoders.arithmetic import largest_difference
 from featstore.errors import InputError
+from featstore_torch.transfers import upload
 
 TRIAL_PIECES = 12
 
@@ -56,7 +57,7 @@ def run_padded(
     longest = max(lengths)
     ids = torch.tensor([[*each, *[0] * (longest - len(each))] for each in sequences])
     mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
-    states = network.run(ids.to(network.device), mask.to(network.device), layers)
+    states = network.run(upload(ids, network.device), upload(mask, network.device), layers)
     for layer, state in states.items():
         shape = tuple(getattr(state, "shape", ()))
         if shape[:-1] != ids.shape:
@@ -94,17 +95,17 @@ def try_out(
 
 
 def check_batch(
-    network: Network, sequences: Sequence[Sequence[int]], states: dict[int, Tensor]
+    network: Network, sequences: Sequence[Sequence[int]], states: dict[int, Tensor], *, bf16: bool
 ) -> None:
     """A model that sorts its batch may keep the order of one as small as a trial's."""
     for number in {0, len(sequences) // 3, len(sequences) - 1}:
         alone = run_padded(network, [sequences[number]], list(states))
         batched = [states[layer][number, : len(sequences[number])] for layer in alone]
-        _require_same(batched, [state[0] for state in alone.values()])
+        _require_same(batched, [state[0] for state in alone.values()], coarse=bf16)
 
 
-def _require_same(batched: list[Tensor], alone: list[Tensor]) -> None:
-    if _difference(batched, alone) > (0.1 if _is_coarse(alone) else 5e-3):
+def _require_same(batched: list[Tensor], alone: list[Tensor], *, coarse: bool = False) -> None:
+    if _difference(batched, alone) > (0.1 if coarse or _is_coarse(alone) else 5e-3):
         raise InputError(
             "The model gives a sentence other vectors in a batch than alone. It gets ids of shape "
             "(sentences, pieces): check batch_first, that no tap sees the batch sorted, and that "

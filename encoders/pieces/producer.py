@@ -58,8 +58,7 @@ class PieceProducer:
         config = self._config
         made_from = dict(self._model.identity)
         made_from |= {"encoder": ALGORITHM, "pooling": config.pooling, "input": config.input}
-        if config.window:
-            made_from["window"] = config.window
+        made_from |= config.changed("window", "precision")
         if config.input == "text":
             made_from["spacing"] = _spacing_fingerprint(corpus)
         if self._model.in_memory:
@@ -78,7 +77,7 @@ class PieceProducer:
             first_seen = dict.fromkeys(counts, number) | first_seen
         keys = [key for key in MEANINGS if key != "words_sharing_pieces" or config.input == "text"]
         description = {
-            "encoder": self._model.description,
+            "encoder": self._model.description | config.changed("precision"),
             "alignment": {
                 "input": config.input,
                 "pooling": config.pooling,
@@ -104,9 +103,8 @@ class PieceProducer:
 
             first = self._align(corpus.sentences(range(min(corpus.record.sentences, TRIAL_PIECES))))
             sample = [piece for pieces in first for piece in pieces.ids]
-            own_code = self._model.in_memory or self._config.trust_remote_code
             self._runner = PieceRunner(
-                network, self._splitter, sample, self._config, distrust=own_code
+                network, self._splitter, sample, self._config, is_borrowed=self._model.in_memory
             )
         return self._runner
 

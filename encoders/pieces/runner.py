@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from encoders.arithmetic import exact_inference
+from encoders.arithmetic import exact_inference, note_precision
 from encoders.batching import Batcher
 from encoders.config import ModelConfig
 from encoders.pieces.alignment import Pieces
+from encoders.pieces.dense import speed_up
 from encoders.pieces.lanes import Lanes
 from encoders.pieces.network import TRIAL_PIECES, Network, check_batch, run_padded, try_out
 from encoders.pieces.splitter import Splitter
@@ -18,9 +19,11 @@ from encoders.pieces.windows import Window, cut_windows
 from encoders.producer import Batch
 from featstore.errors import SettingError
 from featstore.rows import Indices, spread
+from featstore_torch.transfers import download, upload
 
-BATCH_PIECES = {"cpu": 768, "other": 8192}
-"""On a CPU, larger batches lose more to padding than their products gain."""
+BATCH_PIECES = {"packed": 384, "cpu": 768, "other": 8192}
+"""On a CPU, larger batches lose more to padding than their products gain. Unless the weights are
+packed beforehand, each product packs them anew, which takes more rows to pay for."""
 USUAL_WINDOW = 4096
 """For a model and a tokenizer that state no limit."""
 
@@ -33,10 +36,11 @@ class PieceRunner:
         sample: Sequence[int],
         config: ModelConfig,
         *,
-        distrust: bool,
+        is_borrowed: bool,
     ) -> None:
-        """`distrust` is for code that is not transformers': one lane, and real batches checked."""
-        self._pooling, self._distrust, self._largest_checked = config.pooling, distrust, 1
+        # Code that may not be transformers' gets one lane, and has real batches checked.
+        self._distrust, self._largest_checked = is_borrowed or config.trust_remote_code, 1
+        self._config = config
         self._before, self._after = splitter.before, splitter.after
         special = len(self._before) + len(self._after)
         stated = [limit for limit in (network.limit, splitter.limit) if limit]
@@ -51,9 +55,12 @@ class PieceRunner:
         )
         with exact_inference():
             self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
-        self._lanes = Lanes(network, copyable=not distrust)
-        budget = BATCH_PIECES["cpu" if network.device.type == "cpu" else "other"]
-        self._batcher = Batcher(budget, pads=self.behaviour.pads)
+        kind = "cpu" if network.device.type == "cpu" else "other"
+        if not is_borrowed:  # After the trial, which needs float32 to tell what padding does.
+            note_precision(config, network.device)
+            kind = "packed" if speed_up(network.model, bf16=config.is_bf16) else kind
+        self._lanes = Lanes(network, copyable=not self._distrust)
+        self._batcher = Batcher(BATCH_PIECES[kind], pads=self.behaviour.pads)
 
     def run(self, sentences: Sequence[Pieces], layers: Sequence[int]) -> Iterator[Batch]:
         # Equal windows, as of repeated sentences, are encoded once.
@@ -83,20 +90,20 @@ class PieceRunner:
         ]
         starts = np.concatenate([window.starts + offset for window, offset in placed])
         stops = np.concatenate([window.stops + offset for window, offset in placed])
-        if self._pooling == "first":
+        if self._config.pooling == "first":
             stops = starts + 1
-        elif self._pooling == "last":
+        elif self._config.pooling == "last":
             starts = stops - 1
         places, bags = (
-            torch.from_numpy(array).to(network.device)
+            upload(array, network.device)
             for array in (spread(starts, stops), np.cumsum(stops - starts) - (stops - starts))
         )
         vectors = {}
         states = run_padded(network, sequences, layers)
         if self._distrust and len(sequences) >= 2 * self._largest_checked:
-            check_batch(network, sequences, states)
+            check_batch(network, sequences, states, bf16=self._config.is_bf16)
             self._largest_checked = len(sequences)
         for layer, state in states.items():
             rows = state.flatten(0, 1).to(places.device, torch.float32)
-            vectors[layer] = embedding_bag(places, rows, bags, mode="mean").cpu().numpy()
-        return Batch(np.concatenate([window.words for window, _ in placed]), vectors)
+            vectors[layer] = embedding_bag(places, rows, bags, mode="mean")
+        return Batch(np.concatenate([window.words for window, _ in placed]), download(vectors))

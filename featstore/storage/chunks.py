@@ -9,10 +9,9 @@ import numpy as np
 from featstore.rows import Indices, Rows, Vectors, as_indices, runs
 from featstore.storage.backends import ReadRows, Stored
 from featstore.storage.geometry import Generation
+from featstore.storage.precision import widen
 from featstore.storage.records import crc32c
 
-_AS_FLOAT32 = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
-_LOOKUPS_AT_ONCE = 1 << 16
 CHUNKS_AT_ONCE = 8
 """So few stay in the processor's cache from their reading to their conversion."""
 
@@ -82,12 +81,8 @@ def place(stored: Stored, offsets: Indices, values: Stored) -> None:
     chosen = stored if len(offsets) == len(stored) else stored[offsets]
     if chosen.dtype == values.dtype or chosen.itemsize != 2:
         values[:] = chosen
-        return
-    # Twice as fast as NumPy's cast, which most of a read's time would go to.
-    step = max(_LOOKUPS_AT_ONCE // values.shape[1], 1)
-    for row in range(0, len(chosen), step):
-        codes = chosen[row : row + step].view("<u2")
-        _AS_FLOAT32.take(codes, out=values[row : row + step], mode="wrap")
+    else:
+        widen(chosen, values)
 
 
 def fill_checked(

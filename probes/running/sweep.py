@@ -39,7 +39,7 @@ def _train_entry(
         layer: layer_array(input_reader(job.entry, layer, job.spec), job.entry.corpus.rows)
         for layer, job in {layer: job for job in jobs for layer in job.layers}.items()
     }
-    caches = LayerCaches(arrays, max(len(job.selection.rows) for job in jobs), memory)
+    caches = LayerCaches(arrays, max(len(job.selection.rows) for job in jobs), memory, device)
     by_layers = grouped(jobs, lambda job: job.layers)
     for number, same_layers in enumerate(by_layers):
         first = same_layers[0]
@@ -61,7 +61,7 @@ def _train_entry(
 def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
     """Jobs on the same rows share their statistics, and with the same seed their passes."""
     settings = jobs[0].settings
-    normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings).to(device)
+    normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings)
     if jobs[0].spec.is_structural:
         for job in jobs:
             probe_trees(source, job, shelf, normalisation)
@@ -80,7 +80,7 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> Non
 def _code(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
     first, tasks = jobs[0], [shelf.task(job) for job in jobs]
     order = np.argsort(sentence_ranks(first.entry.corpus, tasks[0].train.rows)[0], kind="stable")
-    codes = online_code(source, tasks, order, first.settings, first.seed, device)
+    codes = online_code(source, tasks, order, first.settings, first.seed)
     for job, task, blocks in zip(jobs, tasks, codes, strict=True):
         record = result_record(job.key, dev_accuracy=None, epochs=0, best_epoch=0, device=device)
         bits, uniform = sum(block.bits for block in blocks), len(order) * log2(len(task.classes))

@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from typing import NamedTuple, TypeVar
 
+import dask
 import dask.array as da
 import numpy as np
 import torch
 from torch import Tensor
 
 from featstore.rows import Indices, Vectors, runs
+from featstore_torch.transfers import upload
 
 # Results depend on these two, so they follow neither the chunks, the width nor --memory.
 BLOCK_ROWS = 512
@@ -22,18 +24,23 @@ _LEAST_SHARE = 0.25
 T = TypeVar("T")
 
 
+def first_matrix(weights: Mapping[str, object]) -> str:
+    """The name of the weights that read the layer's units."""
+    return "hidden.weight" if "hidden.weight" in weights else "output.weight"
+
+
 class BlockCache:
     """A layer in blocks of consecutive rows. The first that fit stay in memory.
 
     Nothing is evicted: when every epoch reads every block, eviction would only cause misses.
     """
 
-    def __init__(self, layer: da.Array, words: int, memory: int) -> None:
-        """`words` is how many of the layer's rows will be read."""
-        self._layer = layer
+    def __init__(self, layer: da.Array, words: int, memory: int, device: str = "cpu") -> None:
+        """`words` is how many of the layer's rows will be read. They are kept on `device`."""
+        self._layer, self.device = layer, torch.device(device)
         self.width: int = layer.shape[1]
         self._room = memory if memory >= _LEAST_SHARE * words * 4 * self.width else 0
-        self._kept: dict[int, Vectors] = {}
+        self._kept: dict[int, Tensor] = {}
 
     def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
         """Each of `block_runs(rows)` given, with its vectors, which must not be changed."""
@@ -43,21 +50,25 @@ class BlockCache:
             fetched = self._fetch(sorted(set(numbers) - self._kept.keys()))
             for run, number in zip(group, numbers, strict=True):
                 block = fetched[number] if number in fetched else self._kept[number]
-                offsets = rows[run] - number * BLOCK_ROWS
-                whole = len(offsets) == len(block)
-                yield run, torch.from_numpy(block if whole else block[offsets])
+                if run.stop - run.start < len(block):
+                    offsets = upload(rows[run] - number * BLOCK_ROWS, self.device)
+                    block = block.index_select(0, offsets)
+                yield run, block
 
-    def _fetch(self, numbers: list[int]) -> dict[int, Vectors]:
+    def _fetch(self, numbers: list[int]) -> dict[int, Tensor]:
         if not numbers:
             return {}
         rows = (np.array(numbers)[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
         # Here, and not on a Dask cluster that the user may have started for other work.
-        values = self._layer[rows[rows < len(self._layer)]].compute(scheduler="synchronous")
-        blocks = {n: values[i * BLOCK_ROWS : (i + 1) * BLOCK_ROWS] for i, n in enumerate(numbers)}
+        # Block by block, since computing the whole array would copy it once more.
+        blocks = self._layer[rows[rows < len(self._layer)]].to_delayed().ravel()
+        read = dask.compute(*blocks, scheduler="synchronous")
+        values = upload(read[0] if len(read) == 1 else np.concatenate(read), self.device)
+        fetched = dict(zip(numbers, values.split(BLOCK_ROWS), strict=True))
         if values.nbytes <= self._room:
             self._room -= values.nbytes
-            self._kept |= blocks
-        return blocks
+            self._kept |= fetched
+        return fetched
 
 
 class Concatenation:
@@ -65,6 +76,7 @@ class Concatenation:
 
     def __init__(self, caches: Sequence[BlockCache]) -> None:
         self._caches, self.width = caches, sum(cache.width for cache in caches)
+        self.device = caches[0].device
 
     def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
         for parts in zip(*(cache.read(rows, order) for cache in self._caches), strict=True):
@@ -75,7 +87,8 @@ class Units:
     """Only some of them. What is cached stays whole, for other choices."""
 
     def __init__(self, whole: BlockCache | Concatenation, units: Sequence[int]) -> None:
-        self.whole, self.units, self.width = whole, torch.tensor(units), len(units)
+        self.whole, self.width, self.device = whole, len(units), whole.device
+        self.units = torch.tensor(units, device=self.device)
 
     def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
         for run, values in self.whole.read(rows, order):
@@ -83,11 +96,10 @@ class Units:
 
     def widened(self, weights: Mapping[str, Vectors]) -> dict[str, Vectors]:
         """The same probe for all the units, with no weight on the others."""
-        first = "hidden.weight" if "hidden.weight" in weights else "output.weight"
         wide = dict(weights)
-        for name in weights.keys() & {first, "mean", "projection"}:
+        for name in weights.keys() & {first_matrix(weights), "mean", "projection"}:
             wide[name] = np.zeros((self.whole.width, *weights[name].shape[1:]), np.float32)
-            wide[name][self.units.numpy()] = weights[name]
+            wide[name][self.units.tolist()] = weights[name]
         return wide
 
 
@@ -101,8 +113,12 @@ def for_all_units(source: Source, weights: dict[str, Vectors]) -> dict[str, Vect
 class LayerCaches:
     """Shares memory among an entry's layers. One that a concatenation needs later may stay."""
 
-    def __init__(self, layers: Mapping[int, da.Array], words: int, memory: int) -> None:
-        self._layers, self._words, self._memory = layers, words, memory
+    def __init__(
+        self, layers: Mapping[int, da.Array], words: int, memory: int, device: str
+    ) -> None:
+        if device != "cpu":
+            memory = min(memory, torch.cuda.mem_get_info(device)[0] // 2)
+        self._layers, self._words, self._memory, self._device = layers, words, memory, device
         self._caches: dict[int, BlockCache] = {}
 
     def source(self, layers: Sequence[int], later: Collection[int]) -> BlockCache | Concatenation:
@@ -113,7 +129,7 @@ class LayerCaches:
             self._caches = {}
         for layer in set(layers) - self._caches.keys():
             share = self._memory * self._bytes([layer]) // self._bytes(layers)
-            self._caches[layer] = BlockCache(self._layers[layer], self._words, share)
+            self._caches[layer] = BlockCache(self._layers[layer], self._words, share, self._device)
         caches = [self._caches[layer] for layer in layers]
         if self._bytes(layers) > self._memory:
             self._caches = {}  # They hold only a part, for a share that the next may not have.
@@ -143,15 +159,25 @@ def shuffled_buffers(cache: Source, rows: Indices, random: np.random.Generator) 
     shuffled = [found[number] for number in random.permutation(len(found))]
     most = min(BUFFER_ROWS + BLOCK_ROWS, len(rows))
     # torch's memory is always aligned alike, and the rounding of a product depends on that.
-    spaces = cycle([torch.empty(most, cache.width, dtype=torch.float32) for _ in range(2)])
+    spaces = cycle(
+        [torch.empty(most, cache.width, dtype=torch.float32, device=cache.device) for _ in range(2)]
+    )
     for group in _groups(shuffled, len(rows)):
         places = np.concatenate([np.arange(run.start, run.stop) for run in group])
         targets = random.permutation(len(places))
-        vectors, done = next(spaces)[: len(places)].numpy(), 0
-        for _, values in cache.read(rows, group):
-            vectors[targets[done : done + len(values)]] = values.numpy()
-            done += len(values)
-        yield Buffer(torch.from_numpy(vectors), places[np.argsort(targets)])
+        vectors = next(spaces)[: len(places)]
+        _scatter(vectors, targets, (values for _, values in cache.read(rows, group)))
+        yield Buffer(vectors, places[np.argsort(targets)])
+
+
+def _scatter(vectors: Tensor, targets: Indices, blocks: Iterator[Tensor]) -> None:
+    done, on_device = 0, upload(targets, vectors.device)
+    for values in blocks:
+        share = slice(done, done := done + len(values))
+        if vectors.is_cpu:  # NumPy copies whole rows, and leaves torch's threads to the training.
+            vectors.numpy()[targets[share]] = values.numpy()
+        else:
+            vectors.index_copy_(0, on_device[share], values)
 
 
 def _groups(shuffled: list[slice], total: int) -> Iterator[list[slice]]:

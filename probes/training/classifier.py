@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from featstore_torch.products import product
+from probes.training.blocks import first_matrix
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings
 
@@ -49,11 +51,16 @@ def _uniform(
 
 def unwhitened(weights: Weights, normalisation: Normalisation) -> Weights:
     """The same classifier for centred features: cheaper than whitening every vector."""
-    return _first_times(normalisation.whitening, weights)
+    factors, first = normalisation.whitening, first_matrix(weights)
+    if factors is None:
+        return weights
+    matrix = weights[first]
+    whitened = factors[:, None] * matrix if factors.ndim == 1 else product(factors, matrix)
+    return weights | {first: whitened}
 
 
 def logits(weights: Weights, centred: Tensor) -> Tensor:
-    return torch.addmm(weights["output.bias"], _hidden(weights, centred), weights["output.weight"])
+    return product(_hidden(weights, centred), weights["output.weight"], weights["output.bias"])
 
 
 def loss_gradients(
@@ -68,30 +75,31 @@ def loss_gradients(
     hidden = _hidden(weights, centred)
     if dropout_mask is not None:
         hidden *= dropout_mask
-    errors = torch.addmm(weights["output.bias"], hidden, weights["output.weight"]).softmax(dim=1)
+    errors = product(hidden, weights["output.weight"], weights["output.bias"]).softmax(dim=1)
     errors.scatter_add_(1, labels[:, None], errors.new_full((len(labels), 1), -1))
     errors /= len(labels)
-    found = {"output.weight": hidden.T @ errors, "output.bias": errors.sum(dim=0)}
+    found = {"output.bias": errors.sum(dim=0)}
     if "hidden.weight" in weights:
-        errors = errors @ weights["output.weight"].T
+        found["output.weight"] = _matrix_gradient(hidden, errors, None)
+        errors = product(errors, weights["output.weight"].T)
         errors *= hidden.sign_() if dropout_mask is None else hidden.sign_().mul_(dropout_mask)
-        found |= {"hidden.weight": centred.T @ errors, "hidden.bias": errors.sum(dim=0)}
-    factors = normalisation.whitening
-    return _first_times(None if factors is None else factors.t(), found)
+        found["hidden.bias"] = errors.sum(dim=0)
+    found[first_matrix(weights)] = _matrix_gradient(centred, errors, normalisation.whitening)
+    return found
 
 
 def _hidden(weights: Weights, centred: Tensor) -> Tensor:
     if "hidden.weight" not in weights:
         return centred
-    return torch.addmm(weights["hidden.bias"], centred, weights["hidden.weight"]).relu_()
+    return product(centred, weights["hidden.weight"], weights["hidden.bias"]).relu_()
 
 
-def _first_times(factors: Tensor | None, weights: Weights) -> Weights:
-    """`factors` is a matrix, or its diagonal."""
-    if factors is None:
-        return weights
-    first = "hidden.weight" if "hidden.weight" in weights else "output.weight"
-    diagonal = factors.ndim == 1
-    return weights | {
-        first: factors[:, None] * weights[first] if diagonal else factors @ weights[first]
-    }
+def _matrix_gradient(inputs: Tensor, errors: Tensor, factors: Tensor | None) -> Tensor:
+    """`factors` is the whitening, or its diagonal."""
+    if len(errors) < errors.shape[1]:  # Then transposing the result would cost the most.
+        gradient = product(inputs.T, errors).T
+    else:
+        gradient = product(errors.T, inputs)
+    if factors is not None:
+        gradient = gradient * factors if factors.ndim == 1 else product(gradient, factors)
+    return gradient.T

@@ -29,7 +29,6 @@ def online_code(
     order: Indices,
     settings: ProbeSettings,
     seed: int,
-    device: str,
 ) -> list[list[Block]]:
     """The first block has a uniform code, and each other that of a probe trained on all before it.
 
@@ -41,7 +40,7 @@ def online_code(
     settings = replace(settings, keep="loss")
     for start, stop in pairwise(ends):
         sent = [replace(task, train=_part(task.train, order[:start])) for task in tasks]
-        normalisation = measure(source, sent[0].train.rows, settings).to(device)
+        normalisation = measure(source, sent[0].train.rows, settings)
         learners = train(source, sent, normalisation, settings, seed, start_competes=True)
         coming = [_part(task.train, order[start:stop]) for task in tasks]
         scores = score(source, [learner.best for learner in learners], coming, normalisation)

@@ -12,7 +12,7 @@ from featstore import progress
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
-from probes.training.blocks import Source, block_runs, read_ahead, shuffled_buffers
+from probes.training.blocks import Buffer, Source, block_runs, read_ahead, shuffled_buffers
 from probes.training.classifier import Weights, logits
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation
@@ -44,7 +44,7 @@ def fit(
 ) -> list[Fitted]:
     """The tasks must have the same rows. Each gets the result that it would get alone.
 
-    `normalisation` is that of their training rows, on the device to train on.
+    `normalisation` is that of their training rows.
     """
     learners, test = train(source, tasks, normalisation, settings, seed), tasks[0].test.rows
     predictions = np.empty((len(tasks), len(test)), np.int32)
@@ -96,19 +96,19 @@ def train(
             break
         with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
             for buffer in read_ahead(shuffled_buffers(source, rows, order)):
-                vectors = buffer.vectors.to(normalisation.mean.device).sub_(normalisation.mean)
-                _learn(active, vectors, buffer.places, batch_size)
-                bar.advance(len(vectors))
+                _learn(active, buffer, normalisation.mean, batch_size)
+                bar.advance(len(buffer.places))
         for learner, dev in on_dev(active):
             learner.end_epoch(dev)
     return learners
 
 
-def _learn(learners: list[Learner], centred: Tensor, places: Indices, batch_size: int) -> None:
+def _learn(learners: list[Learner], buffer: Buffer, mean: Tensor, batch_size: int) -> None:
     """Each batch goes to all the learners in turn, while the processor's cache holds it."""
-    batches = -(-len(places) // batch_size)
-    labels = [learner.labels_at(places).tensor_split(batches) for learner in learners]
-    for number, vectors in enumerate(centred.tensor_split(batches)):
+    batches = -(-len(buffer.places) // batch_size)
+    labels = [learner.labels_at(buffer.places).tensor_split(batches) for learner in learners]
+    for number, vectors in enumerate(buffer.vectors.tensor_split(batches)):
+        vectors -= mean
         for learner, own in zip(learners, labels, strict=True):
             learner.step(vectors, own[number])
 
@@ -135,4 +135,4 @@ def score(
 
 def _centred(source: Source, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
     for run, vectors in source.read(rows, block_runs(rows)):
-        yield run, vectors.to(mean.device) - mean
+        yield run, vectors - mean

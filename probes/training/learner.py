@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 
 from featstore.results.tasks import Task
 from featstore.rows import Indices
+from featstore_torch.transfers import upload
 from probes.training.classifier import (
     Weights,
     hidden_units,
@@ -63,7 +64,7 @@ class Learner:
         return unwhitened(weights, self._normalisation)
 
     def labels_at(self, places: Indices) -> Tensor:
-        return torch.from_numpy(self.task.train.labels[places]).long().to(self._device)
+        return upload(self.task.train.labels[places], self._device).long()
 
     def candidate(self) -> Weights:
         """As a rule the mean of this epoch's weights, which has less noise than the last."""
@@ -102,7 +103,7 @@ class Learner:
         self._step(loss_gradients(self._weights, self._normalisation, centred, labels, mask))
 
     def _step(self, by_name: Weights) -> None:
-        gradients = [by_name[name] for name in self._weights]
+        gradients = [by_name[name].contiguous() for name in self._weights]
         for gradient, parameter in zip(gradients, self._parameters, strict=True):
             if self.settings.weight_decay and parameter.ndim == 2:  # Not the biases.
                 gradient.add_(parameter, alpha=self.settings.weight_decay)
@@ -127,7 +128,7 @@ class Learner:
         # The function, because the Adam class spends seconds on importing torch's compiler.
         adam(
             self._parameters,
-            [gradient.contiguous() for gradient in gradients],
+            gradients,
             self._means,
             self._squares,
             [],
@@ -148,4 +149,4 @@ class Learner:
         if not (hidden and dropout):
             return None
         kept = self._random.random((words, hidden), np.float32) >= dropout
-        return torch.from_numpy(kept).to(self._device) / (1 - dropout)
+        return upload(kept, self._device) / (1 - dropout)

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from featstore import progress
 from featstore.rows import Indices
+from featstore_torch.products import product
 from probes.training.blocks import Source, block_runs
 from probes.training.settings import ProbeSettings
 
 _SAMPLE_ROWS = 16_384
+_ROWS_PER_PRODUCT = 2048
 _NOISE = 1e-6
 """A unit that varies less than this, relative to its mean, is constant but for rounding."""
 _LEAST_VARIANCE = 1e-5
@@ -25,19 +27,15 @@ class Normalisation:
     whitening: Tensor | None
     """To only standardise, just its diagonal. None for raw features."""
 
-    def to(self, device: str) -> "Normalisation":
-        whitening = None if self.whitening is None else self.whitening.to(device)
-        return Normalisation(self.mean.to(device), whitening)
-
 
 @torch.inference_mode(False)  # The structural probe takes gradients through the result.
 def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisation:
     """Means and spreads from all rows; correlations from an evenly spaced sample of them."""
+    mean = torch.zeros(source.width, dtype=torch.float64, device=source.device)
     if settings.features == "raw":
-        return Normalisation(torch.zeros(source.width, dtype=torch.float32), None)
+        return Normalisation(mean.float(), None)
     step = -(-len(rows) // _SAMPLE_ROWS)
-    sample = torch.empty(-(-len(rows) // step), source.width, dtype=torch.float32)
-    mean = torch.zeros(source.width, dtype=torch.float64)
+    sample = mean.new_empty(-(-len(rows) // step), source.width, dtype=torch.float32)
     squares = torch.zeros_like(mean)
     with progress.track("Reading", len(rows), "words") as bar:
         for run, values in source.read(rows, block_runs(rows)):
@@ -60,7 +58,8 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
 
 
 def _whitening(standardised: Tensor, damping: float) -> Tensor:
-    correlations = (standardised.T @ standardised).double() / len(standardised)
+    parts = standardised.split(_ROWS_PER_PRODUCT)
+    correlations = sum(product(part.T, part).double() for part in parts) / len(standardised)
     variances, directions = torch.linalg.eigh(correlations)
     present = variances > _LEAST_VARIANCE
     # Against the median and not the mean, which one dominant direction would raise for all.

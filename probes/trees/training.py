@@ -98,7 +98,7 @@ class TreeLearner(Learner):
         trees, device = self._trees, self._mean.device
         golds = [trees.gold(sentence) for sentence in batch.sentences]
         lengths = [len(each) for each in golds]
-        mapped = (batch.vectors.to(device) - self._mean) @ weights["projection"]
+        mapped = (batch.vectors - self._mean) @ weights["projection"]
         padded = pad_sequence(list(mapped.split(lengths)), batch_first=True)
         found = padded.square().sum(dim=2)
         if trees.task == "distance":

@@ -171,3 +171,15 @@ def test_cuda_stores_the_same(shape):
     model = trained(shape, device="cuda")
     expected = plain_rows(model, [[s] for s in SENTENCES])[-1]
     np.testing.assert_allclose(built(model, SENTENCES, device="cuda")[-1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "context"), [("forward", "sentence"), ("joint", "sentence"), ("apart", "document")]
+)
+def test_bf16_is_near_float32_and_never_taken_for_it(shape, context):
+    model = trained(shape)
+    exact = built(model, SENTENCES, context=context)[-1]
+    with pytest.raises(ConflictError, match="precision"):
+        built(model, SENTENCES, context=context, precision="bf16", overwrite=False)
+    coarse = built(model, SENTENCES, context=context, precision="bf16")[-1]
+    assert 1e-4 < np.linalg.norm(coarse - exact) / np.linalg.norm(exact) < 0.03

@@ -230,3 +230,19 @@ def test_settings_that_would_do_nothing_are_refused(bert, model):
 def test_cuda_gives_the_same_rows(tiny):
     built = encoders.build("store", tiny, SHORT, dtype="float32", device="cuda")
     assert_rows(built.features, Plain.load(tiny).rows(SHORT))
+
+
+def test_bf16_is_near_float32_and_never_taken_for_it(tiny):
+    build = partial(encoders.build, "store", tiny, SHORT, dtype="float32")
+    exact = build().features.layer(3).compute()
+    with pytest.raises(ConflictError, match="precision"):
+        build(precision="bf16")
+    coarse = build(precision="bf16", model_name="coarse").features.layer(3).compute()
+    assert 1e-6 < np.linalg.norm(coarse - exact) / np.linalg.norm(exact) < 0.03
+
+
+def test_a_model_in_memory_keeps_its_own_precision():
+    tokenizer = tiny_tokenizer("bert")
+    model = tiny_model("bert", tokenizer)
+    with pytest.raises(SettingError, match="--precision does not apply"):
+        encoders.build("store", model, SHORT, tokenizer=tokenizer, precision="bf16")

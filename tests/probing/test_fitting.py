@@ -25,16 +25,16 @@ NOISY = (X @ RANDOM.standard_normal((12, 5)) + RANDOM.gumbel(size=(7000, 5))).ar
 XOR = (X[:, 0] * X[:, 1] > 0).astype(int)
 
 
-def cache_of(vectors, memory=10**9):
-    return BlockCache(da.from_array(vectors.astype(np.float32)), len(vectors), memory)
+def cache_of(vectors, memory=10**9, device="cpu"):
+    return BlockCache(da.from_array(vectors.astype(np.float32)), len(vectors), memory, device)
 
 
 def fitted(vectors, labels, probe="linear", seed=0, device="cpu"):
     rows = np.arange(len(labels))
     splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
     task = Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]))
-    cache, settings = cache_of(vectors), PROBES[probe]
-    normalisation = measure(cache, task.train.rows, settings).to(device)
+    cache, settings = cache_of(vectors, device=device), PROBES[probe]
+    normalisation = measure(cache, task.train.rows, settings)
     return fit(cache, [task], normalisation, settings, seed)[0]
 
 

@@ -24,10 +24,10 @@ TASK = Task("made up", list("abc"), *SPLITS, pa.array([]))
 
 def fitted(probe, vectors=X, device="cpu", **flags):
     cache, settings = (
-        BlockCache(da.from_array(vectors), len(X), 10**9),
+        BlockCache(da.from_array(vectors), len(X), 10**9, device),
         probe_settings(probe, flags),
     )
-    normalisation = measure(cache, TASK.train.rows, settings).to(device)
+    normalisation = measure(cache, TASK.train.rows, settings)
     return fit(cache, [TASK], normalisation, settings, 0)[0]
 
 

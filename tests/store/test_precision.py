@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 import featstore
-from featstore.storage.precision import safe_dtype
+from featstore.storage.precision import safe_dtype, widen
 from support import SENTENCES, SPLITS, change_embedding, plain_layers, write_corpus
 
 NORMAL = np.random.default_rng(0).standard_normal((500, 20), np.float32)
@@ -47,3 +48,16 @@ def test_a_late_overflow_encodes_only_that_layer_again(build, model, corpus, enc
     assert encoder_calls.layers[-1] == [0]
     assert build().encoded_sentences == 0
     assert len(list(featstore.open().path.glob("features/*/0/*"))) == 1
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_every_finite_float16_is_read_back_exactly(flushes):
+    narrow = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    narrow = np.tile(narrow[np.isfinite(narrow)], 3).reshape(-1, 64)
+    wide = np.empty(narrow.shape, np.float32)
+    torch.set_flush_denormal(flushes)
+    try:
+        widen(narrow, wide)
+    finally:
+        torch.set_flush_denormal(False)
+    assert wide.tobytes() == narrow.astype(np.float32).tobytes()

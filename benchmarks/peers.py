@@ -1,0 +1,67 @@
+"""featstore beside its peers, in one run. This is `make bench`."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from races import lstm, probing, reading, transformer, whole_job
+from races.inputs import Inputs
+from races.scoring import HEADER
+
+RACES = {
+    "transformer": transformer.rows,
+    "lstm": lstm.rows,
+    "probes": probing.rows,
+    "table": whole_job.rows,
+    "reading": reading.rows,
+}
+LIBRARIES = ("torch", "transformers", "numpy", "h5py", "dask", "scikit-learn", "neurox")
+START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
+
+
+def machine(rounds: int) -> str:
+    facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name, family = (re.search(rf"{key}\s*: (.*)", facts) for key in ("model name", "cpu family"))
+    processor = f"{name[1]} of family {family[1]}" if name and family else platform.machine()
+    versions = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)
+    return (
+        f"{os.cpu_count()} cores of an {processor} ({torch.backends.cpu.get_cpu_capability()}), "
+        f"{rounds} rounds.\nPython {platform.python_version()}, {versions}."
+    )
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, required=True, help="the English Web Treebank")
+    parser.add_argument("--rounds", type=int, default=2, help="quick races get more (default: 2)")
+    chosen = parser.add_mutually_exclusive_group()
+    chosen.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
+    chosen.add_argument("--page", type=Path, help="a page whose table is to be replaced")
+    given = parser.parse_args()
+    if not any(given.corpus.glob("*dev.conllu*")):
+        parser.error(f"{given.corpus} lacks the treebank. Name its folder: make bench CORPUS=...")
+    if given.page and not re.search(f"{START}.*{END}", given.page.read_text(), re.DOTALL):
+        parser.error(f"{given.page} has no place for the table. Add {START} and {END}.")
+    lines, is_met = [machine(given.rounds), "", HEADER], True
+    print(*lines, sep="\n", flush=True)
+    with TemporaryDirectory() as folder:
+        inputs = Inputs(given.corpus, Path(folder), given.rounds)
+        for name in given.only:
+            for row in RACES[name](inputs):
+                print(row, flush=True)
+                lines.append(str(row))
+                is_met &= row.is_met is not False
+    if given.page:
+        before, _, rest = given.page.read_text().partition(START)
+        given.page.write_text("\n".join([before + START, *lines, END + rest.partition(END)[2]]))
+    return is_met
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

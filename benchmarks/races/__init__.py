@@ -1,0 +1,1 @@
+"""The races of `make bench`. Each module gives rows of its table."""

@@ -1,0 +1,54 @@
+"""Reads of one BERT layer of the whole corpus, from the system's file cache."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import featstore
+from featstore.features import unwrap
+from races.inputs import LAYER, Inputs
+from races.scoring import Row, Side, race, require_same, speed_row
+
+SENTENCES = 500
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    features, rounds = inputs.layer, 5 * inputs.rounds
+    exported = features.export(inputs.new("neurox-layer.hdf5"))
+
+    def scan() -> np.ndarray:
+        layer = featstore.open(inputs.scratch / "layer").features().layer(LAYER)
+        return np.array([[layer.max().compute()]])
+
+    def scan_exported() -> np.ndarray:
+        with h5py.File(exported) as file:
+            return np.array([[max(file[n][0].max() for n in file if n.isdecimal())]])
+
+    ours, theirs = race(rounds, {"ours": scan, "theirs": scan_exported}).values()
+    require_same(ours.answers[-1], theirs.answers[-1], "NeuroX's file", 0)
+    yield speed_row("Scan one layer, checksums on", "NeuroX's file", ours, theirs, 10)
+
+    entry, _ = unwrap(features)
+    parts, edges = entry.reader(LAYER), entry.corpus.boundaries
+    numbers, places = np.divmod(edges[:-1], parts.generation.part_rows)
+    in_one_part = places + np.diff(edges) <= parts.generation.part_rows
+    chosen = np.random.default_rng(0).choice(np.flatnonzero(in_one_part), SENTENCES).tolist()
+    spans = [
+        (parts.backend.part_path(numbers[n]), slice(places[n], places[n] + edges[n + 1] - edges[n]))
+        for n in chosen
+    ]
+
+    def plain(path: Path, span: slice) -> np.ndarray:
+        with h5py.File(path) as file:
+            return file["activations"][span].astype(np.float32)
+
+    sides = {
+        "ours": lambda: [features.sentence(number, LAYER) for number in chosen],
+        "theirs": lambda: [plain(*span) for span in spans],
+    }
+    ours, theirs = race(rounds, sides).values()
+    require_same(*(np.concatenate(side.answers[-1]) for side in (ours, theirs)), "h5py", 0)
+    each = (Side([s / SENTENCES for s in side.seconds], []) for side in (ours, theirs))
+    yield speed_row("One random sentence", "h5py, opening the same part", *each, 0.2)

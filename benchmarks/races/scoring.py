@@ -1,0 +1,103 @@
+"""Runs the sides of a race in turn, and makes rows of what they took."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from common import timed
+
+HEADER = (
+    "| Work | Against | featstore | Peer | Ratio (range) | Target | |\n"
+    "|---|---|--:|--:|--:|---|---|"
+)
+
+
+class Side(NamedTuple):
+    seconds: list[float]
+    answers: list[Any]
+
+
+class Row(NamedTuple):
+    work: str
+    against: str
+    ours: str
+    theirs: str
+    ratio: str
+    target: str
+    is_met: bool | None
+
+    def __str__(self) -> str:
+        verdict = {True: "met", False: "**missed**", None: ""}[self.is_met]
+        return f"| {' | '.join([*self[:-1], verdict])} |"
+
+
+def race(rounds: int, sides: Mapping[str, Callable[[], Any]]) -> dict[str, Side]:
+    """Every other round runs backwards, so that a machine's drift favours no side."""
+    found = {name: Side([], []) for name in sides}
+    for number in range(rounds):
+        for name in list(sides)[:: -1 if number % 2 else 1]:
+            answer, seconds = timed(sides[name])
+            found[name].seconds.append(seconds)
+            found[name].answers.append(answer)
+    return found
+
+
+def speed_row(
+    work: str,
+    against: str,
+    ours: Side,
+    theirs: Side,
+    least: float | None,
+    *,
+    form: Callable[[float], str] = "{:.1f}x".format,
+) -> Row:
+    """The ratio is the peer's time over ours, within each round."""
+    ratios = np.divide(theirs.seconds, ours.seconds)
+    target, is_met = (form(least), bool(np.median(ratios) >= least)) if least else ("", None)
+    times = _time(ours), _time(theirs)
+    return Row(work, against, *times, spread(ratios, form), target.replace(".0x", "x"), is_met)
+
+
+def writing_row(stored: Side, unstored: Side) -> Row:
+    added = np.divide(stored.seconds, unstored.seconds) - 1
+    cells = _time(stored), _time(unstored), spread(added, "{:+.0%}".format), "+10% at most"
+    work, against = "Its writing and checksums", "The same build, storing nothing"
+    return Row(work, against, *cells, bool(np.median(added) <= 0.1))
+
+
+def accuracy_row(against: str, ours: Any, theirs: Any, most_lost: float | None = 0.2) -> Row:
+    """Of shares from 0 to 1, in points."""
+    gains = 100 * np.subtract(ours, theirs)
+    means = (f"{100 * np.mean(side):.2f}" for side in (ours, theirs))
+    target = f"-{most_lost} at worst" if most_lost else ""
+    is_met = bool(np.median(gains) >= -most_lost) if most_lost else None
+    return Row("Its accuracy", against, *means, spread(gains, "{:+.2f}".format), target, is_met)
+
+
+def spread(values: Any, form: Callable[[float], str]) -> str:
+    middle, low, high = (form(each(values)) for each in (np.median, np.min, np.max))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def require_same(found: np.ndarray, expected: np.ndarray, peer: str, within: float = 2e-3) -> None:
+    """A ratio means something only if both sides computed the same. float16 loses up to 1e-3."""
+    if found.shape != expected.shape:
+        sys.exit(f"{peer} gave shape {expected.shape}, and featstore {found.shape}.")
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    if not errors.max() <= within:
+        sys.exit(f"{(~(errors <= within)).sum()} rows differ from those of {peer}.")
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        yield
+
+
+def _time(side: Side) -> str:
+    seconds = float(np.median(side.seconds))
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"

@@ -1,0 +1,73 @@
+"""From a model's name to a table, as whole programs on the dev file, split 80/10/10."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import measured
+
+import featstore
+from races.inputs import BERT, Inputs
+from races.scoring import Row, accuracy_row, race, speed_row, spread
+
+TASKS = ["upos", "xpos"]
+
+
+def write_for_neurox(features: featstore.Features, folder: Path) -> None:
+    words, random = features.words, np.random.default_rng(0)
+    columns = {"words.txt": words["form"]}
+    forms, types = np.unique(words["form"], return_inverse=True)
+    for task in TASKS:
+        control = random.choice(words[task].to_numpy(), len(forms))[types]
+        columns |= {f"{task}.labels": words[task], f"{task}-control.labels": control}
+    folder.mkdir(exist_ok=True)
+    for name, values in columns.items():
+        lines = words.assign(value=values).groupby("sentence")["value"].agg(" ".join)
+        (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    np.save(folder / "splits.npy", words["split"].to_numpy(str))
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    corpus, folder, store = inputs.dev_file, inputs.scratch / "neurox", inputs.scratch / "table"
+    write_for_neurox(inputs.build("words", BERT, corpus, layers=[0]), folder)
+    shared = ["--store", store, "--device", "cpu", "--json"]
+    build = ["cli", "build", "--model", BERT, "--corpus", corpus, *shared]
+    probe = ["cli", "probe", "--layer", "all", "--task", ",".join(TASKS), "--control", *shared]
+
+    def ours() -> tuple[list[float], float]:
+        inputs.new(store.name)
+        (_, building), (printed, probing) = measured(*build), measured(*probe)
+        results = sorted(json.loads(printed), key=lambda result: (result["task"], result["layer"]))
+        return [result["accuracy"] for result in results], max(building, probing)
+
+    def neurox() -> tuple[list[float], float]:
+        printed, peak = measured("races.neurox_job", BERT, folder)
+        return [accuracy for task in TASKS for accuracy in json.loads(printed)[task]], peak
+
+    found = race(inputs.rounds, {"ours": ours, "neurox": neurox})
+    work = "Model to table: 13 layers, upos, xpos, controls"
+    yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 10)
+    peaks = [[peak for _, peak in side.answers] for side in found.values()]
+    shares, sizes = np.divide(*peaks), (f"{np.median(each):,.0f} MB" for each in peaks)
+    cells = *sizes, spread(shares, "{:.0%}".format), "25% at most"
+    yield Row("Its peak memory", "NeuroX", *cells, bool(np.median(shares) <= 0.25))
+    yield accuracy_row("NeuroX, over 26 probes", *(side.answers[-1][0] for side in found.values()))
+
+    def run(*words: Any) -> None:
+        subprocess.run(list(map(str, words)), capture_output=True, check=True)
+
+    commands, program = (
+        {"build": build, "probe": probe},
+        Path(sys.executable).with_name("featstore"),
+    )
+    sides = {name: partial(run, program, *words[1:]) for name, words in commands.items()}
+    found = race(
+        3 * inputs.rounds, sides | {"torch": partial(run, sys.executable, "-c", "import torch")}
+    )
+    for name in commands:
+        yield speed_row(f"That {name} again", "Importing torch", found[name], found["torch"], 1)

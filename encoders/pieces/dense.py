@@ -1,0 +1,33 @@
+"""Gives a saved model's linear layers the fast products."""
+
+import torch
+from torch import Tensor, nn
+
+from featstore_torch.products import Dense
+
+_MOST_BYTES_COPIED = 2 << 30
+
+
+def speed_up(model: nn.Module, *, bf16: bool) -> bool:
+    """Returns whether the weights get packed.
+
+    Only `forward` is replaced, since some models look at their layers' weights.
+    """
+    weights = {module: w for module in model.modules() if (w := _weight_of(module)) is not None}
+    copies = sum(weight.nbytes for weight in weights.values()) <= _MOST_BYTES_COPIED
+    is_packed = False
+    for module, weight in weights.items():
+        bias = module.bias if isinstance(module.bias, Tensor) else None
+        vars(module)["forward"] = dense = Dense(weight, bias, bf16=bf16, copies=copies)
+        is_packed = dense.is_packed
+    return is_packed
+
+
+def _weight_of(module: nn.Module) -> Tensor | None:
+    """As (outputs, inputs). Not of subclasses, which may compute anything."""
+    weight, kind = module._parameters.get("weight"), type(module)
+    if weight is None or weight.dtype != torch.float32 or "forward" in vars(module):
+        return None
+    if (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D"):
+        return weight.T
+    return weight if kind is nn.Linear else None
