@@ -38,12 +38,12 @@ def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
             writing: Future[None] | None = None
             for part, layers in missing.items():
                 rows = entry.rows_of(part)
-                values = next(buffers).of(layers, len(rows))
+                values = (buffer := next(buffers)).of(layers, len(rows))
                 encode_rows(producer, corpus, rows, values, bar.advance)
                 encoded[spans[part].start : spans[part].stop] = True
                 if writing:
                     writing.result()
-                writing = writer.submit(entry.write, part, values, to_float16)
+                writing = writer.submit(entry.write, part, values, buffer.to_float16)
             if writing:
                 writing.result()
     return int(encoded.sum())
@@ -53,6 +53,7 @@ class Buffers:
     def __init__(self, widths: Sequence[int]) -> None:
         self._widths = widths
         self._arrays: dict[int, Vectors] = {}
+        self._narrow = np.empty(0, np.float16)
 
     def of(self, layers: list[int], rows: int) -> dict[int, Vectors]:
         for layer in layers:
@@ -60,14 +61,15 @@ class Buffers:
                 self._arrays[layer] = np.empty((rows, self._widths[layer]), np.float32)
         return {layer: self._arrays[layer][:rows] for layer in layers}
 
+    def to_float16(self, values: Vectors) -> NDArray[np.float16]:
+        """The same bits as NumPy's cast gives, several times faster. Valid until the next call."""
+        import torch
 
-def to_float16(values: Vectors) -> NDArray[np.float16]:
-    """The same bits as NumPy's cast gives, several times faster."""
-    import torch
-
-    narrow = np.empty(values.shape, np.float16)
-    torch.from_numpy(narrow).copy_(torch.from_numpy(values))
-    return narrow
+        if self._narrow.size < values.size:
+            self._narrow = np.empty(values.size, np.float16)
+        narrow = self._narrow[: values.size].reshape(values.shape)
+        torch.from_numpy(narrow).copy_(torch.from_numpy(values))
+        return narrow
 
 
 def encode_rows(

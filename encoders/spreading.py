@@ -11,7 +11,7 @@ import numpy as np
 
 from encoders.batching import memory_explained
 from encoders.config import ModelConfig
-from encoders.filling import Buffers, encode_rows, to_float16
+from encoders.filling import Buffers, encode_rows
 from encoders.huggingface.hub import is_hub_name
 from encoders.opening import open_model
 from encoders.preparing import MEMORY_ADVICE, Prepared
@@ -110,4 +110,4 @@ class _Encoding:
             # Not for ever: that part's worker may have died, and its task be next in line here.
             patience = time.monotonic() - started + _SECONDS_FOR_THE_FIRST_PART
             if part == 0 or self.writer.await_dtypes(patience):
-                self.writer.write(part, values, to_float16)
+                self.writer.write(part, values, self._buffers.to_float16)

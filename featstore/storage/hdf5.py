@@ -97,7 +97,7 @@ class Hdf5Backend:
 
 def file_image(fill: Callable[[h5py.File], object]) -> bytes:
     """Made in memory, because HDF5 crashes the process if a write of its own meets a full disk."""
-    with h5py.File(uuid4().hex, "w", driver="core", backing_store=False) as file:
+    with h5py.File(uuid4().hex, "w", driver="core", backing_store=False, rdcc_nbytes=0) as file:
         fill(file)
         file.flush()
         return bytes(file.id.get_file_image())

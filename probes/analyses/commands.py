@@ -15,7 +15,14 @@ from featstore.terminal import (
     results_option,
     store_options,
 )
-from probes.defaults import DEFAULT_MEMORY, ELASTIC_PENALTY, POOLINGS, RANKINGS, SHOWN_UNITS
+from probes.defaults import (
+    DEFAULT_MEMORY,
+    ELASTIC_PENALTY,
+    MISSING,
+    POOLINGS,
+    RANKINGS,
+    SHOWN_UNITS,
+)
 from probes.options import given_flags
 from probes.wording import percent, ratio
 
@@ -46,6 +53,9 @@ _out_option = click.option("--out", metavar="PATH", help="A folder for a page wi
     "--show", metavar="UNITS", help=f"With their top words.  [default: the first {SHOWN_UNITS}]"
 )
 @_where_option
+@click.option(
+    "--missing", type=click.Choice(MISSING), help=f"Words without a label.  [default: {MISSING[0]}]"
+)
 @click.option("--label-map", metavar="FILE", help="A fine tag and its coarse class on each line.")
 @click.option("--pooling", type=click.Choice(POOLINGS), help="For a label per sentence.")
 @click.option("--train-words", type=int, help="Train on this many words.")

@@ -20,7 +20,7 @@ from featstore.storage.results import load_predictions, load_result
 from probes.analyses.examples import examples
 from probes.analyses.ranking import by_means, by_weights, measure_units
 from probes.analyses.stored import Analysis, keep_analysis, side_key
-from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, RANKINGS, SHOWN_UNITS
+from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, RANKINGS, SHOWN_UNITS
 from probes.parsing import parse_units, whole_number
 from probes.running.entries import Entries
 from probes.running.jobs import Job, Selection
@@ -68,6 +68,7 @@ def neurons(
     l1: float | None = None,
     weight_decay: float | None = None,
     where: GivenWhere = None,
+    missing: str = MISSING[0],
     label_map: GivenMap = None,
     pooling: str | None = None,
     train_words: int | None = None,

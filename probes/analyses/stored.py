@@ -1,27 +1,21 @@
 """Analyses among a store's results."""
 
-import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
 
-from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import fingerprint
 from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import keep_result
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
 from featstore.storage.results import all_results
-from probes.running.entries import Entries
 from probes.running.jobs import data_key
+from probes.stored.current import entries_by_id, still_having
 from probes.tasks.spec import TaskSpec
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,16 +45,10 @@ def keep_analysis(
 def stored_analyses(layout: Layout) -> list[Analysis]:
     """Those whose layers and labels are still what they were made from, under each name."""
     records = [r for r in all_results(layout, lambda _: None).values() if "analysis" in r["key"]]
-    opener, entries = Entries(layout), list[OpenEntry]()
-    for name in all_entry_names(layout, skip_damaged=True) if records else ():
-        with suppress(DamageError):
-            entries += [opener.open(name)] if name.entry else []
+    entries = entries_by_id(layout, skip_damaged=True) if records else {}
 
     def having(side: Record, spec: TaskSpec) -> Iterator[OpenEntry]:
-        for entry in (each for each in entries if each.id == side["entry"]):
-            with suppress(FeatstoreError):  # This name lacks the layer.
-                if side_key(entry, side["layer"], spec).items() <= side.items():
-                    yield entry
+        return still_having(entries, (side["layer"],), spec, side)
 
     found = []
     for record in records:

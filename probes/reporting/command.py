@@ -43,10 +43,10 @@ def report(out: str, results: str | None, store: str | None, as_json: bool, **fl
       featstore report --out report/
       featstore report --task sem --average-over target --x step
     """
-    from probes.reporting import writing
+    from probes.reporting import folder, writing
 
     page = writing.report(featstore.open(store, results=results), out, **given_flags(flags))
-    written = [str(page.parent / name) for name in writing.written_files(page.parent)]
+    written = [str(page.parent / name) for name in folder.written_files(page.parent)]
     figures, tables = ([n for n in written if Path(n).suffix in kinds] for kinds in _KINDS)
     if as_json:
         print_json({"page": str(page), "figures": figures, "tables": tables})

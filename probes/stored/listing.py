@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint
 from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import baselines_of
@@ -17,14 +15,13 @@ from featstore.results.metrics import TagCounts, by_sentence, right_words, tag_c
 from featstore.results.scoring import is_scored, scored, scored_alone
 from featstore.rows import Indices
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
 from probes.defaults import MISSING, TAGGER, TARGET_COUNTS
 from probes.grouping import grouped
 from probes.parsing import Layers
-from probes.running.entries import Entries
-from probes.running.jobs import ALGORITHM, data_key
+from probes.running.jobs import ALGORITHM
+from probes.stored.current import entries_by_id, still_having
 from probes.tasks.loading import load
 from probes.tasks.spec import TaskSpec, where_text
 from probes.training.settings import DEFAULT_PROBE, changed_flags
@@ -144,11 +141,7 @@ class Stored:
 
 def stored_results(layout: Layout, *, skip_damaged: bool = False) -> list[Stored]:
     """Those of replaced labels, splits or features are left out, and counted in a note."""
-    opener, entries = Entries(layout), dict[str, list[OpenEntry]]()
-    for name in all_entry_names(layout, skip_damaged=skip_damaged):
-        with suppress(DamageError) if skip_damaged else nullcontext():
-            if name.entry:
-                entries.setdefault(name.entry.id, []).append(opener.open(name))
+    entries = entries_by_id(layout, skip_damaged=skip_damaged)
     every = all_results(layout, on_damage=lambda error: log.warning("Left out: %s", error))
     records = {record["id"]: record for record in every.values()}
     found, outdated = [], 0
@@ -176,16 +169,9 @@ def _under_its_names(record: Record, entries: dict[str, list[OpenEntry]]) -> Ite
     if key["probe"] != TAGGER and key["algorithm"] != ALGORITHM:
         return
 
-    def still_having(data: Record) -> Iterator[OpenEntry]:
-        for entry in entries.get(data["entry"], []):
-            try:
-                if data_key(entry, tuple(key["layers"]), spec).items() <= data.items():
-                    yield entry
-            except FeatstoreError:  # This name lacks one of the layers.
-                continue
-
-    for entry in still_having(key):
-        for tested in still_having(key["test"]) if "test" in key else [entry]:
+    having = partial(still_having, entries, tuple(key["layers"]), spec)
+    for entry in having(key):
+        for tested in having(key["test"]) if "test" in key else [entry]:
             if tested.name.model == entry.name.model and ("test" in key) == (tested is not entry):
                 yield Stored(record, spec, entry, tested)
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from typing import NamedTuple, TypeVar
 
-import dask
 import dask.array as da
 import numpy as np
 import torch
@@ -62,7 +61,7 @@ class BlockCache:
         # Here, and not on a Dask cluster that the user may have started for other work.
         # Block by block, since computing the whole array would copy it once more.
         blocks = self._layer[rows[rows < len(self._layer)]].to_delayed().ravel()
-        read = dask.compute(*blocks, scheduler="synchronous")
+        read = [block.compute(scheduler="synchronous") for block in blocks]
         values = upload(read[0] if len(read) == 1 else np.concatenate(read), self.device)
         fetched = dict(zip(numbers, values.split(BLOCK_ROWS), strict=True))
         if values.nbytes <= self._room:
@@ -103,7 +102,17 @@ class Units:
         return wide
 
 
-Source = BlockCache | Concatenation | Units
+class Held:
+    """Vectors in memory, for the one set of rows that they were made of."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self._vectors, self.width, self.device = vectors, vectors.shape[1], vectors.device
+
+    def read(self, rows: Indices, order: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+        return ((run, self._vectors[run]) for run in order)
+
+
+Source = BlockCache | Concatenation | Units | Held
 
 
 def for_all_units(source: Source, weights: dict[str, Vectors]) -> dict[str, Vectors]:

@@ -12,7 +12,16 @@ from featstore import progress
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
-from probes.training.blocks import Buffer, Source, block_runs, read_ahead, shuffled_buffers
+from featstore_torch.products import product
+from probes.training.blocks import (
+    BUFFER_ROWS,
+    Buffer,
+    Held,
+    Source,
+    block_runs,
+    read_ahead,
+    shuffled_buffers,
+)
 from probes.training.classifier import Weights, logits
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation
@@ -21,6 +30,7 @@ from probes.training.settings import ProbeSettings
 _LEAST_STEPS = 100
 """Few training words get small batches, so that an epoch still has about this many steps."""
 _LEAST_BATCH = 16
+_MOST_ROWS_HELD = 2 * BUFFER_ROWS
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,8 @@ def train(
     order = np.random.default_rng([seed, 0])
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]
 
+    feed, remaining = _fed(source, rows, normalisation)
+
     def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
         candidates, splits = [each.candidate() for each in chosen], [e.task.dev for e in chosen]
         return zip(chosen, score(source, candidates, splits, normalisation), strict=True)
@@ -95,22 +107,37 @@ def train(
         if not active:
             break
         with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
-            for buffer in read_ahead(shuffled_buffers(source, rows, order)):
-                _learn(active, buffer, normalisation.mean, batch_size)
+            for buffer in read_ahead(shuffled_buffers(feed, rows, order)):
+                _learn(active, buffer, remaining, batch_size)
                 bar.advance(len(buffer.places))
         for learner, dev in on_dev(active):
             learner.end_epoch(dev)
     return learners
 
 
-def _learn(learners: list[Learner], buffer: Buffer, mean: Tensor, batch_size: int) -> None:
+def _fed(source: Source, rows: Indices, whole: Normalisation) -> tuple[Source, Normalisation]:
+    """The training vectors, and what normalisation they still need.
+
+    Few words have small batches, for which whitening the weights at each step would cost the most.
+    """
+    if whole.whitening is None or whole.whitening.ndim == 1 or len(rows) > _MOST_ROWS_HELD:
+        return source, whole
+    whitened = whole.mean.new_empty(len(rows), source.width)
+    for run, vectors in _centred(source, rows, whole.mean):
+        whitened[run] = product(vectors, whole.whitening)
+    return Held(whitened), Normalisation(torch.zeros_like(whole.mean), None)
+
+
+def _learn(
+    learners: list[Learner], buffer: Buffer, remaining: Normalisation, batch_size: int
+) -> None:
     """Each batch goes to all the learners in turn, while the processor's cache holds it."""
     batches = -(-len(buffer.places) // batch_size)
     labels = [learner.labels_at(buffer.places).tensor_split(batches) for learner in learners]
     for number, vectors in enumerate(buffer.vectors.tensor_split(batches)):
-        vectors -= mean
+        vectors -= remaining.mean
         for learner, own in zip(learners, labels, strict=True):
-            learner.step(vectors, own[number])
+            learner.step(vectors, own[number], remaining)
 
 
 @torch.no_grad()

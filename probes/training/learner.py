@@ -98,9 +98,10 @@ class Learner:
         drop = 1 - score.loss / max(min(past.loss for past in self.history), 1e-9)
         return gain < self.settings.least_gain and drop < self.settings.least_drop
 
-    def step(self, centred: Tensor, labels: Tensor) -> None:
+    def step(self, centred: Tensor, labels: Tensor, remaining: Normalisation) -> None:
+        """`remaining` is what the vectors lack of the normalisation."""
         mask = self._dropout_mask(len(labels))
-        self._step(loss_gradients(self._weights, self._normalisation, centred, labels, mask))
+        self._step(loss_gradients(self._weights, remaining, centred, labels, mask))
 
     def _step(self, by_name: Weights) -> None:
         gradients = [by_name[name].contiguous() for name in self._weights]

@@ -27,9 +27,9 @@ class ProbeViews:
         from probes.analyses.stored import stored_analyses
         from probes.reporting.analyses import analysis_sections, not_drawn_by
         from probes.reporting.content import Figure
+        from probes.reporting.files import item_names, report_files
         from probes.reporting.sections import Outline
         from probes.reporting.series import Grouping
-        from probes.reporting.writing import item_names, report_files
 
         results = stored_results(layout, skip_damaged=True)
         chosen = [r for r in results if corpus in (r.entry.name.corpus, r.tested.name.corpus)]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import encoders
-from encoders.filling import to_float16
+from encoders.filling import Buffers
 from encoders.lstm import padded, prefix_tree
 from encoders.lstm.encoder import LstmProducer
 from encoders.lstm.folder import read_model
@@ -55,7 +55,7 @@ def test_the_fast_cast_gives_numpys_bits():
     ties = (bits & np.uint32(0xFFFFE000)) | np.uint32(0x1000)
     values = np.concatenate([bits, ties]).view(np.float32)
     values = values[np.abs(values) <= 65_504]
-    assert to_float16(values).tobytes() == values.astype(np.float16).tobytes()
+    assert Buffers([]).to_float16(values).tobytes() == values.astype(np.float16).tobytes()
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,12 @@ def test_an_epoch_gives_every_row_once_with_its_place(monkeypatch, share, memory
 def test_cuda_agrees_with_the_cpu(probe):
     on_cpu = accuracy(X, NOISY, probe)
     assert accuracy(X, NOISY, probe, device="cuda") == pytest.approx(on_cpu, abs=0.01)
+
+
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
+def test_whitening_the_words_or_the_weights_trains_the_same_probe(probe, monkeypatch):
+    mixed = X @ np.random.default_rng(1).standard_normal((X.shape[1],) * 2) + 3
+    held = fitted(mixed, NOISY, probe)
+    monkeypatch.setattr("probes.training.fitting._MOST_ROWS_HELD", 0)
+    streamed = fitted(mixed, NOISY, probe)
+    assert held.history[0].loss == pytest.approx(streamed.history[0].loss, rel=1e-3)

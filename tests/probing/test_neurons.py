@@ -151,3 +151,16 @@ def test_the_command_reads_once_is_cached_and_is_reported(planted, command, chun
 def test_what_cannot_be_ranked_is_refused(settings, said, planted):
     with pytest.raises(FeatstoreError, match=said):
         probes.neurons(planted, 0, **settings)
+
+
+def test_words_without_a_label_can_be_a_class():
+    splits = {
+        split: [[(form, "_" if tag == "DET" else tag) for form, tag in words] for words in some]
+        for split, some in made_up_splits().items()
+    }
+    lacks = np.array([tag == "_" for some in splits.values() for s in some for _, tag in s])
+    values = np.random.default_rng(0).standard_normal((len(lacks), 4))
+    values[:, 2] += 9 * lacks
+    features = plant_arrays("m", splits, [values])
+    found = probes.neurons(features, 0, missing="class", ranking="means", keep="none")
+    assert found.ranking.loc[0, ["unit", "tag"]].tolist() == [2, "(none)"]

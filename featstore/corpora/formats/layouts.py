@@ -1,40 +1,29 @@
-"""Whether a file is a table, what parts its fields, and which column is which."""
+"""Whether a file is a table, what parts its fields, and where its header is."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from featstore.corpora.formats.conllu import is_not_a_word
+from featstore.corpora.formats.columns import commonest_width, shared_task, with_names
 from featstore.corpora.formats.fields import SEPARATOR_NAMES, SPACE, TAB, is_quoted, split_fields
 from featstore.corpora.formats.headers import (
     Header,
     Row,
-    column_names,
     find_header,
     names_all,
     names_ids,
     possible_header,
-    word_ids,
 )
-from featstore.corpora.formats.limits import COLUMNS, BadLineError, check_columns
+from featstore.corpora.formats.limits import COLUMNS, check_columns
 from featstore.corpora.formats.parser import Parser
 from featstore.corpora.formats.sample import ROWS, Sample, are_tags, share
 from featstore.corpora.formats.sentence_labels import LabelledRows
 from featstore.corpora.formats.sentence_rows import by_what_rows_hold
 from featstore.corpora.formats.table import Table
-from featstore.corpora.options import NOT_LABELS, SKIP, TWO_COLUMNS
+from featstore.corpora.options import SKIP
 
 COMMAS = (",", ";")
 
-_SPAN = re.compile(r"O|[BIESLU]-.+")
-_CHUNK = re.compile(r".-(NP|VP|PP|NC|VC|PC)")
-_SHARED_TASKS = {
-    "CoNLL-2000": ("form", "pos", "chunk"),
-    "CoNLL-2002": ("form", "pos", "ner"),
-    "CoNLL-2003": ("form", "pos", "chunk", "ner"),
-    "the German CoNLL-2003": ("form", "lemma", "pos", "chunk", "ner"),
-}
 _PMB_LAYER = re.compile(r"([a-z]{3}):(gold|silver|bronze)")
 _PMB_NAMES = {"tok": SKIP, "cat": "ccg", "sns": "sense", "rol": "roles"}
 
@@ -49,7 +38,7 @@ def plain_separator(sample: Sample, separators: Sequence[str]) -> str | None:
         rows = _rows(sample, separator)
         header = find_header(rows)
         below = [row for line, row in rows if not header or line > header.line]
-        width = len(header.cells) if header else _commonest_width(rows)
+        width = len(header.cells) if header else commonest_width(rows)
         fitting = [row for row in below if len(row) == width]
         if width < 2 or len(fitting) < 0.9 * len(below) - 1 or 2 * len(fitting) < len(below):
             continue
@@ -69,7 +58,7 @@ def plain_separator(sample: Sample, separators: Sequence[str]) -> str | None:
             continue
         # Without a blank line, short lines of text that have capitals look just like rows.
         is_one_sentence = len(rows) < ROWS and (
-            separator != SPACE or tags == [False, True] or _shared_task(columns)
+            separator != SPACE or tags == [False, True] or shared_task(columns)
         )
         if any(tags) and not all(map(are_tags, columns)) and (sample.has_breaks or is_one_sentence):
             return separator
@@ -90,7 +79,7 @@ def likeliest_separator(sample: Sample, separators: Sequence[str], width: int | 
 
     def fit(separator: str) -> float:
         rows = _rows(sample, separator)
-        wanted = width or max(_commonest_width(rows), 2)
+        wanted = width or max(commonest_width(rows), 2)
         return share(len(row) == wanted for _, row in rows)
 
     return max(separators, key=fit)
@@ -114,7 +103,7 @@ def table_of(
     if header:
         table = replace(table, header=header.cells, heading=(*header.titles, header.line))
     if not given:
-        table = _with_names(
+        table = with_names(
             table, sample, rows, header or _commented_header(sample, separator, rows)
         )
     check_columns(rows[0][0] if rows else 1, len(table.columns))
@@ -170,13 +159,6 @@ def _doubt_lone_sentence(sample: Sample, table: Table, rows: Sequence[Row]) -> N
             )
 
 
-def _commonest_width(rows: Sequence[Row]) -> int:
-    """A row whose last labels are empty may have lost those fields."""
-    widths = Counter(len(row) for _, row in rows)
-    several = [width for width, _ in widths.most_common() if width > 1]
-    return several[0] if several else 1
-
-
 def _words_are_quoted(sample: Sample, table: Table) -> bool:
     form = table.columns.index("form")
     rows = [line.split(table.separator) for n, line in sample.rows if n not in table.heading]
@@ -189,7 +171,7 @@ def _commented_header(sample: Sample, separator: str, rows: Sequence[Row]) -> He
         if (
             rows
             and number < rows[0][0]
-            and len(cells) == _commonest_width(rows)
+            and len(cells) == commonest_width(rows)
             and "=" not in cells
         ):
             layers = [_PMB_LAYER.fullmatch(cell) for cell in cells]
@@ -199,75 +181,3 @@ def _commented_header(sample: Sample, separator: str, rows: Sequence[Row]) -> He
             if header := find_header([(number, cells), *rows]):
                 return header
     return None
-
-
-def _with_names(table: Table, sample: Sample, rows: Sequence[Row], header: Header | None) -> Table:
-    if header:
-        names = column_names(header)
-        labels = [name for name in names if name not in NOT_LABELS]
-        if len(names) == 2 and labels:
-            # With or without a header, the second of two columns is `label`.
-            twin = "" if labels == ["label"] else labels[0]
-            return replace(
-                table, columns=tuple("label" if n == twin else n for n in names), twin=twin
-            )
-        return replace(table, columns=names, ids=_numbering(header, rows))
-    width = _commonest_width(rows)
-    fitting = [(line, row) for line, row in rows if len(row) == width]
-    columns = list(zip(*(row for _, row in fitting), strict=True))
-    if width <= 2:
-        if width == 2:
-            _check_order(sample, table.separator, fitting[0][0], *columns)
-        return replace(table, columns=TWO_COLUMNS)
-    if name := _shared_task(columns):
-        return replace(table, columns=_SHARED_TASKS[name], known_as=name)
-    number = fitting[0][0]
-    raise BadLineError(
-        number,
-        f"cannot tell which of the {width} {SEPARATOR_NAMES[table.separator]}-separated columns is "
-        f"which in {dict(sample.rows)[number][:80]!r}. Name them, as in --columns form,_,pos (_ "
-        "skips a column). If it is no table, give --corpus-format.",
-    )
-
-
-def _shared_task(columns: Sequence[Sequence[str]]) -> str | None:
-    for name, names in _SHARED_TASKS.items():
-        if len(names) == len(columns) and all(map(_holds, names, columns)):
-            return name
-    return None
-
-
-def _holds(name: str, values: Sequence[str]) -> bool:
-    are_spans = share(map(_SPAN.fullmatch, values)) > 0.95
-    if name in ("chunk", "ner"):
-        return are_spans and any(map(_CHUNK.fullmatch, values)) == (name == "chunk")
-    if name == "pos":
-        few = 2 * len(set(values)) < len(values) and share(v[:1].isupper() for v in values) > 0.9
-        return not are_spans and (are_tags(values) or few)
-    return not are_spans and share(map(str.isdigit, values)) < 0.9
-
-
-def _numbering(header: Header, rows: Sequence[Row]) -> int | None:
-    if (place := word_ids(header)) is None:
-        return None
-    ids = [row[place] for _, row in rows if len(row) > place and not is_not_a_word(row[place])]
-    return place if 2 * len(ids) > len(rows) and ids[0] == "1" else None
-
-
-def _check_order(
-    sample: Sample, separator: str, line: int, firsts: Sequence[str], seconds: Sequence[str]
-) -> None:
-    has_more = len(set(seconds[:50])) > 1.5 * len(set(firsts[:50]))
-    if has_more:
-        sign = "the second column has more different values than the first"
-    elif are_tags(firsts) and not are_tags(seconds):
-        sign = "the first column looks like tags"
-    elif all(map(str.isdigit, firsts)):
-        sign = "the first column holds only numbers"
-    else:
-        return
-    advice = "Give --columns label,form, or else --columns form,label."
-    problem = f"{sign}, so the words may come second. {advice}"
-    if has_more or separator != TAB:
-        raise BadLineError(line, problem)
-    sample.doubts.append(problem)
