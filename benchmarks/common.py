@@ -62,7 +62,7 @@ def measured(module: str, *arguments: object) -> tuple[str, float]:
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     done = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
     if done.returncode:
-        sys.exit(done.stderr[-3000:])
+        sys.exit(done.stderr.rpartition("Name:")[0][-3000:] or f"{module} was killed.")
     return done.stdout, peak_in(done.stderr)
 
 

@@ -18,6 +18,7 @@ def accuracies(model: str, folder: Path) -> dict[str, list[float]]:
     probes, text, stored = neurox_probes(), str(folder / "words.txt"), str(folder / "out.hdf5")
     from neurox.interpretation import utils
 
+    vars(np)["int"] = int  # NeuroX still uses this alias.
     extract_representations(model, text, stored, aggregation="average", output_type="hdf5")
     activations, layers = loader.load_activations(stored)
     splits, table, vectors = np.load(folder / "splits.npy"), {}, None

@@ -26,6 +26,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         with h5py.File(exported) as file:
             return np.array([[max(file[n][0].max() for n in file if n.isdecimal())]])
 
+    scan()  # No side pays for imports.
     ours, theirs = race(rounds, {"ours": scan, "theirs": scan_exported}).values()
     require_same(ours.answers[-1], theirs.answers[-1], "NeuroX's file", 0)
     yield speed_row("Scan one layer, checksums on", "NeuroX's file", ours, theirs, 10)

@@ -74,12 +74,14 @@ def accuracy_row(against: str, ours: Any, theirs: Any, most_lost: float | None =
     gains = 100 * np.subtract(ours, theirs)
     means = (f"{100 * np.mean(side):.2f}" for side in (ours, theirs))
     target = f"-{most_lost} at worst" if most_lost else ""
-    is_met = bool(np.median(gains) >= -most_lost) if most_lost else None
-    return Row("Its accuracy", against, *means, spread(gains, "{:+.2f}".format), target, is_met)
+    is_met = bool(gains.mean() >= -most_lost) if most_lost else None
+    return Row(
+        "Its accuracy", against, *means, spread(gains, "{:+.2f}".format, np.mean), target, is_met
+    )
 
 
-def spread(values: Any, form: Callable[[float], str]) -> str:
-    middle, low, high = (form(each(values)) for each in (np.median, np.min, np.max))
+def spread(values: Any, form: Callable[[float], str], centre: Any = np.median) -> str:
+    middle, low, high = (form(each(values)) for each in (centre, np.min, np.max))
     return middle if low == high else f"{middle} ({low} to {high})"
 
 

@@ -56,7 +56,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     shares, sizes = np.divide(*peaks), (f"{np.median(each):,.0f} MB" for each in peaks)
     cells = *sizes, spread(shares, "{:.0%}".format), "25% at most"
     yield Row("Its peak memory", "NeuroX", *cells, bool(np.median(shares) <= 0.25))
-    yield accuracy_row("NeuroX, over 26 probes", *(side.answers[-1][0] for side in found.values()))
+    tables = (side.answers[-1][0] for side in found.values())
+    yield accuracy_row("NeuroX, over 26 probes", *tables, None)
 
     def run(*words: Any) -> None:
         subprocess.run(list(map(str, words)), capture_output=True, check=True)
