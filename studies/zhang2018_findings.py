@@ -26,8 +26,7 @@ def _of_tags(results: pd.DataFrame, tags: str) -> Iterator[Finding]:
 
     def top(objective: str, **other: object) -> pd.DataFrame:
         """With attention or without, whichever does better."""
-        kinds = of(kind=[objective, f"{objective}-plain"], layer=[1, 2], **other)
-        return best(kinds.assign(choice=kinds["kind"] + kinds["layer"].astype(str)), "choice")
+        return _best_lstm(of(kind=[objective, f"{objective}-plain"], **other))
 
     bilm, translation, untrained = top("bilm"), top("translation"), top("untrained")
     scarce, least = partial(top, train_fraction=0.01), partial(top, amount="least")
@@ -79,10 +78,15 @@ def _of_tags(results: pd.DataFrame, tags: str) -> Iterator[Finding]:
 
 def _of_neighbours(results: pd.DataFrame, shift: int) -> Iterator[Finding]:
     lstms = pick(results, layer=[1, 2])
-    untrained, trained = pick(lstms, kind="untrained"), best(pick(lstms, kind=KINDS), "kind")
-    sides = best(untrained, "layer"), best(trained, "layer")
+    untrained, trained = pick(lstms, kind="untrained"), pick(lstms, kind=KINDS)
+    sides = _best_lstm(untrained), _best_lstm(trained)
     yield Finding("Untrained LSTMs beat the best trained one", *sides)
     better, worse = (1, 2) if abs(shift) == 1 else (2, 1)
-    for name, some in (("untrained", untrained), ("trained", pick(lstms, kind=KINDS))):
+    for name, some in (("untrained", untrained), ("trained", trained)):
         claim = f"Layer {better} beats layer {worse} ({name})"
         yield Finding(claim, pick(some, layer=better), pick(some, layer=worse))
+
+
+def _best_lstm(results: pd.DataFrame) -> pd.DataFrame:
+    lstms = pick(results, layer=[1, 2])
+    return best(lstms.assign(choice=lstms["kind"] + lstms["layer"].astype(str)), "choice")
