@@ -13,14 +13,25 @@ from torch.nn.functional import linear
 
 _LEAST_MULTIPLICATIONS = 1 << 20
 """Below this, oneDNN's set-up costs more than it saves."""
+# oneDNN keeps half a megabyte for every shape that it has seen, so it gets few different ones.
+_ROW_STEP = 64
+_SIZES_PER_DOUBLING = 16
 
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ matrix + bias`"""
-    is_large = len(rows) * matrix.numel() >= _LEAST_MULTIPLICATIONS
-    if is_large and _suits_onednn(matrix) and (matrix.is_contiguous() or matrix.T.is_contiguous()):
-        return _onednn(rows, matrix.T, bias)
-    return rows @ matrix if bias is None else torch.addmm(bias, rows, matrix)
+    if len(rows) > _ROW_STEP and (rest := len(rows) % _ROW_STEP) and _gains(rows, matrix):
+        head, tail = rows.split([len(rows) - rest, rest])
+        return torch.cat([_onednn(head, matrix.T, bias), linear(tail, matrix.T, bias)])
+    return (_onednn if _gains(rows, matrix) else linear)(rows, matrix.T, bias)
+
+
+def transposed_product(first: Tensor, second: Tensor) -> Tensor:
+    """`first.T @ second`"""
+    head = len(first) // _ROW_STEP * _ROW_STEP
+    if not _gains(first[:head].T, second[:head]):
+        return first.T @ second
+    return _onednn(first[:head].T, second[:head].T, None).addmm_(first[head:].T, second[head:])
 
 
 class Dense:
@@ -42,7 +53,7 @@ class Dense:
         self.is_packed = self._uses_onednn and (copies or bf16)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        multiply = _onednn if self._uses_onednn else linear
+        multiply = _padded_onednn if self._uses_onednn else linear
         return self._rounded(multiply(self._rounded(rows), self._laid_out, self._bias)).float()
 
     def __deepcopy__(self, memo: object) -> "Dense":
@@ -64,7 +75,13 @@ def has_bf16(device: torch.device) -> bool:
     """Whether its hardware multiplies bfloat16."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return _onednn_works() and bool(torch.cpu._is_avx512_bf16_supported())
+    return _onednn_works() and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def _gains(rows: Tensor, matrix: Tensor) -> bool:
+    is_large = len(rows) * matrix.numel() >= _LEAST_MULTIPLICATIONS
+    is_dense = matrix.is_contiguous() or matrix.T.is_contiguous()
+    return is_large and is_dense and _suits_onednn(matrix)
 
 
 def _suits_onednn(matrix: Tensor) -> bool:
@@ -84,6 +101,15 @@ def _onednn_works() -> bool:
         errors = (_onednn(rows, each, bias) - exact for each in (values, weight, packed))
         return all(error.abs().max() < 5e-4 for error in errors)
     return False
+
+
+def _padded_onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    flat = rows.reshape(-1, rows.shape[-1])
+    count = len(flat)
+    if extra := -count % max((1 << count.bit_length()) // (2 * _SIZES_PER_DOUBLING), 4):
+        flat = torch.cat([flat, flat.new_zeros(extra, flat.shape[1])])
+    result = _onednn(flat, weight, bias)[:count]
+    return result.view(*rows.shape[:-1], result.shape[1])
 
 
 def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import encoders
@@ -57,10 +58,14 @@ class Inputs:
                 encode_rows(ready.producer, staged, rows, values, lambda _: None)
 
     def new(self, name: str) -> Path:
-        """A path with nothing at it."""
-        path = self.scratch / name
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        """A path with nothing at it. What was there is only moved, as deleting takes time."""
+        if (path := self.scratch / name).exists():
+            path.rename(Path(mkdtemp(dir=self.scratch, prefix="trash-"), name))
         return path
+
+    def empty_trash(self) -> None:
+        for folder in self.scratch.glob("trash-*"):
+            shutil.rmtree(folder)
 
 
 def sentences_of(corpus: Path) -> list[Sentence]:

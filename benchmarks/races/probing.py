@@ -1,4 +1,4 @@
-"""Probes of one BERT layer for upos. Ours read the store and save; the peers get arrays."""
+"""Probes of one BERT layer. Ours read the store and save; the peers get standardised arrays."""
 
 import shutil
 import warnings
@@ -10,6 +10,7 @@ import torch
 from common import neurox_probes
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 import probes
 from races.inputs import LAYER, Inputs
@@ -21,6 +22,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     (train, tags), (test, gold) = (
         features.select(split=split).numpy(LAYER, "upos") for split in ("train", "test")
     )
+    scaler = StandardScaler().fit(train)
+    train, test = scaler.transform(train), scaler.transform(test)
     classes, numbers = np.unique(tags, return_inverse=True)
 
     def ours(probe: str, **settings: int) -> float:
@@ -43,13 +46,13 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     ours("linear", epochs=1)  # No side pays for imports.
     peers = {"scikit-learn": (scikit_learn, 15), "NeuroX": (neurox_probe, 10)}
     sides = {"ours": partial(ours, "linear")} | {name: run for name, (run, _) in peers.items()}
-    found = race(inputs.rounds, sides)
+    found = race(inputs, sides)
     for name, (_, target) in peers.items():
         work = f"Linear probe, {len(train):,} training words"
         yield speed_row(work, name, found["ours"], found[name], target)
         yield accuracy_row(name, found["ours"].answers, found[name].answers)
 
     mlps = {name: partial(ours, name) for name in ("mlp", "belinkov2017")}
-    default, preset = race(inputs.rounds, mlps).values()
+    default, preset = race(inputs, mlps).values()
     yield speed_row("`--probe mlp`", "`--probe belinkov2017`", default, preset, 10)
     yield accuracy_row("The same", default.answers, preset.answers)

@@ -1,7 +1,7 @@
 """Reads of one BERT layer of the whole corpus, from the system's file cache."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import ExitStack
 
 import h5py
 import numpy as np
@@ -15,19 +15,20 @@ SENTENCES = 500
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
-    features, rounds = inputs.layer, 5 * inputs.rounds
+    features = inputs.layer
     exported = features.export(inputs.new("neurox-layer.hdf5"))
 
     def scan() -> np.ndarray:
         layer = featstore.open(inputs.scratch / "layer").features().layer(LAYER)
-        return np.array([[layer.max().compute()]])
+        return np.array([layer.max(axis=0).compute()])
 
     def scan_exported() -> np.ndarray:
         with h5py.File(exported) as file:
-            return np.array([[max(file[n][0].max() for n in file if n.isdecimal())]])
+            sentences = [file[name][0].max(axis=0) for name in file if name.isdecimal()]
+        return np.max(sentences, axis=0, keepdims=True)
 
     scan()  # No side pays for imports.
-    ours, theirs = race(rounds, {"ours": scan, "theirs": scan_exported}).values()
+    ours, theirs = race(inputs, {"ours": scan, "theirs": scan_exported}, 5).values()
     require_same(ours.answers[-1], theirs.answers[-1], "NeuroX's file", 0)
     yield speed_row("Scan one layer, checksums on", "NeuroX's file", ours, theirs, 10)
 
@@ -36,20 +37,15 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     numbers, places = np.divmod(edges[:-1], parts.generation.part_rows)
     in_one_part = places + np.diff(edges) <= parts.generation.part_rows
     chosen = np.random.default_rng(0).choice(np.flatnonzero(in_one_part), SENTENCES).tolist()
-    spans = [
-        (parts.backend.part_path(numbers[n]), slice(places[n], places[n] + edges[n + 1] - edges[n]))
-        for n in chosen
-    ]
-
-    def plain(path: Path, span: slice) -> np.ndarray:
-        with h5py.File(path) as file:
-            return file["activations"][span].astype(np.float32)
-
-    sides = {
-        "ours": lambda: [features.sentence(number, LAYER) for number in chosen],
-        "theirs": lambda: [plain(*span) for span in spans],
-    }
-    ours, theirs = race(rounds, sides).values()
+    spans = [(numbers[n], slice(places[n], places[n] + edges[n + 1] - edges[n])) for n in chosen]
+    with ExitStack() as stack:
+        paths = map(parts.backend.part_path, parts.generation.parts)
+        opened = [stack.enter_context(h5py.File(path))["activations"] for path in paths]
+        sides = {
+            "ours": lambda: [features.sentence(number, LAYER) for number in chosen],
+            "theirs": lambda: [opened[part][span].astype(np.float32) for part, span in spans],
+        }
+        ours, theirs = race(inputs, sides, 5).values()
     require_same(*(np.concatenate(side.answers[-1]) for side in (ours, theirs)), "h5py", 0)
     each = (Side([s / SENTENCES for s in side.seconds], []) for side in (ours, theirs))
-    yield speed_row("One random sentence", "h5py, opening the same part", *each, 0.2)
+    yield speed_row("One random sentence", "h5py, with the same part open", *each, 0.2)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from common import timed
 
+from races.inputs import Inputs
+
 HEADER = (
     "| Work | Against | featstore | Peer | Ratio (range) | Target | |\n"
     "|---|---|--:|--:|--:|---|---|"
@@ -35,12 +37,13 @@ class Row(NamedTuple):
         return f"| {' | '.join([*self[:-1], verdict])} |"
 
 
-def race(rounds: int, sides: Mapping[str, Callable[[], Any]]) -> dict[str, Side]:
+def race(inputs: Inputs, sides: Mapping[str, Callable[[], Any]], times: int = 1) -> dict[str, Side]:
     """Every other round runs backwards, so that a machine's drift favours no side."""
     found = {name: Side([], []) for name in sides}
-    for number in range(rounds):
+    for number in range(times * inputs.rounds):
         for name in list(sides)[:: -1 if number % 2 else 1]:
             answer, seconds = timed(sides[name])
+            inputs.empty_trash()
             found[name].seconds.append(seconds)
             found[name].answers.append(answer)
     return found
@@ -72,6 +75,8 @@ def writing_row(stored: Side, unstored: Side) -> Row:
 def accuracy_row(against: str, ours: Any, theirs: Any, most_lost: float | None = 0.2) -> Row:
     """Of shares from 0 to 1, in points."""
     gains = 100 * np.subtract(ours, theirs)
+    if not abs(gains.mean()) < 5:
+        sys.exit(f"{against}: {gains.mean():+.1f} points apart, so a side has gone wrong.")
     means = (f"{100 * np.mean(side):.2f}" for side in (ours, theirs))
     target = f"-{most_lost} at worst" if most_lost else ""
     is_met = bool(gains.mean() >= -most_lost) if most_lost else None

@@ -61,7 +61,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         "bf16": partial(inputs.build, "bf16", BERT, corpus, precision="bf16"),
         "loop": lambda: plain_loop(sentences, inputs.new("loop.hdf5")),
     }
-    found = race(inputs.rounds, sides)
+    found = race(inputs, sides)
     ours, coarse = found["ours"].answers[-1], found["bf16"].answers[-1]
     for peer in ("neurox", "loop"):
         store = featstore.open(inputs.new("imported"), create=True)

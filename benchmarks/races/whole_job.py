@@ -49,7 +49,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         printed, peak = measured("races.neurox_job", BERT, folder)
         return [accuracy for task in TASKS for accuracy in json.loads(printed)[task]], peak
 
-    found = race(inputs.rounds, {"ours": ours, "neurox": neurox})
+    found = race(inputs, {"ours": ours, "neurox": neurox})
     work = "Model to table: 13 layers, upos, xpos, controls"
     yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 10)
     peaks = [[peak for _, peak in side.answers] for side in found.values()]

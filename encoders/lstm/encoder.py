@@ -36,6 +36,9 @@ class LstmProducer:
         self._by_document = config.context == "document"
         if self._by_document:
             self._check_document_context()
+        if self._by_document or self._model.shape.directions == "joint":
+            # torch's own LSTM would round the cell too, and a slow one would then stall.
+            config.refuse(("precision",), "--context document or a bidirectional encoder")
         self._weights = "untrained" if config.untrained else file_fingerprint(folder / WEIGHTS)
         self.number_words = self._model.vocabularies.source.number
         self.scores = [] if config.untrained else read_scores(folder, self._weights)
@@ -83,13 +86,14 @@ class LstmProducer:
             stacks = untrained_stacks(shape, self._config.seed)
         else:
             stacks = load_stacks(shape, read_weights(self._folder, self._weights, "build"))
+        if device != "cpu":
+            self._config.refuse(("precision",), "an LSTM on a GPU")
         note_precision(self._config, torch.device(device))
-        dtype = torch.bfloat16 if self._config.is_bf16 else torch.float32
-        stacks = [stack.to(device, dtype) for stack in stacks]
+        stacks = [stack.to(device) for stack in stacks]
         if self._by_document:
             self._run = by_document(stacks, vocabulary, corpus)
         else:
-            self._run = by_sentence(stacks, vocabulary)
+            self._run = by_sentence(stacks, vocabulary, bf16=self._config.is_bf16)
 
     def encode(self, sentences: Sequence[Sentence], layers: Sequence[int]) -> Iterator[Batch]:
         return self._run(sentences, layers)

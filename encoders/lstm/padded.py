@@ -42,4 +42,4 @@ def taken(
 ) -> Mapping[int, Vectors]:
     """The real words of padded outputs."""
     places = upload(times * outputs[0].shape[1] + columns, outputs[0].device)
-    return download({n: outputs[n].flatten(0, 1).index_select(0, places).float() for n in layers})
+    return download({n: outputs[n].flatten(0, 1).index_select(0, places) for n in layers})

@@ -34,14 +34,14 @@ class _Step(NamedTuple):
 
 
 class PrefixTreeRunner:
-    def __init__(self, network: StackedLstm) -> None:
+    def __init__(self, network: StackedLstm, *, bf16: bool = False) -> None:
         self._embedding = network.embedding.weight
         self._residual = network.shape.residual
-        self._blocks = [_Block(block) for block in network.blocks]
+        self._blocks = [_Block(block, bf16=bf16) for block in network.blocks]
 
     def run(self, sentences: list[list[int]], layers: Sequence[int]) -> Iterator[Batch]:
         ids, steps = _grow_tree(sentences)
-        embedded = self._embedding[ids].float()
+        embedded = self._embedding[ids]
         blocks = self._blocks[: max(layers)]
         first_gates = blocks[0].input_gates(embedded) if blocks else embedded
         states = [block.start for block in blocks]
@@ -63,13 +63,12 @@ class PrefixTreeRunner:
 
 
 class _Block:
-    def __init__(self, lstm: nn.Module) -> None:
-        weights = {name: weight.float() for name, weight in lstm.state_dict().items()}
-        bf16 = next(lstm.parameters()).dtype == torch.bfloat16
+    def __init__(self, lstm: nn.Module, *, bf16: bool) -> None:
+        weights = lstm.state_dict()
         bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
         self.input_gates = Dense(weights["weight_ih_l0"], bias, bf16=bf16)
         self._recurrent = Dense(weights["weight_hh_l0"], None, bf16=bf16)
-        zeros = torch.zeros(1, len(bias) // 4)
+        zeros = bias.new_zeros(1, len(bias) // 4)
         self.start = (zeros, zeros)
 
     def scan(self, gates: Tensor, steps: list[_Step], state: State) -> tuple[Tensor, State]:

@@ -17,10 +17,11 @@ from featstore.rows import spread
 Run = Callable[[Sequence[Sentence], Sequence[int]], Iterator[Batch]]
 
 
-def by_sentence(stacks: list[StackedLstm], vocabulary: Vocabulary) -> Run:
+def by_sentence(stacks: list[StackedLstm], vocabulary: Vocabulary, *, bf16: bool) -> Run:
     one_way_on_cpu = stacks[0].embedding.weight.is_cpu and not stacks[0].backward_blocks
     forward, *backward = [
-        PrefixTreeRunner(stack) if one_way_on_cpu else PaddedRunner(stack) for stack in stacks
+        PrefixTreeRunner(stack, bf16=bf16) if one_way_on_cpu else PaddedRunner(stack)
+        for stack in stacks
     ]
 
     def run(sentences: Sequence[Sentence], layers: Sequence[int]) -> Iterator[Batch]:

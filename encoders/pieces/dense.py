@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from featstore.errors import SettingError
 from featstore_torch.products import Dense
 
 _MOST_BYTES_COPIED = 2 << 30
@@ -14,13 +15,23 @@ def speed_up(model: nn.Module, *, bf16: bool) -> bool:
     Only `forward` is replaced, since some models look at their layers' weights.
     """
     weights = {module: w for module in model.modules() if (w := _weight_of(module)) is not None}
-    copies = sum(weight.nbytes for weight in weights.values()) <= _MOST_BYTES_COPIED
-    is_packed = False
+    size = sum(weight.nbytes for weight in weights.values())
+    if bf16 and 2 * size < _bytes_of_matrices(model):
+        raise SettingError(
+            "--precision bf16 would do little for this model, since most of its weights are not in "
+            "plain linear layers. Leave it out."
+        )
+    copies, is_packed = size <= _MOST_BYTES_COPIED, False
     for module, weight in weights.items():
         bias = module.bias if isinstance(module.bias, Tensor) else None
         vars(module)["forward"] = dense = Dense(weight, bias, bf16=bf16, copies=copies)
         is_packed = dense.is_packed
     return is_packed
+
+
+def _bytes_of_matrices(model: nn.Module) -> int:
+    owners = (module for module in model.modules() if not isinstance(module, nn.Embedding))
+    return sum(w.nbytes for each in owners for w in each.parameters(recurse=False) if w.ndim > 1)
 
 
 def _weight_of(module: nn.Module) -> Tensor | None:

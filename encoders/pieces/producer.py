@@ -103,8 +103,9 @@ class PieceProducer:
 
             first = self._align(corpus.sentences(range(min(corpus.record.sentences, TRIAL_PIECES))))
             sample = [piece for pieces in first for piece in pieces.ids]
+            own_code = self._model.in_memory or self._config.trust_remote_code
             self._runner = PieceRunner(
-                network, self._splitter, sample, self._config, is_borrowed=self._model.in_memory
+                network, self._splitter, sample, self._config, distrust=own_code
             )
         return self._runner
 

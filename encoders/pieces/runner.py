@@ -36,11 +36,10 @@ class PieceRunner:
         sample: Sequence[int],
         config: ModelConfig,
         *,
-        is_borrowed: bool,
+        distrust: bool,
     ) -> None:
-        # Code that may not be transformers' gets one lane, and has real batches checked.
-        self._distrust, self._largest_checked = is_borrowed or config.trust_remote_code, 1
-        self._config = config
+        """`distrust` is for code that is not transformers': one lane, and real batches checked."""
+        self._config, self._distrust, self._largest_checked = config, distrust, 1
         self._before, self._after = splitter.before, splitter.after
         special = len(self._before) + len(self._after)
         stated = [limit for limit in (network.limit, splitter.limit) if limit]
@@ -56,10 +55,11 @@ class PieceRunner:
         with exact_inference():
             self.behaviour = try_out(network, self._before, trial.tolist(), self._after)
         kind = "cpu" if network.device.type == "cpu" else "other"
-        if not is_borrowed:  # After the trial, which needs float32 to tell what padding does.
+        # After the trial, which needs float32 to tell what padding does.
+        if config.is_bf16 or not distrust:
             note_precision(config, network.device)
             kind = "packed" if speed_up(network.model, bf16=config.is_bf16) else kind
-        self._lanes = Lanes(network, copyable=not self._distrust)
+        self._lanes = Lanes(network, copyable=not distrust)
         self._batcher = Batcher(BATCH_PIECES[kind], pads=self.behaviour.pads)
 
     def run(self, sentences: Sequence[Pieces], layers: Sequence[int]) -> Iterator[Batch]:

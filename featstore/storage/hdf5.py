@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from featstore.errors import DamageError
+from featstore.rows import Indices
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
 from featstore.storage.places import write_file
@@ -20,6 +21,7 @@ class Hdf5Backend:
         self._folder, self._generation = folder, generation
         self.public_path = folder / "layer.h5"
         self._seal = folder / "layer.json"
+        self._offsets: dict[int, Indices] = {}
 
     def part_path(self, part: int) -> Path:
         # With the generation in its name, no other file can stand in for a missing part when
@@ -79,20 +81,32 @@ class Hdf5Backend:
 
     @contextmanager
     def open_part(self, part: int) -> Iterator[ReadRows]:
-        # Reads are whole chunks, so HDF5's chunk cache would only add a copy.
-        with h5py.File(self.part_path(part), "r", rdcc_nbytes=0) as file:
+        if part not in self._offsets:
+            self._offsets[part] = self._find_chunks(part)
+        offsets, step = self._offsets[part], self._generation.chunk_rows
+        # Without HDF5, which is slow to open a file, and lets one thread read at a time.
+        with self.part_path(part).open("rb", buffering=0) as file:
+
+            def read_rows(start: int, values: Stored) -> None:
+                for row in range(0, len(values), step):
+                    chunk = values[row : row + step]
+                    file.seek(offsets[(start + row) // step])
+                    if file.readinto(chunk.data) != chunk.nbytes:
+                        raise ValueError("it is cut short")
+
+            yield read_rows
+
+    def _find_chunks(self, part: int) -> Indices:
+        """Where each begins in the file. A wrong place would show in the chunk's checksum."""
+        with h5py.File(self.part_path(part), "r") as file:
             dataset, generation = file[ARRAY], self._generation
             # A damaged header can change the meaning of intact bytes.
             shape = (len(generation.rows_of(part)), generation.width)
             if (dataset.dtype, dataset.shape) != (generation.stored_dtype, shape):
                 raise ValueError(f"it holds {dataset.dtype} of shape {dataset.shape}")
-            stored = dataset.id.get_space()
-
-            def read_rows(start: int, values: Stored) -> None:
-                stored.select_hyperslab((start, 0), values.shape)
-                dataset.id.read(h5py.h5s.create_simple(values.shape), stored, values)
-
-            yield read_rows
+            offsets: list[int] = []
+            dataset.id.chunk_iter(lambda chunk: offsets.append(chunk.byte_offset))
+        return np.array(offsets, np.int64)
 
 
 def file_image(fill: Callable[[h5py.File], object]) -> bytes:

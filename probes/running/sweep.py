@@ -1,5 +1,6 @@
 """Trains a list of jobs layer by layer, and stores each result as soon as it is there."""
 
+from contextlib import nullcontext
 from math import log2
 
 import numpy as np
@@ -25,7 +26,11 @@ from probes.training.normalisation import measure
 
 def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
     device = resolve_device(device, torch.cuda.device_count())
-    with progress.track("Probing", len(jobs), "probes") as bar:
+    # The thread that reads ahead is on the default stream, whichever the caller has chosen.
+    stream = (
+        nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.default_stream(device))
+    )
+    with stream, progress.track("Probing", len(jobs), "probes") as bar:
         for same_entry in grouped(
             jobs, lambda job: (job.entry.id, job.spec.reading(job.entry.corpus))
         ):

@@ -126,7 +126,7 @@ class LayerCaches:
         self, layers: Mapping[int, da.Array], words: int, memory: int, device: str
     ) -> None:
         if device != "cpu":
-            memory = min(memory, torch.cuda.mem_get_info(device)[0] // 2)
+            memory = min(memory, torch.cuda.mem_get_info(torch.device(device).index)[0] // 2)
         self._layers, self._words, self._memory, self._device = layers, words, memory, device
         self._caches: dict[int, BlockCache] = {}
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featstore_torch.products import product
+from featstore_torch.products import product, transposed_product
 from probes.training.blocks import first_matrix
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings
@@ -97,9 +97,9 @@ def _hidden(weights: Weights, centred: Tensor) -> Tensor:
 def _matrix_gradient(inputs: Tensor, errors: Tensor, factors: Tensor | None) -> Tensor:
     """`factors` is the whitening, or its diagonal."""
     if len(errors) < errors.shape[1]:  # Then transposing the result would cost the most.
-        gradient = product(inputs.T, errors).T
+        gradient = transposed_product(inputs, errors).T
     else:
-        gradient = product(errors.T, inputs)
+        gradient = transposed_product(errors, inputs)
     if factors is not None:
         gradient = gradient * factors if factors.ndim == 1 else product(gradient, factors)
     return gradient.T

@@ -13,6 +13,7 @@ from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
 from featstore_torch.products import product
+from featstore_torch.transfers import upload
 from probes.training.blocks import (
     BUFFER_ROWS,
     Buffer,
@@ -148,7 +149,7 @@ def score(
     totals = np.zeros((len(probes), 2))
     for run, vectors in _centred(source, splits[0].rows, normalisation.mean):
         for total, weights, split in zip(totals, probes, splits, strict=True):
-            labels = torch.from_numpy(split.labels[run]).long().to(vectors.device)
+            labels = upload(split.labels[run], vectors.device).long()
             scores = logits(weights, vectors)
             loss = functional.cross_entropy(scores, labels, ignore_index=UNSEEN, reduction="sum")
             total += [int((scores.argmax(dim=1) == labels).sum()), float(loss)]

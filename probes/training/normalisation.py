@@ -7,7 +7,7 @@ from torch import Tensor
 
 from featstore import progress
 from featstore.rows import Indices
-from featstore_torch.products import product
+from featstore_torch.products import transposed_product
 from probes.training.blocks import Source, block_runs
 from probes.training.settings import ProbeSettings
 
@@ -59,7 +59,9 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
 
 def _whitening(standardised: Tensor, damping: float) -> Tensor:
     parts = standardised.split(_ROWS_PER_PRODUCT)
-    correlations = sum(product(part.T, part).double() for part in parts) / len(standardised)
+    correlations = sum(transposed_product(part, part).double() for part in parts) / len(
+        standardised
+    )
     variances, directions = torch.linalg.eigh(correlations)
     present = variances > _LEAST_VARIANCE
     # Against the median and not the mean, which one dominant direction would raise for all.

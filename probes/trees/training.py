@@ -16,6 +16,7 @@ from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
 from featstore.results.tasks import Task
 from featstore.rows import Indices, spread
+from featstore_torch.transfers import upload
 from probes.training.blocks import BLOCK_ROWS, BUFFER_ROWS, Source, block_runs, read_ahead
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation
@@ -107,8 +108,8 @@ class TreeLearner(Learner):
         for number, each in enumerate(golds):
             place = (number, *map(slice, each.shape))
             wanted[place], shares[place] = each, 1 / each.size
-        errors = (found - torch.from_numpy(wanted).to(device)).abs()
-        return (errors * torch.from_numpy(shares).to(device)).flatten(1).sum(dim=1), found
+        errors = (found - upload(wanted, device)).abs()
+        return (errors * upload(shares, device)).flatten(1).sum(dim=1), found
 
 
 @torch.inference_mode(False)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from featstore_torch import products
-from featstore_torch.products import Dense, product
+from featstore_torch.products import Dense, product, transposed_product
 from featstore_torch.transfers import download, upload
 
 VALUES = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 400, 400), np.float32))
@@ -33,6 +33,8 @@ def test_a_product_is_right_however_its_factors_lie(kernel, of_rows, of_matrix):
     rows, matrix, bias = of_rows(VALUES[0]), of_matrix(VALUES[1]), VALUES[0, :200, 7]
     exact = rows.double() @ matrix.double() + bias
     np.testing.assert_allclose(product(rows, matrix, bias), exact, atol=1e-4)
+    found = transposed_product(rows, matrix)
+    np.testing.assert_allclose(found, rows.double().T @ matrix.double(), atol=1e-4)
     for copies in (True, False):
         dense = Dense(matrix.T, bias, bf16=False, copies=copies)
         found = dense(rows.unflatten(0, (4, 50)).transpose(0, 1)).transpose(0, 1)
@@ -46,6 +48,21 @@ def test_bf16_rounds_alike_with_and_without_hardware_for_it(kernel):
     found = Dense(weight, None, bf16=True)(rows)
     assert torch.equal(found, found.bfloat16().float())
     np.testing.assert_allclose(found, exact, rtol=2**-8, atol=1e-4)
+
+
+def test_many_row_counts_make_few_shapes(monkeypatch):
+    shapes, weight = set(), VALUES[1]
+    monkeypatch.setattr(products, "_onednn_works", lambda: True)
+
+    def onednn(rows, weight, bias):
+        shapes.add(rows.shape)
+        return torch.nn.functional.linear(rows, weight, bias)
+
+    monkeypatch.setattr(products, "_onednn", onednn)
+    dense = Dense(weight, None, bf16=False, copies=False)
+    for rows in (VALUES[0, :count] for count in range(100, 400)):
+        dense(rows), product(rows, weight), transposed_product(rows, rows)
+    assert 0 < len(shapes) < 50
 
 
 def test_no_environment_variable_makes_float32_coarse():

@@ -173,13 +173,17 @@ def test_cuda_stores_the_same(shape):
     np.testing.assert_allclose(built(model, SENTENCES, device="cuda")[-1], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("shape", "context"), [("forward", "sentence"), ("joint", "sentence"), ("apart", "document")]
-)
-def test_bf16_is_near_float32_and_never_taken_for_it(shape, context):
+@pytest.mark.parametrize("shape", ["forward", "apart"])
+def test_bf16_is_near_float32_and_never_taken_for_it(shape):
     model = trained(shape)
-    exact = built(model, SENTENCES, context=context)[-1]
+    exact = built(model, SENTENCES)[-1]
     with pytest.raises(ConflictError, match="precision"):
-        built(model, SENTENCES, context=context, precision="bf16", overwrite=False)
-    coarse = built(model, SENTENCES, context=context, precision="bf16")[-1]
+        built(model, SENTENCES, precision="bf16", overwrite=False)
+    coarse = built(model, SENTENCES, precision="bf16", device="cpu")[-1]
     assert 1e-4 < np.linalg.norm(coarse - exact) / np.linalg.norm(exact) < 0.03
+
+
+@pytest.mark.parametrize(("shape", "context"), [("joint", "sentence"), ("apart", "document")])
+def test_bf16_is_refused_where_it_would_round_the_cell(shape, context):
+    with pytest.raises(SettingError, match="--precision does not apply"):
+        built(trained(shape), SENTENCES, precision="bf16", context=context)

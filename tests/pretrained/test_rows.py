@@ -246,3 +246,11 @@ def test_a_model_in_memory_keeps_its_own_precision():
     model = tiny_model("bert", tokenizer)
     with pytest.raises(SettingError, match="--precision does not apply"):
         encoders.build("store", model, SHORT, tokenizer=tokenizer, precision="bf16")
+
+
+def test_bf16_is_refused_where_it_would_do_nothing():
+    tokenizer = tiny_tokenizer("bert")
+    for each in (tokenizer, tiny_model("falcon", tokenizer, **SIZES)):
+        each.save_pretrained("falcon")
+    with pytest.raises(SettingError, match="would do little"):
+        encoders.build("store", "falcon", SHORT, precision="bf16")
