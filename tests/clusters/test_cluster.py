@@ -169,7 +169,8 @@ def test_a_worker_of_an_ended_build_writes_nothing(build, client, monkeypatch):
     def interrupt(bar, *_):
         if bar._title != "Encoding":
             return
-        wait_until(lambda: any(each["stalled"] for each in client.run(watched).values()))
+        # Both, since a write that has begun does finish.
+        wait_until(lambda: all(each["stalled"] for each in client.run(watched).values()))
         raise KeyboardInterrupt
 
     client.run(watched, "reset", stall="encode", after=1)

@@ -102,13 +102,23 @@ def test_a_sweep_reads_only_its_layer_and_that_once(features, chunks_read):
     assert set(Counter(chunks_read).values()) == {1}
 
 
-def test_tasks_on_the_same_words_share_their_passes(features, chunks_read):
+@pytest.fixture
+def streamed(monkeypatch):
+    monkeypatch.setattr("probes.training.fitting._MOST_ROWS_HELD", 0)
+
+
+def test_tasks_on_the_same_words_share_their_passes(features, chunks_read, streamed):
     both = probes.run(features, layers=[1], task="upos,xpos", memory=0)
     # The corpus is one block: read for statistics, for train and dev in each epoch, and for test.
     assert chunks_read.count((1, 0, 0)) == 2 + 2 * both["epochs"].max()
 
 
-def test_seeds_share_the_statistics(features, chunks_read):
+def test_few_training_words_are_read_once_for_all_epochs(features, chunks_read):
+    both = probes.run(features, layers=[1], task="upos,xpos", memory=0)
+    assert chunks_read.count((1, 0, 0)) == 3 + both["epochs"].max()
+
+
+def test_seeds_share_the_statistics(features, chunks_read, streamed):
     both = probes.run(features, layers=[1], seed=[0, 1], memory=0)
     assert chunks_read.count((1, 0, 0)) == 1 + (2 * both["epochs"] + 1).sum()
 
