@@ -62,13 +62,10 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def run(*words: Any) -> None:
         subprocess.run(list(map(str, words)), capture_output=True, check=True)
 
-    commands, program = (
-        {"build": build, "probe": probe},
-        Path(sys.executable).with_name("featstore"),
-    )
+    commands = {"build": build, "probe": probe}
+    program = Path(sys.executable).with_name("featstore")
     sides = {name: partial(run, program, *words[1:]) for name, words in commands.items()}
-    found = race(
-        3 * inputs.rounds, sides | {"torch": partial(run, sys.executable, "-c", "import torch")}
-    )
+    sides["torch"] = partial(run, sys.executable, "-c", "import torch")
+    found = race(inputs, sides, 3)
     for name in commands:
         yield speed_row(f"That {name} again", "Importing torch", found[name], found["torch"], 1)
