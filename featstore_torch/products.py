@@ -20,10 +20,12 @@ _SIZES_PER_DOUBLING = 16
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ matrix + bias`"""
-    if len(rows) > _ROW_STEP and (rest := len(rows) % _ROW_STEP) and _gains(rows, matrix):
+    if not _gains(rows, matrix):
+        return linear(rows, matrix.T, bias)
+    if len(rows) > _ROW_STEP and (rest := len(rows) % _ROW_STEP):
         head, tail = rows.split([len(rows) - rest, rest])
         return torch.cat([_onednn(head, matrix.T, bias), linear(tail, matrix.T, bias)])
-    return (_onednn if _gains(rows, matrix) else linear)(rows, matrix.T, bias)
+    return _onednn(rows, matrix.T, bias)
 
 
 def transposed_product(first: Tensor, second: Tensor) -> Tensor:
