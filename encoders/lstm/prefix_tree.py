@@ -6,12 +6,15 @@ first block's input product is computed once per distinct word.
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from encoders.lanes import in_lanes
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
@@ -19,6 +22,8 @@ from featstore.rows import Indices
 from featstore_torch.products import Dense
 
 BATCH_NODES = 512
+
+_States = SimpleQueue[State | None]
 
 
 class _Step(NamedTuple):
@@ -44,8 +49,13 @@ class PrefixTreeRunner:
         embedded = self._embedding[ids]
         blocks = self._blocks[: max(layers)]
         first_gates = blocks[0].input_gates(embedded) if blocks else embedded
-        states = [block.start for block in blocks]
-        for group in _groups(steps):
+        groups = list(_groups(steps))
+        # Each group hands its last states on block by block, so the next can follow in a lane.
+        states = [_States() for _ in range(len(groups) + 1)]
+        for block in blocks:
+            states[0].put(block.start)
+
+        def outputs_of(group: list[_Step], before: _States, after: _States) -> list[Tensor]:
             types = torch.cat([step.types for step in group])
             outputs = [embedded.index_select(0, types)]
             for number, block in enumerate(blocks):
@@ -53,13 +63,28 @@ class PrefixTreeRunner:
                     gates = block.input_gates(outputs[-1])
                 else:
                     gates = first_gates.index_select(0, types)
-                output, states[number] = block.scan(gates, group, states[number])
+                if (state := before.get()) is None:
+                    raise CancelledError
+                output, state = block.scan(gates, group, state)
+                after.put(state)
                 outputs.append(output.add_(outputs[-1]) if self._residual and number else output)
-            offsets = np.cumsum([0] + [len(step.types) for step in group])
-            nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
-            words = np.concatenate([step.words for step in group])
-            rows = torch.from_numpy(nodes)
-            yield Batch(words, {n: outputs[n].index_select(0, rows).numpy() for n in layers})
+            return outputs
+
+        def encode(number: int) -> Batch:
+            try:
+                outputs = outputs_of(groups[number], states[number], states[number + 1])
+            finally:
+                states[number + 1].put(None)  # Or after a failure the next would wait for ever.
+            return _batch_of(groups[number], {layer: outputs[layer] for layer in layers})
+
+        return in_lanes(encode, range(len(groups)))
+
+
+def _batch_of(group: list[_Step], outputs: dict[int, Tensor]) -> Batch:
+    offsets = np.cumsum([0] + [len(step.types) for step in group])
+    nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
+    words = np.concatenate([step.words for step in group])
+    return Batch(words, {layer: values.numpy()[nodes] for layer, values in outputs.items()})
 
 
 class _Block:
@@ -74,18 +99,24 @@ class _Block:
     def scan(self, gates: Tensor, steps: list[_Step], state: State) -> tuple[Tensor, State]:
         """`gates` holds the input's share for the nodes of all the steps, and is used up."""
         hidden, cell = state
-        outputs = []
-        for step, share in zip(steps, gates.split([len(s.types) for s in steps]), strict=True):
+        sizes = [len(step.types) for step in steps]
+        output = gates.new_empty(len(gates), hidden.shape[1])
+        for step, share, own in zip(steps, gates.split(sizes), output.split(sizes), strict=True):
             if len(hidden) < len(share):
                 share += self._recurrent(hidden).index_select(0, step.parents)
             else:
                 share += self._recurrent(hidden.index_select(0, step.parents))
             enter, forget, candidate, show = share.chunk(4, dim=1)
             cell = cell.index_select(0, step.parents).mul_(forget.sigmoid_())
-            cell.addcmul_(enter.sigmoid_(), candidate.tanh_())
-            hidden = cell.tanh().mul_(show.sigmoid_())
-            outputs.append(hidden)
-        return torch.cat(outputs), (hidden, cell)
+            cell.addcmul_(enter.sigmoid_(), _tanh(candidate, candidate))
+            hidden = _tanh(cell, own).mul_(show.sigmoid_())
+        return output, (hidden.clone(), cell)
+
+
+def _tanh(values: Tensor, out: Tensor) -> Tensor:
+    """NumPy's, because torch's is MKL's, which is several times slower on AMD's processors."""
+    np.tanh(values.numpy(), out=out.numpy())
+    return out
 
 
 def _grow_tree(sentences: list[list[int]]) -> tuple[Tensor, list[_Step]]:

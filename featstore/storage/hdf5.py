@@ -1,9 +1,9 @@
 """HDF5: a file per part, because a writer killed inside one large file can ruin all of it."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from uuid import uuid4
 
 import h5py
 import numpy as np
@@ -111,7 +111,7 @@ class Hdf5Backend:
 
 def file_image(fill: Callable[[h5py.File], object]) -> bytes:
     """Made in memory, because HDF5 crashes the process if a write of its own meets a full disk."""
-    with h5py.File(uuid4().hex, "w", driver="core", backing_store=False, rdcc_nbytes=0) as file:
+    image = io.BytesIO()  # HDF5's own driver for memory takes eight times as long.
+    with h5py.File(image, "w", rdcc_nbytes=0) as file:
         fill(file)
-        file.flush()
-        return bytes(file.id.get_file_image())
+    return image.getvalue()
