@@ -11,7 +11,7 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _HEADROOM = 4
 _LARGEST_RELATIVE_ERROR = 1e-3
 _SAMPLE_ROWS = 2048
-_WIDENED_AT_ONCE = 1 << 17
+_WIDENED_AT_ONCE = 1 << 19
 _SIGN_AND_LOW_BITS = np.int32(~0x7000_0000)
 _EXPONENT_SHIFT = np.float32(2.0 ** (127 - 15))
 _SUBNORMAL = np.ones(1, np.int32).view(np.float32)
@@ -42,7 +42,6 @@ def widen(narrow: NDArray[Any], wide: NDArray[Any]) -> None:
     for row in range(0, len(wide), step):
         values = wide[row : row + step]
         bits = values.view(np.int32)
-        bits[:] = narrow[row : row + step].view("<i2")
-        bits <<= 13
+        np.left_shift(narrow[row : row + step].view("<i2"), 13, out=bits, dtype=np.int32)
         bits &= _SIGN_AND_LOW_BITS
         values *= _EXPONENT_SHIFT

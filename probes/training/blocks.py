@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from contextlib import contextmanager
+from itertools import chain, cycle, islice
 from typing import NamedTuple, TypeVar
 
 import dask.array as da
@@ -195,6 +196,23 @@ def _groups(shuffled: list[slice], total: int) -> Iterator[list[slice]]:
     numbers = (np.cumsum(sizes) - sizes) * -(-total // BUFFER_ROWS) // total
     for run in runs(np.diff(numbers) > 0):
         yield shuffled[run]
+
+
+def read_in_order(source: Source, rows: Indices) -> Iterator[tuple[slice, Tensor]]:
+    """Another thread reads on meanwhile."""
+    blocks = source.read(rows, block_runs(rows))
+    return chain.from_iterable(read_ahead(iter(lambda: list(islice(blocks, _BLOCKS_PER_READ)), [])))
+
+
+@contextmanager
+def core_for_reading() -> Iterator[None]:
+    """For work as light as the reading. torch's threads would wait for the one it displaces."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads - 1, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -1,6 +1,7 @@
 """Trains the classifiers of several tasks in shared passes over one layer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from probes.training.blocks import (
     Held,
     Source,
     block_runs,
+    core_for_reading,
     read_ahead,
     shuffled_buffers,
 )
@@ -95,6 +97,7 @@ def train(
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]
 
     feed, remaining = _fed(source, rows, normalisation)
+    threads = core_for_reading if settings.hidden is None else nullcontext
 
     def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
         candidates, splits = [each.candidate() for each in chosen], [e.task.dev for e in chosen]
@@ -107,7 +110,7 @@ def train(
         active = [learner for learner in learners if not learner.stopped]
         if not active:
             break
-        with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
+        with progress.track(f"Epoch {epoch}", len(rows), "words") as bar, threads():
             for buffer in read_ahead(shuffled_buffers(feed, rows, order)):
                 _learn(active, buffer, remaining, batch_size)
                 bar.advance(len(buffer.places))

@@ -8,7 +8,7 @@ from torch import Tensor
 from featstore import progress
 from featstore.rows import Indices
 from featstore_torch.products import transposed_product
-from probes.training.blocks import Source, block_runs
+from probes.training.blocks import Source, core_for_reading, read_in_order
 from probes.training.settings import ProbeSettings
 
 _SAMPLE_ROWS = 16_384
@@ -37,8 +37,8 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
     step = -(-len(rows) // _SAMPLE_ROWS)
     sample = mean.new_empty(-(-len(rows) // step), source.width, dtype=torch.float32)
     squares = torch.zeros_like(mean)
-    with progress.track("Reading", len(rows), "words") as bar:
-        for run, values in source.read(rows, block_runs(rows)):
+    with progress.track("Reading", len(rows), "words") as bar, core_for_reading():
+        for run, values in read_in_order(source, rows):
             # Chan's update, which a large mean does not swamp as it would a sum of squares.
             wide = values.double()
             centre = wide.mean(dim=0)
@@ -59,10 +59,8 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
 
 def _whitening(standardised: Tensor, damping: float) -> Tensor:
     parts = standardised.split(_ROWS_PER_PRODUCT)
-    correlations = sum(transposed_product(part, part).double() for part in parts) / len(
-        standardised
-    )
-    variances, directions = torch.linalg.eigh(correlations)
+    products = sum(transposed_product(part, part).double() for part in parts)
+    variances, directions = torch.linalg.eigh(products / len(standardised))
     present = variances > _LEAST_VARIANCE
     # Against the median and not the mean, which one dominant direction would raise for all.
     typical = variances[present].median() if present.any() else 1.0

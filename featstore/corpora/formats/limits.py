@@ -54,4 +54,5 @@ def check_sentence(sentence: Sentence) -> None:
     """Before a store takes it. Training cuts or skips long sentences itself."""
     check_size(sentence.line, len(sentence.forms))
     ids = (sentence.id, sentence.document_id, *sentence.labels)
-    check_values(sentence.line, chain(ids, sentence.forms, *sentence.labels.values()))
+    values = chain(ids, sentence.forms, *sentence.labels.values())
+    check_values(sentence.line, dict.fromkeys(values))  # Most labels repeat.
