@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 import subprocess
 import sys
 import time
@@ -37,11 +38,15 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     return arguments
 
 
+def machine() -> str:
+    facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name, family = (re.search(rf"{key}\s*: (.*)", facts) for key in ("model name", "cpu family"))
+    processor = f"{name[1]} of family {family[1]}" if name and family else platform.machine()
+    return f"{os.cpu_count()} cores of an {processor} ({torch.backends.cpu.get_cpu_capability()})"
+
+
 def print_machine() -> None:
-    print(
-        f"{platform.machine()}, {os.cpu_count()} CPUs, {torch.get_num_threads()} torch threads, "
-        f"Python {platform.python_version()}, torch {torch.__version__}"
-    )
+    print(f"{machine()}, Python {platform.python_version()}, torch {torch.__version__}")
 
 
 def model_folder(arguments: argparse.Namespace, scratch: Path) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from common import machine
 from races import lstm, probing, reading, transformer, whole_job
 from races.inputs import Inputs
 from races.scoring import HEADER
@@ -25,20 +26,20 @@ LIBRARIES = ("torch", "transformers", "numpy", "h5py", "dask", "scikit-learn", "
 START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
 
 
-def machine(rounds: int) -> str:
-    facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    name, family = (re.search(rf"{key}\s*: (.*)", facts) for key in ("model name", "cpu family"))
-    processor = f"{name[1]} of family {family[1]}" if name and family else platform.machine()
+def setting(inputs: Inputs) -> str:
+    gpu = f" and an {torch.cuda.get_device_name()}" if inputs.device == "cuda" else ""
     versions = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)
     return (
-        f"{os.cpu_count()} cores of an {processor} ({torch.backends.cpu.get_cpu_capability()}), "
-        f"{rounds} rounds.\nPython {platform.python_version()}, {versions}."
+        f"{machine()}{gpu}, {inputs.rounds} rounds.\n"
+        f"Python {platform.python_version()}, {versions}."
     )
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", type=Path, required=True, help="the English Web Treebank")
+    parser.add_argument("--bert", default="google-bert/bert-base-cased", help="or its folder")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=2, help="quick races get more (default: 2)")
     chosen = parser.add_mutually_exclusive_group()
     chosen.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
@@ -48,10 +49,12 @@ def main() -> bool:
         parser.error(f"{given.corpus} lacks the treebank. Name its folder: make bench CORPUS=...")
     if given.page and not re.search(f"{START}.*{END}", given.page.read_text(), re.DOTALL):
         parser.error(f"{given.page} has no place for the table. Add {START} and {END}.")
-    lines, is_met = [machine(given.rounds), "", HEADER], True
-    print(*lines, sep="\n", flush=True)
+    if given.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # NeuroX's probe takes any GPU that it finds.
     with TemporaryDirectory() as folder:
-        inputs = Inputs(given.corpus, Path(folder), given.rounds)
+        inputs = Inputs(given.corpus, given.bert, given.device, given.rounds, Path(folder))
+        lines, is_met = [setting(inputs), "", HEADER], True
+        print(*lines, sep="\n", flush=True)
         for name in given.only:
             for row in RACES[name](inputs):
                 print(row, flush=True)

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from encoders.config import ModelConfig
 from encoders.filling import fill_entry
-from encoders.preparing import config_of, prepared, source_of
+from encoders.preparing import Arguments, config_of, prepared, source_of
 from featstore import Features, Store
 from featstore.cluster.connecting import Cluster
 from featstore.corpora.given import Given, LabelFiles
@@ -104,3 +105,10 @@ def build(
         features=Store(layout).features(name, corpus_name),
         audit=dict(entry.audit),
     )
+
+
+def arguments_of(*given: Any, **settings: Any) -> Arguments:
+    """What `build` would be called with, defaults included."""
+    bound = signature(build).bind(*given, **settings)
+    bound.apply_defaults()
+    return bound.arguments

@@ -1,13 +1,13 @@
 """Encodes the parts that an entry lacks, and puts each word's vectors in corpus order."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
 
-from encoders.producer import Producer
+from encoders.producer import Batch, Producer
 from featstore import progress
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
@@ -28,8 +28,7 @@ def fill_entry(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
 
 def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
     encoded = np.zeros(corpus.record.sentences, bool)
-    # One part is written while the next is encoded. Reusing their memory saves page faults.
-    buffers = cycle([Buffers(entry.widths), Buffers(entry.widths)])
+    buffers = Buffers(entry.widths)
     # A layer that overflows float16 asks for its earlier parts again, in a second round.
     while missing := entry.missing():
         spans = {part: corpus.sentences_over(entry.rows_of(part)) for part in missing}
@@ -38,18 +37,18 @@ def _fill(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
             writing: Future[None] | None = None
             for part, layers in missing.items():
                 rows = entry.rows_of(part)
-                values = (buffer := next(buffers)).of(layers, len(rows))
-                encode_rows(producer, corpus, rows, values, bar.advance)
+                values = buffers.of(layers, len(rows))
+                encode_rows(producer, corpus, rows, values, bar.advance, writing)
                 encoded[spans[part].start : spans[part].stop] = True
-                if writing:
-                    writing.result()
-                writing = writer.submit(entry.write, part, values, buffer.to_float16)
+                writing = writer.submit(entry.write, part, values, buffers.to_float16)
             if writing:
                 writing.result()
     return int(encoded.sum())
 
 
 class Buffers:
+    """For one part after another. Reusing their memory saves page faults."""
+
     def __init__(self, widths: Sequence[int]) -> None:
         self._widths = widths
         self._arrays: dict[int, Vectors] = {}
@@ -77,14 +76,19 @@ def encode_rows(
     corpus: Corpus,
     rows: range,
     values: dict[int, Vectors],
-    on_words: Callable[[int], None],
+    on_words: Callable[[int], None] = lambda _: None,
+    writing: Future[None] | None = None,
 ) -> None:
-    """Fill `values`. A sentence that crosses either end of `rows` is encoded whole."""
+    """Fill `values`, once `writing` is done with them.
+
+    A sentence that crosses either end of `rows` is encoded whole.
+    """
     layers = list(values)
     sentences = corpus.sentences_over(rows)
     covered = corpus.rows_of(sentences)
     times_seen = np.zeros(len(covered), np.int64)
-    for batch in producer.encode(corpus.sentences(sentences), layers):
+    batches = producer.encode(corpus.sentences(sentences), layers)
+    for batch in _after(writing, batches) if writing else batches:
         np.add.at(times_seen, batch.words, 1)
         places = batch.words + (covered.start - rows.start)
         inside = (places >= 0) & (places < len(rows))
@@ -109,6 +113,17 @@ def encode_rows(
             f"The model gave {times_seen[wrong[0]]} rows instead of one for a word of "
             f"{_name_sentence(corpus, covered[wrong[0]])}. Nothing of it was stored."
         )
+
+
+def _after(writing: Future[None], batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The model does not wait meanwhile: its batches do."""
+    coming, waiting = iter(batches), deque[Batch]()
+    while not writing.done() and (batch := next(coming, None)) is not None:
+        waiting.append(batch)
+    writing.result()
+    while waiting:
+        yield waiting.popleft()
+    yield from coming
 
 
 def _name_sentence(corpus: Corpus, row: int) -> str:

@@ -1,10 +1,9 @@
 """A build's dry run: what it has understood, and what it would write."""
 
 from dataclasses import dataclass, replace
-from inspect import signature
 from typing import Any
 
-from encoders.building import build
+from encoders.building import arguments_of
 from encoders.preparing import prepared, source_of, target_of
 from featstore import Store
 from featstore.corpora.corpus import Corpus
@@ -45,14 +44,13 @@ def preview(
 
     Without a model, it shows the corpus alone.
     """
-    bound = signature(build).bind(store, model, corpus, **settings)
-    bound.apply_defaults()
-    source, name = source_of(bound.arguments)
+    given = arguments_of(store, model, corpus, **settings)
+    source, name = source_of(given)
     if model is None:
-        layout = target_of(bound.arguments)
+        layout = target_of(given)
         with staged_corpus(layout, source, name, reuse=False) as staged:
             return _of_corpus(layout, source, staged)
-    with prepared(bound.arguments, source, name) as (layout, request, facts, _):
+    with prepared(given, source, name) as (layout, request, facts, _):
         needed = EntryWriter(layout, request, facts).needed()
         return replace(
             _of_corpus(layout, source, request.corpus),

@@ -106,7 +106,7 @@ class _Encoding:
             started = time.monotonic()
             values = self._buffers.of(layers, len(rows))
             with memory_explained(f"{self.model}, {MEMORY_ADVICE}"), exact_inference():
-                encode_rows(self._producer, self.corpus, rows, values, lambda _: None)
+                encode_rows(self._producer, self.corpus, rows, values)
             # Not for ever: that part's worker may have died, and its task be next in line here.
             patience = time.monotonic() - started + _SECONDS_FOR_THE_FIRST_PART
             if part == 0 or self.writer.await_dtypes(patience):

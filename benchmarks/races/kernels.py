@@ -27,6 +27,8 @@ KERNELS: dict[str, Kernel] = {
 
 def fastest(weights: list[Tensor], pieces: int) -> tuple[str, Callable[[], None]]:
     """The kernel's name, and the products. A trial on one block also finds the rows and lanes."""
+    if weights[0].is_cuda:
+        return "cuBLAS", _products(KERNELS["torch"], weights, pieces, 8192, 1)
     trials = {}
     for name, rows, lanes in product(KERNELS, (384, 1536), (1, torch.get_num_threads())):
         if name != "NumPy" or lanes == 1:  # It has threads of its own.
@@ -39,7 +41,8 @@ def fastest(weights: list[Tensor], pieces: int) -> tuple[str, Callable[[], None]
 def _products(
     kernel: Kernel, weights: list[Tensor], pieces: int, rows: int, lanes: int
 ) -> Callable[[], None]:
-    inputs = {width: torch.randn(rows, width) for width in {w.shape[1] for w in weights}}
+    device, widths = weights[0].device, {weight.shape[1] for weight in weights}
+    inputs = {width: torch.randn(rows, width, device=device) for width in widths}
     layers = [(kernel(weight), inputs[weight.shape[1]]) for weight in weights]
 
     def multiply(threads: int, first: int) -> None:
@@ -53,5 +56,7 @@ def _products(
         with ThreadPoolExecutor(lanes) as pool:
             list(pool.map(partial(multiply, threads // lanes), range(0, pieces, rows)))
         torch.set_num_threads(threads)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
 
     return run

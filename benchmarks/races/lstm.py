@@ -16,14 +16,15 @@ from races.scoring import Row, race, require_same, speed_row, writing_row
 
 
 @torch.inference_mode()
-def sentence_loop(model: Path, corpus: Path, out: Path) -> None:
+def sentence_loop(inputs: Inputs, model: Path, out: Path) -> None:
     saved = read_model(model)
     (network,) = load_stacks(saved.shape, (model / WEIGHTS).read_bytes())
+    network.to(inputs.device)
     with h5py.File(out, "w") as file:
-        for number, sentence in enumerate(sentences_of(corpus)):
+        for number, sentence in enumerate(sentences_of(inputs.corpus)):
             ids = torch.tensor([BOUNDARY_ID, *saved.vocabularies.source.number(sentence.forms)])
-            layers, _ = network(network.embedding(ids[:, None]))
-            file[str(number)] = torch.stack(layers)[:, 1:, 0].numpy()
+            layers, _ = network(network.embedding(ids[:, None].to(inputs.device)))
+            file[str(number)] = torch.stack(layers)[:, 1:, 0].cpu().numpy()
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
@@ -32,7 +33,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     sides = {
         "unstored": partial(inputs.encode, model, corpus),
         "ours": partial(inputs.build, "lstm", model, corpus),
-        "loop": lambda: sentence_loop(model, corpus, inputs.new(out.name)),
+        "loop": lambda: sentence_loop(inputs, model, inputs.new(out.name)),
     }
     found = race(inputs, sides)
     ours = found["ours"].answers[-1]

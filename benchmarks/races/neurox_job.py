@@ -14,12 +14,12 @@ from neurox.data import loader
 from neurox.data.extraction.transformers_extractor import extract_representations
 
 
-def accuracies(model: str, folder: Path) -> dict[str, list[float]]:
+def accuracies(model: str, device: str, folder: Path) -> dict[str, list[float]]:
     probes, text, stored = neurox_probes(), str(folder / "words.txt"), str(folder / "out.hdf5")
     from neurox.interpretation import utils
 
     vars(np)["int"] = int  # NeuroX still uses this alias.
-    extract_representations(model, text, stored, aggregation="average", output_type="hdf5")
+    extract_representations(model, text, stored, device, aggregation="average", output_type="hdf5")
     activations, layers = loader.load_activations(stored)
     splits, table, vectors = np.load(folder / "splits.npy"), {}, None
     train, test = splits == "train", splits == "test"
@@ -40,5 +40,5 @@ def accuracies(model: str, folder: Path) -> dict[str, list[float]]:
 
 def main() -> None:
     with redirect_stdout(sys.stderr):
-        found = accuracies(sys.argv[1], Path(sys.argv[2]))
+        found = accuracies(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
     print(json.dumps(found))

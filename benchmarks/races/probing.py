@@ -1,6 +1,5 @@
 """Probes of one BERT layer. Ours read the store and save; the peers get standardised arrays."""
 
-import shutil
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -27,8 +26,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     classes, numbers = np.unique(tags, return_inverse=True)
 
     def ours(probe: str, **settings: int) -> float:
-        shutil.rmtree(inputs.scratch / "layer" / "results", ignore_errors=True)
-        result = probes.run(features, LAYER, "upos", probe=probe, device="cpu", **settings)
+        inputs.new("layer/results")
+        result = probes.run(features, LAYER, "upos", probe=probe, device=inputs.device, **settings)
         assert not result["cached"][0]
         return float(result["accuracy"][0])
 
@@ -46,13 +45,13 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     ours("linear", epochs=1)  # No side pays for imports.
     peers = {"scikit-learn": (scikit_learn, 15), "NeuroX": (neurox_probe, 10)}
     sides = {"ours": partial(ours, "linear")} | {name: run for name, (run, _) in peers.items()}
-    found = race(inputs, sides)
+    found = race(inputs, sides, 2)
     for name, (_, target) in peers.items():
         work = f"Linear probe, {len(train):,} training words"
         yield speed_row(work, name, found["ours"], found[name], target)
         yield accuracy_row(name, found["ours"].answers, found[name].answers)
 
     mlps = {name: partial(ours, name) for name in ("mlp", "belinkov2017")}
-    default, preset = race(inputs, mlps).values()
+    default, preset = race(inputs, mlps, once="belinkov2017").values()
     yield speed_row("`--probe mlp`", "`--probe belinkov2017`", default, preset, 10)
     yield accuracy_row("The same", default.answers, preset.answers)

@@ -9,7 +9,7 @@ import numpy as np
 import featstore
 from featstore.features import unwrap
 from races.inputs import LAYER, Inputs
-from races.scoring import Row, Side, race, require_same, speed_row
+from races.scoring import Row, Side, cost_row, race, require_same, speed_row
 
 SENTENCES = 500
 
@@ -48,4 +48,5 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         ours, theirs = race(inputs, sides, 5).values()
     require_same(*(np.concatenate(side.answers[-1]) for side in (ours, theirs)), "h5py", 0)
     each = (Side([s / SENTENCES for s in side.seconds], []) for side in (ours, theirs))
-    yield speed_row("One random sentence", "h5py, with the same part open", *each, 0.2)
+    against = "h5py, with the same part open"
+    yield cost_row("One random sentence", against, *each, 5)

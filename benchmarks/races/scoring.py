@@ -37,11 +37,18 @@ class Row(NamedTuple):
         return f"| {' | '.join([*self[:-1], verdict])} |"
 
 
-def race(inputs: Inputs, sides: Mapping[str, Callable[[], Any]], times: int = 1) -> dict[str, Side]:
-    """Every other round runs backwards, so that a machine's drift favours no side."""
+def race(
+    inputs: Inputs, sides: Mapping[str, Callable[[], Any]], times: int = 1, once: str = ""
+) -> dict[str, Side]:
+    """Every other round runs backwards, so that a machine's drift favours no side.
+
+    A side that takes many minutes runs `once`, and every round is compared with that.
+    """
     found = {name: Side([], []) for name in sides}
     for number in range(times * inputs.rounds):
         for name in list(sides)[:: -1 if number % 2 else 1]:
+            if number and name == once:
+                continue
             answer, seconds = timed(sides[name])
             inputs.empty_trash()
             found[name].seconds.append(seconds)
@@ -65,11 +72,16 @@ def speed_row(
     return Row(work, against, *times, spread(ratios, form), target.replace(".0x", "x"), is_met)
 
 
+def cost_row(work: str, against: str, ours: Side, theirs: Side, most: float) -> Row:
+    """The time that we add to the peer's, which may be `most` times as long."""
+    added, form = np.divide(ours.seconds, theirs.seconds) - 1, "{:+.0%}".format
+    cells = _time(ours), _time(theirs), spread(added, form), f"{form(most - 1)} at most"
+    return Row(work, against, *cells, bool(np.median(added) <= most - 1))
+
+
 def writing_row(stored: Side, unstored: Side) -> Row:
-    added = np.divide(stored.seconds, unstored.seconds) - 1
-    cells = _time(stored), _time(unstored), spread(added, "{:+.0%}".format), "+10% at most"
     work, against = "Its writing and checksums", "The same build, storing nothing"
-    return Row(work, against, *cells, bool(np.median(added) <= 0.1))
+    return cost_row(work, against, stored, unstored, 1.1)
 
 
 def accuracy_row(against: str, ours: Any, theirs: Any, most_lost: float | None = 0.2) -> Row:

@@ -12,54 +12,57 @@ from transformers import AutoModel, AutoTokenizer
 
 import featstore
 import probes
-from races.inputs import BERT, Inputs, sentences_of
+from races.inputs import Inputs, sentences_of
 from races.kernels import fastest
 from races.scoring import Row, accuracy_row, race, require_same, silence, speed_row, writing_row
 
 
 @silence()
-def neurox(text: Path, out: Path) -> None:
-    extract_representations(BERT, text, str(out), aggregation="average", output_type="hdf5")
+def neurox(inputs: Inputs, text: Path, out: Path) -> None:
+    settings = {"device": inputs.device, "aggregation": "average", "output_type": "hdf5"}
+    extract_representations(inputs.bert, text, str(out), **settings)
 
 
 @silence()
 @torch.inference_mode()
-def plain_loop(sentences: list[list[str]], out: Path) -> None:
-    tokenizer, model = AutoTokenizer.from_pretrained(BERT), AutoModel.from_pretrained(BERT)
+def plain_loop(inputs: Inputs, sentences: list[list[str]], out: Path) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(inputs.bert)
+    model = AutoModel.from_pretrained(inputs.bert).to(inputs.device)
     with h5py.File(out, "w") as file:
         for first in range(0, len(sentences), 32):
             batch = sentences[first : first + 32]
             given = tokenizer(batch, is_split_into_words=True, padding=True, return_tensors="pt")
-            states = torch.stack(model(**given, output_hidden_states=True).hidden_states, dim=1)
+            output = model(**given.to(inputs.device), output_hidden_states=True)
+            states = torch.stack(output.hidden_states, dim=1)
             for number, words in enumerate(batch):
                 owners = torch.tensor([-1 if n is None else n for n in given.word_ids(number)])
                 shares = (torch.arange(len(words))[:, None] == owners).float()
                 shares /= shares.sum(dim=1, keepdim=True)
-                file[str(first + number)] = (shares @ states[number]).numpy()
+                file[str(first + number)] = (shares.to(states) @ states[number]).cpu().numpy()
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
-    corpus, scratch = inputs.dev_file, inputs.scratch
+    bert, corpus, scratch = inputs.bert, inputs.dev_file, inputs.scratch
     sentences = [sentence.forms for sentence in sentences_of(corpus)]
     for name, chosen in {"words.txt": sentences, "first.txt": sentences[:5]}.items():
         (scratch / name).write_text("".join(" ".join(s) + "\n" for s in chosen), encoding="utf-8")
     # No side pays for the download or for imports.
-    inputs.build("warm", BERT, scratch / "first.txt")
-    neurox(scratch / "first.txt", scratch / "warm.hdf5")
+    inputs.build("warm", bert, scratch / "first.txt")
+    neurox(inputs, scratch / "first.txt", scratch / "warm.hdf5")
     with silence():
-        blocks = AutoModel.from_pretrained(BERT).encoder
+        blocks = AutoModel.from_pretrained(bert).encoder.to(inputs.device)
     weights = [m.weight.detach() for m in blocks.modules() if isinstance(m, torch.nn.Linear)]
     distinct = list(map(list, set(map(tuple, sentences))))
-    pieces = AutoTokenizer.from_pretrained(BERT)(distinct, is_split_into_words=True)["input_ids"]
+    pieces = AutoTokenizer.from_pretrained(bert)(distinct, is_split_into_words=True)["input_ids"]
     kernel, products = fastest(weights, sum(map(len, pieces)))
 
     sides = {
-        "neurox": lambda: neurox(scratch / "words.txt", inputs.new("neurox.hdf5")),
+        "neurox": lambda: neurox(inputs, scratch / "words.txt", inputs.new("neurox.hdf5")),
         "products": products,
-        "ours": partial(inputs.build, "float32", BERT, corpus),
-        "unstored": partial(inputs.encode, BERT, corpus),
-        "bf16": partial(inputs.build, "bf16", BERT, corpus, precision="bf16"),
-        "loop": lambda: plain_loop(sentences, inputs.new("loop.hdf5")),
+        "ours": partial(inputs.build, "float32", bert, corpus),
+        "unstored": partial(inputs.encode, bert, corpus),
+        "bf16": partial(inputs.build, "bf16", bert, corpus, precision="bf16"),
+        "loop": lambda: plain_loop(inputs, sentences, inputs.new("loop.hdf5")),
     }
     found = race(inputs, sides)
     ours, coarse = found["ours"].answers[-1], found["bf16"].answers[-1]
@@ -69,18 +72,15 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         for layer in ours.layers:
             require_same(ours.layer(layer).compute(), theirs.layer(layer).compute(), peer)
 
-    work = f"Build, bert-base-cased, 13 layers, {len(ours):,} words"
+    work = f"Build, {Path(bert).name}, {len(ours.layers)} layers, {len(ours):,} words"
     yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 4)
-    yield speed_row(
-        "The same", "A loop over unsorted batches of 32", found["ours"], found["loop"], 3
-    )
+    against = "A loop over unsorted batches of 32"
+    yield speed_row("The same", against, found["ours"], found["loop"], 3)
     against, share = f"Its matrix products alone, on {kernel}", "{:.0%}".format
     yield speed_row("The same", against, found["ours"], found["products"], 0.8, form=share)
     yield writing_row(found["ours"], found["unstored"])
-    yield speed_row(
-        "The same with `--precision bf16`", "float32", found["bf16"], found["ours"], None
-    )
-    scores = (
-        np.array(probes.run(f, task="upos", device="cpu")["accuracy"]) for f in (coarse, ours)
-    )
+    work = "The same with `--precision bf16`"
+    yield speed_row(work, "float32", found["bf16"], found["ours"], None)
+    tables = (probes.run(each, task="upos", device=inputs.device) for each in (coarse, ours))
+    scores = (np.array(table["accuracy"]) for table in tables)
     yield accuracy_row("float32, over 13 linear probes", *scores, None)

@@ -1,4 +1,4 @@
-"""From a model's name to a table, as whole programs on the dev file, split 80/10/10."""
+"""From a model's name to a table, as whole programs, on a part of each split."""
 
 import json
 import subprocess
@@ -12,10 +12,23 @@ import numpy as np
 from common import measured
 
 import featstore
-from races.inputs import BERT, Inputs
+from races.inputs import Inputs, sentences_of
 from races.scoring import Row, accuracy_row, race, speed_row, spread
 
 TASKS = ["upos", "xpos"]
+SHARE = 0.4
+"""NeuroX would take an hour and over 20 GB for the whole treebank."""
+
+
+def write_part(corpus: Path, folder: Path) -> Path:
+    folder.mkdir()
+    for split in ("train", "dev", "test"):
+        sentences = sentences_of(next(corpus.glob(f"*{split}.conllu*")))
+        with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as file:
+            for each in sentences[: int(SHARE * len(sentences))]:
+                labels = {task: each.labels[task] for task in TASKS}
+                print(json.dumps({"words": each.forms, **labels}), file=file)
+    return folder
 
 
 def write_for_neurox(features: featstore.Features, folder: Path) -> None:
@@ -33,10 +46,12 @@ def write_for_neurox(features: featstore.Features, folder: Path) -> None:
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
-    corpus, folder, store = inputs.dev_file, inputs.scratch / "neurox", inputs.scratch / "table"
-    write_for_neurox(inputs.build("words", BERT, corpus, layers=[0]), folder)
-    shared = ["--store", store, "--device", "cpu", "--json"]
-    build = ["cli", "build", "--model", BERT, "--corpus", corpus, *shared]
+    bert, device, scratch = inputs.bert, inputs.device, inputs.scratch
+    corpus, store = write_part(inputs.corpus, scratch / "part"), scratch / "table"
+    words = inputs.build("words", bert, corpus, layers=[0])
+    write_for_neurox(words, folder := scratch / "neurox")
+    shared = ["--store", store, "--device", device, "--json"]
+    build = ["cli", "build", "--model", bert, "--corpus", corpus, *shared]
     probe = ["cli", "probe", "--layer", "all", "--task", ",".join(TASKS), "--control", *shared]
 
     def ours() -> tuple[list[float], float]:
@@ -46,11 +61,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         return [result["accuracy"] for result in results], max(building, probing)
 
     def neurox() -> tuple[list[float], float]:
-        printed, peak = measured("races.neurox_job", BERT, folder)
+        printed, peak = measured("races.neurox_job", bert, device, folder)
         return [accuracy for task in TASKS for accuracy in json.loads(printed)[task]], peak
 
-    found = race(inputs, {"ours": ours, "neurox": neurox})
-    work = "Model to table: 13 layers, upos, xpos, controls"
+    found = race(inputs, {"ours": ours, "neurox": neurox}, once="neurox")
+    work = f"Model to table: {len(words):,} words, 13 layers, upos, xpos, controls"
     yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 10)
     peaks = [[peak for _, peak in side.answers] for side in found.values()]
     shares, sizes = np.divide(*peaks), (f"{np.median(each):,.0f} MB" for each in peaks)

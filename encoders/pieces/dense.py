@@ -21,12 +21,12 @@ def speed_up(model: nn.Module, *, bf16: bool) -> bool:
             "--precision bf16 would do little for this model, since most of its weights are not in "
             "plain linear layers. Leave it out."
         )
-    copies, is_packed = size <= _MOST_BYTES_COPIED, False
+    layers = []
     for module, weight in weights.items():
         bias = module.bias if isinstance(module.bias, Tensor) else None
-        vars(module)["forward"] = dense = Dense(weight, bias, bf16=bf16, copies=copies)
-        is_packed = dense.is_packed
-    return is_packed
+        layers.append(Dense(weight, bias, bf16=bf16, copies=size <= _MOST_BYTES_COPIED))
+        vars(module)["forward"] = layers[-1]
+    return any(layer.is_packed for layer in layers)
 
 
 def _bytes_of_matrices(model: nn.Module) -> int:
