@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.lanes import in_lanes
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
 from featstore.rows import Indices
+from featstore_torch.lanes import lanes
 from featstore_torch.products import Dense
 
 BATCH_NODES = 512
@@ -77,7 +77,8 @@ class PrefixTreeRunner:
                 states[number + 1].put(None)  # Or after a failure the next would wait for ever.
             return _batch_of(groups[number], {layer: outputs[layer] for layer in layers})
 
-        return in_lanes(encode, range(len(groups)))
+        with lanes(embedded.device) as each:
+            yield from each(encode, range(len(groups)))
 
 
 def _batch_of(group: list[_Step], outputs: dict[int, Tensor]) -> Batch:

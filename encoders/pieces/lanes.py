@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from encoders.lanes import has_lanes, in_lanes
 from encoders.pieces.network import Network
+from featstore_torch.lanes import has_lanes, lanes
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 class Lanes:
     def __init__(self, network: Network, *, copyable: bool) -> None:
         self._networks, self._own = [network], threading.local()
-        if copyable and network.device.type == "cpu" and has_lanes():
+        if copyable and has_lanes(network.device):
             shared = {id(weights): weights for weights in network.model.parameters()}
             self._networks.append(copy.deepcopy(network, shared))
 
@@ -25,5 +25,7 @@ class Lanes:
 
     def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
         if len(free := list(self._networks)) == 1:
-            return map(work, items)
-        return in_lanes(work, items, lambda: setattr(self._own, "network", free.pop()))
+            yield from map(work, items)
+            return
+        with lanes(free[0].device, lambda: setattr(self._own, "network", free.pop())) as each:
+            yield from each(work, items)

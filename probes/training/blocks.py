@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 from typing import NamedTuple, TypeVar
 
 import dask.array as da
@@ -198,21 +197,10 @@ def _groups(shuffled: list[slice], total: int) -> Iterator[list[slice]]:
         yield shuffled[run]
 
 
-def read_in_order(source: Source, rows: Indices) -> Iterator[tuple[slice, Tensor]]:
-    """Another thread reads on meanwhile."""
+def block_groups(source: Source, rows: Indices) -> Iterator[list[tuple[slice, Tensor]]]:
+    """In the order of the rows, and as many as are read at once."""
     blocks = source.read(rows, block_runs(rows))
-    return chain.from_iterable(read_ahead(iter(lambda: list(islice(blocks, _BLOCKS_PER_READ)), [])))
-
-
-@contextmanager
-def core_for_reading() -> Iterator[None]:
-    """For work as light as the reading. torch's threads would wait for the one it displaces."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(threads - 1, 1))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    return iter(lambda: list(islice(blocks, _BLOCKS_PER_READ)), [])
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from featstore import progress
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
+from featstore_torch.lanes import lanes
 from featstore_torch.products import product
 from featstore_torch.transfers import upload
 from probes.training.blocks import (
@@ -21,7 +23,6 @@ from probes.training.blocks import (
     Held,
     Source,
     block_runs,
-    core_for_reading,
     read_ahead,
     shuffled_buffers,
 )
@@ -97,25 +98,30 @@ def train(
     learners = [Learner(task, settings, normalisation, seed) for task in tasks]
 
     feed, remaining = _fed(source, rows, normalisation)
-    threads = core_for_reading if settings.hidden is None else nullcontext
 
     def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
         candidates, splits = [each.candidate() for each in chosen], [e.task.dev for e in chosen]
         return zip(chosen, score(source, candidates, splits, normalisation), strict=True)
 
+    def centred_buffers() -> Iterator[Buffer]:
+        for buffer in shuffled_buffers(feed, rows, order):
+            buffer.vectors.sub_(remaining.mean)
+            yield buffer
+
     if start_competes:
         for learner, dev in on_dev(learners):
             learner.offer(dev)
-    for epoch in range(1, settings.max_epochs + 1):
-        active = [learner for learner in learners if not learner.stopped]
-        if not active:
-            break
-        with progress.track(f"Epoch {epoch}", len(rows), "words") as bar, threads():
-            for buffer in read_ahead(shuffled_buffers(feed, rows, order)):
-                _learn(active, buffer, remaining, batch_size)
-                bar.advance(len(buffer.places))
-        for learner, dev in on_dev(active):
-            learner.end_epoch(dev)
+    # A linear probe alone takes a lane too: it then rounds as in a sweep, and reading has a core.
+    with lanes(source.device) if settings.hidden is None else nullcontext(map) as each:
+        for epoch in range(1, settings.max_epochs + 1):
+            if not (active := [learner for learner in learners if not learner.stopped]):
+                break
+            with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
+                for buffer in read_ahead(centred_buffers()):
+                    list(each(partial(_learn, buffer, remaining, batch_size), active))
+                    bar.advance(len(buffer.places))
+            for learner, dev in on_dev(active):
+                learner.end_epoch(dev)
     return learners
 
 
@@ -132,16 +138,11 @@ def _fed(source: Source, rows: Indices, whole: Normalisation) -> tuple[Source, N
     return Held(whitened), Normalisation(torch.zeros_like(whole.mean), None)
 
 
-def _learn(
-    learners: list[Learner], buffer: Buffer, remaining: Normalisation, batch_size: int
-) -> None:
-    """Each batch goes to all the learners in turn, while the processor's cache holds it."""
+def _learn(buffer: Buffer, remaining: Normalisation, batch_size: int, learner: Learner) -> None:
     batches = -(-len(buffer.places) // batch_size)
-    labels = [learner.labels_at(buffer.places).tensor_split(batches) for learner in learners]
-    for number, vectors in enumerate(buffer.vectors.tensor_split(batches)):
-        vectors -= remaining.mean
-        for learner, own in zip(learners, labels, strict=True):
-            learner.step(vectors, own[number], remaining)
+    labels = learner.labels_at(buffer.places).tensor_split(batches)
+    for vectors, own in zip(buffer.vectors.tensor_split(batches), labels, strict=True):
+        learner.step(vectors, own, remaining)
 
 
 @torch.no_grad()

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from featstore import progress
 from featstore.rows import Indices
+from featstore_torch.lanes import lanes
 from featstore_torch.products import transposed_product
-from probes.training.blocks import Source, core_for_reading, read_in_order
+from probes.training.blocks import Source, block_groups, read_ahead
 from probes.training.settings import ProbeSettings
 
 _SAMPLE_ROWS = 16_384
@@ -37,14 +38,14 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
     step = -(-len(rows) // _SAMPLE_ROWS)
     sample = mean.new_empty(-(-len(rows) // step), source.width, dtype=torch.float32)
     squares = torch.zeros_like(mean)
-    with progress.track("Reading", len(rows), "words") as bar, core_for_reading():
-        for run, values in read_in_order(source, rows):
+    with progress.track("Reading", len(rows), "words") as bar, lanes(source.device) as each:
+        groups = read_ahead(block_groups(source, rows))
+        blocks = (block for group in groups for block in each(_with_moments, group))
+        for run, values, centre, own_squares in blocks:
             # Chan's update, which a large mean does not swamp as it would a sum of squares.
-            wide = values.double()
-            centre = wide.mean(dim=0)
             shift = centre - mean
             mean += shift * (len(values) / run.stop)
-            squares += wide.sub_(centre).square_().sum(dim=0)
+            squares += own_squares
             squares += shift.square() * (run.start * len(values) / run.stop)
             sample[-(-run.start // step) : -(-run.stop // step)] = values[-run.start % step :: step]
             bar.advance(len(values))
@@ -55,6 +56,13 @@ def measure(source: Source, rows: Indices, settings: ProbeSettings) -> Normalisa
     sample.sub_(mean.float()).mul_(scale)
     whitening = _whitening(sample, settings.ridge * source.width / len(rows))
     return Normalisation(mean.float(), scale[:, None] * whitening)
+
+
+def _with_moments(block: tuple[slice, Tensor]) -> tuple[slice, Tensor, Tensor, Tensor]:
+    """Each unit's mean, and its sum of squares around that."""
+    wide = block[1].double()
+    centre = wide.mean(dim=0)
+    return *block, centre, wide.sub_(centre).square_().sum(dim=0)
 
 
 def _whitening(standardised: Tensor, damping: float) -> Tensor:
