@@ -38,7 +38,8 @@ def fill_on(
     corpus = request.corpus
     if config.tokenizer:
         config = replace(config, tokenizer=_anywhere(config.tokenizer))
-    libraries = ["torch", *["transformers"] * ("tokenizer" in request.model_fingerprint)]
+    reads_pieces = "tokenizer" in request.model_fingerprint
+    libraries = ["torch", "numpy", *["transformers", "tokenizers"] * reads_pieces]
     encoded = np.zeros(corpus.record.sentences, bool)
     with ExitStack() as stack:
         assignment = _Encoding(

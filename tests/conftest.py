@@ -60,6 +60,15 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(geometry, "CHUNK_BYTES", CHUNK_ROWS * WIDTH * 2)
 
 
+@pytest.fixture(params=[1, 2, 3])
+def threads(request):
+    """torch's. Two of them make two lanes."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=["hdf5", "zarr"])
 def format(request):
     return request.param

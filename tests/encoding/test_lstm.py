@@ -1,4 +1,6 @@
 import json
+from itertools import count
+from threading import Semaphore
 
 import numpy as np
 import pytest
@@ -15,7 +17,9 @@ from encoders.lstm.network import load_stacks
 from encoders.producer import Batch
 from featstore import InputError, NotFoundError
 from featstore.devices import resolve_device
-from support import SENTENCES, plain_layers
+from featstore.errors import OutOfMemoryError
+from featstore.writing.entry_writer import EntryWriter
+from support import PART_ROWS, SENTENCES, plain_layers
 
 WORDS = st.sampled_from(["the", "dog", "sees", "zebra", "<unk>", "</s>"])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -41,6 +45,48 @@ def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, l
     for layer in layers:
         vectors = np.concatenate([batch.layers[layer] for batch in batches])
         np.testing.assert_allclose(vectors, expected[layer][words], atol=1e-6)
+
+
+def test_lanes_hand_the_states_on(model, corpus, monkeypatch, threads):
+    monkeypatch.setattr(prefix_tree, "BATCH_NODES", 1)
+    features = encoders.build("store", model, corpus, dtype="float32", device="cpu").features
+    for layer, expected in enumerate(plain_layers(model, SENTENCES)):
+        np.testing.assert_allclose(features.layer(layer), expected, atol=1e-6)
+    assert torch.get_num_threads() == threads
+
+
+def test_a_failure_in_one_lane_ends_the_other(model, corpus, monkeypatch, threads):
+    calls, scan = count(), prefix_tree._Block.scan
+
+    def failing(*given):
+        if next(calls) == 3:
+            raise MemoryError
+        return scan(*given)
+
+    monkeypatch.setattr(prefix_tree, "BATCH_NODES", 1)
+    monkeypatch.setattr(prefix_tree._Block, "scan", failing)
+    with pytest.raises(OutOfMemoryError):
+        encoders.build("store", model, corpus, device="cpu")
+
+
+def test_a_slow_write_holds_up_no_encoding_and_keeps_its_values(build, model, monkeypatch):
+    encoded, encode, write = Semaphore(0), LstmProducer.encode, EntryWriter.write
+
+    def noting(*given):
+        yield from encode(*given)
+        encoded.release()
+
+    def after_the_next_part(entry, part, *rest):
+        is_last = entry.rows_of(part).stop == sum(map(len, SENTENCES))
+        for _ in range((part == 0) + (not is_last)):
+            assert encoded.acquire(timeout=60)
+        write(entry, part, *rest)
+
+    monkeypatch.setattr(LstmProducer, "encode", noting)
+    monkeypatch.setattr(EntryWriter, "write", after_the_next_part)
+    features = build(dtype="float32").features
+    assert len(features) > 2 * PART_ROWS
+    np.testing.assert_allclose(features.layer(2), plain_layers(model, SENTENCES)[2], atol=1e-6)
 
 
 def test_encoding_stops_at_the_deepest_layer_asked_for(model, corpus, monkeypatch):

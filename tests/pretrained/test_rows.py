@@ -101,14 +101,11 @@ def test_only_the_blocks_asked_for_run(tiny, block_calls, deepest):
     assert len({block for block, _ in block_calls}) == deepest
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-def test_lanes_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, request, threads):
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(threads)
+def test_lanes_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, threads):
     monkeypatch.setitem(runner.BATCH_PIECES, "cpu", 1)
     run, lanes = runner.run_padded, set()
     monkeypatch.setattr(runner, "run_padded", lambda n, *rest: lanes.add(n) or run(n, *rest))
-    built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32")
+    built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32", device="cpu")
     assert_rows(built.features, Plain.load(bert).rows(SENTENCES), [0, 1, 2])
     assert len(lanes) == (2 if threads == 2 else 1)
     with ThreadPoolExecutor(1) as new_thread:

@@ -29,17 +29,32 @@ def cache_of(vectors, memory=10**9, device="cpu"):
     return BlockCache(da.from_array(vectors.astype(np.float32)), len(vectors), memory, device)
 
 
-def fitted(vectors, labels, probe="linear", seed=0, device="cpu"):
+def task_of(labels):
     rows = np.arange(len(labels))
     splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
-    task = Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]))
+    return Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]))
+
+
+def fitted_together(vectors, labellings, probe="linear", seed=0, device="cpu"):
+    tasks = list(map(task_of, labellings))
     cache, settings = cache_of(vectors, device=device), PROBES[probe]
-    normalisation = measure(cache, task.train.rows, settings)
-    return fit(cache, [task], normalisation, settings, seed)[0]
+    normalisation = measure(cache, tasks[0].train.rows, settings)
+    return fit(cache, tasks, normalisation, settings, seed)
+
+
+def fitted(vectors, labels, *settings, **named):
+    return fitted_together(vectors, [labels], *settings, **named)[0]
 
 
 def accuracy(vectors, labels, probe="linear", **settings):
     return np.mean(fitted(vectors, labels, probe, **settings).predictions == labels[TEST])
+
+
+def test_probes_in_lanes_learn_the_bits_that_each_learns_alone(threads):
+    labellings = [NOISY, XOR, NOISY[::-1]]
+    for labels, together in zip(labellings, fitted_together(X, labellings), strict=True):
+        np.testing.assert_equal(together.weights, fitted(X, labels).weights)
+    assert torch.get_num_threads() == threads
 
 
 def test_the_linear_probe_agrees_with_a_converged_logistic_regression():
