@@ -24,7 +24,7 @@ def train_on(cluster: Cluster, jobs: list[Job], shelf: Shelf, memory: int, devic
     layers = {job.entry: job.layers[0] for job in jobs}
     assignment = _Probing(list(layers.items()), memory, device)
     with (
-        team_for(cluster, "probe", assignment, ["torch"]) as team,
+        team_for(cluster, "probe", assignment, ["torch", "numpy"]) as team,
         progress.track("Probing", len(jobs), "probes") as bar,
     ):
         for group, trained in team.map(grouped(jobs, lambda job: (job.entry.id, job.layers))):

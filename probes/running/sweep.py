@@ -56,14 +56,14 @@ def _train_entry(
             units = same_rows[0].spec.units
             source = Units(whole, units) if units else whole
             if classifiers := [job for job in same_rows if not job.mdl]:
-                _classify(source, classifiers, shelf, device)
+                _classify(source, classifiers, shelf)
             for same_seed in grouped([job for job in same_rows if job.mdl], lambda job: job.seed):
-                _code(source, same_seed, shelf, device)
+                _code(source, same_seed, shelf)
             bar.advance(len(same_rows), note)
         del source, whole  # Before the next layer's cache is filled.
 
 
-def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
+def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
     """Jobs on the same rows share their statistics, and with the same seed their passes."""
     settings = jobs[0].settings
     normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings)
@@ -72,18 +72,17 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> Non
             probe_trees(source, job, shelf, normalisation)
         return
     for group in grouped(jobs, lambda job: job.seed):
-        fits = fit(
-            source, [shelf.task(job) for job in group], normalisation, settings, group[0].seed
-        )
+        tasks = [shelf.task(job) for job in group]
+        fits = fit(source, tasks, normalisation, settings, group[0].seed)
         for job, fitted in zip(group, fits, strict=True):
-            record = job.trained(fitted.history, fitted.best_epoch, device)
+            record = job.trained(fitted.history, fitted.best_epoch, str(source.device))
             shelf.keep_classifier(
                 job, record, fitted.predictions, for_all_units(source, fitted.weights)
             )
 
 
-def _code(source: Source, jobs: list[Job], shelf: Shelf, device: str) -> None:
-    first, tasks = jobs[0], [shelf.task(job) for job in jobs]
+def _code(source: Source, jobs: list[Job], shelf: Shelf) -> None:
+    first, tasks, device = jobs[0], [shelf.task(job) for job in jobs], str(source.device)
     order = np.argsort(sentence_ranks(first.entry.corpus, tasks[0].train.rows)[0], kind="stable")
     codes = online_code(source, tasks, order, first.settings, first.seed)
     for job, task, blocks in zip(jobs, tasks, codes, strict=True):

@@ -27,7 +27,7 @@ def probe_trees(source: Source, job: Job, shelf: Shelf, normalisation: Normalisa
     learner = TreeLearner(trees, task, job.settings, normalisation, job.seed)
     train_on_trees(source, learner, trees, job.seed)
     scores, _ = evaluate(source, learner, learner.best, trees, test)
-    record = job.trained(learner.history, learner.best_epoch, str(normalisation.mean.device))
+    record = job.trained(learner.history, learner.best_epoch, str(source.device))
     record["scores"] |= {"spearman": scores.spearman, "macro_f1": None}
     record["scores"] |= {"baseline": baseline.accuracy, "baseline_spearman": baseline.spearman}
     record["counts"] |= {"train_words": len(task.train.rows), "dev_words": len(task.dev.rows)}
