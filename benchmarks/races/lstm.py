@@ -35,7 +35,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         "ours": partial(inputs.build, "lstm", model, corpus),
         "loop": lambda: sentence_loop(inputs, model, inputs.new(out.name)),
     }
-    found = race(inputs, sides)
+    found = race(inputs, sides, once=["loop"])
     ours = found["ours"].answers[-1]
     with h5py.File(out) as file:
         for number in range(0, len(file), 100):

@@ -45,13 +45,13 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     ours("linear", epochs=1)  # No side pays for imports.
     peers = {"scikit-learn": (scikit_learn, 15), "NeuroX": (neurox_probe, 10)}
     sides = {"ours": partial(ours, "linear")} | {name: run for name, (run, _) in peers.items()}
-    found = race(inputs, sides, 2)
+    found = race(inputs, sides, 2, once=peers)
     for name, (_, target) in peers.items():
         work = f"Linear probe, {len(train):,} training words"
         yield speed_row(work, name, found["ours"], found[name], target)
         yield accuracy_row(name, found["ours"].answers, found[name].answers)
 
     mlps = {name: partial(ours, name) for name in ("mlp", "belinkov2017")}
-    default, preset = race(inputs, mlps, once="belinkov2017").values()
+    default, preset = race(inputs, mlps, once=["belinkov2017"]).values()
     yield speed_row("`--probe mlp`", "`--probe belinkov2017`", default, preset, 10)
     yield accuracy_row("The same", default.answers, preset.answers)

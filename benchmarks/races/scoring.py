@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,16 +38,20 @@ class Row(NamedTuple):
 
 
 def race(
-    inputs: Inputs, sides: Mapping[str, Callable[[], Any]], times: int = 1, once: str = ""
+    inputs: Inputs,
+    sides: Mapping[str, Callable[[], Any]],
+    times: int = 1,
+    once: Collection[str] = (),
 ) -> dict[str, Side]:
     """Every other round runs backwards, so that a machine's drift favours no side.
 
-    A side that takes many minutes runs `once`, and every round is compared with that.
+    Peers that take minutes run `once`, and every round is compared with that. Named last, they
+    run between the first two rounds.
     """
     found = {name: Side([], []) for name in sides}
     for number in range(times * inputs.rounds):
         for name in list(sides)[:: -1 if number % 2 else 1]:
-            if number and name == once:
+            if number and name in once:
                 continue
             answer, seconds = timed(sides[name])
             inputs.empty_trash()

@@ -57,16 +57,17 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     kernel, products = fastest(weights, sum(map(len, pieces)))
 
     sides = {
-        "neurox": lambda: neurox(inputs, scratch / "words.txt", inputs.new("neurox.hdf5")),
         "products": products,
         "ours": partial(inputs.build, "float32", bert, corpus),
         "unstored": partial(inputs.encode, bert, corpus),
         "bf16": partial(inputs.build, "bf16", bert, corpus, precision="bf16"),
+        "neurox": lambda: neurox(inputs, scratch / "words.txt", inputs.new("neurox.hdf5")),
         "loop": lambda: plain_loop(inputs, sentences, inputs.new("loop.hdf5")),
     }
-    found = race(inputs, sides)
+    peers = ["neurox", "loop"]
+    found = race(inputs, sides, once=peers)
     ours, coarse = found["ours"].answers[-1], found["bf16"].answers[-1]
-    for peer in ("neurox", "loop"):
+    for peer in peers:
         store = featstore.open(inputs.new("imported"), create=True)
         theirs = store.import_files(scratch / f"{peer}.hdf5", corpus)
         for layer in ours.layers:

@@ -64,7 +64,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         printed, peak = measured("races.neurox_job", bert, device, folder)
         return [accuracy for task in TASKS for accuracy in json.loads(printed)[task]], peak
 
-    found = race(inputs, {"ours": ours, "neurox": neurox}, once="neurox")
+    found = race(inputs, {"ours": ours, "neurox": neurox}, once=["neurox"])
     work = f"Model to table: {len(words):,} words, 13 layers, upos, xpos, controls"
     yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 10)
     peaks = [[peak for _, peak in side.answers] for side in found.values()]
