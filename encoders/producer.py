@@ -11,6 +11,8 @@ from featstore.writing.request import Facts, NumberWords
 
 
 class Batch(NamedTuple):
+    """Its arrays are its own: the build may hold it while later batches are made."""
+
     words: Indices
     """Which words these are, counted from 0 through all the sentences given."""
     layers: Mapping[int, Vectors]
