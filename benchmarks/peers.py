@@ -16,10 +16,10 @@ from races.inputs import Inputs
 from races.scoring import HEADER
 
 RACES = {
+    "table": whole_job.rows,
     "transformer": transformer.rows,
     "lstm": lstm.rows,
     "probes": probing.rows,
-    "table": whole_job.rows,
     "reading": reading.rows,
 }
 LIBRARIES = ("torch", "transformers", "numpy", "h5py", "dask", "scikit-learn", "neurox")
