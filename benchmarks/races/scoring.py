@@ -122,5 +122,5 @@ def silence() -> Iterator[None]:
 
 
 def _time(side: Side) -> str:
-    seconds = float(np.median(side.seconds))
-    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+    seconds = float(f"{np.median(side.seconds):.3g}")
+    return f"{seconds:,g} s" if seconds >= 0.1 else f"{1000 * seconds:g} ms"
