@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Iterable
-from typing import SupportsIndex
 
 from featstore.errors import SettingError
 
@@ -39,7 +38,7 @@ def parse_ascending(choice: LayerChoice) -> list[int] | None:
 
 
 def layer_number(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or operator.index(value) < 0:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 0:
         raise SettingError(f"A layer is a whole number, 0 or more, not {value!r}.")
     return operator.index(value)
 

@@ -37,5 +37,5 @@ def within(rows: Rows, span: range) -> Rows:
 
 def runs(breaks: NDArray[np.bool_]) -> list[slice]:
     """Slices of a sequence, cut wherever `breaks` is true between two neighbours."""
-    edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
+    edges = [0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1]
     return [slice(start, stop) for start, stop in pairwise(edges)]

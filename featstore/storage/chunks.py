@@ -42,11 +42,11 @@ class LayerReader(ABC):
         values = np.empty((len(indices), self.generation.width), np.float32)
         if not len(indices):
             return values
-        if indices.min() < 0 or indices.max() >= self.generation.rows:
-            raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
-        if np.any(np.diff(indices) <= 0):
+        if (indices[1:] <= indices[:-1]).any():
             distinct, places = np.unique(indices, return_inverse=True)
             return self.read(distinct)[places]
+        if indices[0] < 0 or indices[-1] >= self.generation.rows:
+            raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
         self.fill(indices, values)
         return values
 
@@ -63,7 +63,7 @@ class LayerReader(ABC):
 
 def portions_of(rows: Indices, values: Stored, file_rows: int) -> list[Portion]:
     numbers, offsets = np.divmod(rows, file_rows)
-    found = runs(np.diff(numbers) > 0)
+    found = runs(numbers[1:] > numbers[:-1])
     return [Portion(int(numbers[run.start]), offsets[run], values[run]) for run in found]
 
 
@@ -72,13 +72,16 @@ def spans_of(
 ) -> Iterator[tuple[range, slice]]:
     """Runs of up to `most` whole chunks that a portion touches, each with its share of it."""
     chunks = portion.offsets // chunk_rows
-    for run in runs((np.diff(chunks) > 1) | (np.diff(chunks // most) > 0)):
+    groups = chunks // most
+    for run in runs((chunks[1:] > chunks[:-1] + 1) | (groups[1:] > groups[:-1])):
         first, last = int(chunks[run.start]), int(chunks[run.stop - 1]) + 1
         yield range(first * chunk_rows, min(last * chunk_rows, length)), run
 
 
 def place(stored: Stored, offsets: Indices, values: Stored) -> None:
-    chosen = stored if len(offsets) == len(stored) else stored[offsets]
+    """`offsets` ascend, and there is at least one."""
+    first, stop = offsets[0], offsets[-1] + 1
+    chosen = stored[first:stop] if stop - first == len(offsets) else stored[offsets]
     if chosen.dtype == values.dtype or chosen.itemsize != 2:
         values[:] = chosen
     else:
