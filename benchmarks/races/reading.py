@@ -1,7 +1,8 @@
 """Reads of one BERT layer of the whole corpus, from the system's file cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 
 import h5py
 import numpy as np
@@ -41,12 +42,19 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     with ExitStack() as stack:
         paths = map(parts.backend.part_path, parts.generation.parts)
         opened = [stack.enter_context(h5py.File(path))["activations"] for path in paths]
-        sides = {
-            "ours": lambda: [features.sentence(number, LAYER) for number in chosen],
-            "theirs": lambda: [opened[part][span].astype(np.float32) for part, span in spans],
+        reads = {
+            "ours": lambda: (features.sentence(number, LAYER) for number in chosen),
+            "theirs": lambda: (opened[part][span].astype(np.float32) for part, span in spans),
         }
+        require_same(*(np.concatenate(list(read())) for read in reads.values()), "h5py", 0)
+        # Nothing is kept: the time for fresh memory, equal for both, would flatter the ratio.
+        sides = {name: partial(_drain, read) for name, read in reads.items()}
         ours, theirs = race(inputs, sides, 5).values()
-    require_same(*(np.concatenate(side.answers[-1]) for side in (ours, theirs)), "h5py", 0)
     each = (Side([s / SENTENCES for s in side.seconds], []) for side in (ours, theirs))
     against = "h5py, with the same part open"
     yield cost_row("One random sentence", against, *each, 5)
+
+
+def _drain(read: Callable[[], Iterator[np.ndarray]]) -> None:
+    for _ in read():
+        pass
