@@ -40,4 +40,6 @@ $(BIN)/pip:
 	$(INSTALL) --editable '.[dev]'
 	@# The peer of tests and benchmarks. Its own pins are years old, and it runs without them.
 	$(INSTALL) --no-deps neurox==1.0.9
+	@# For a test of its tokenizer, which needs none of the older NumPy that it asks for.
+	$(INSTALL) --no-deps mistral-common==1.13.1
 	@touch $@ .venv/installed

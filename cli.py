@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from featstore.errors import DISK_FULL, FeatstoreError, SettingError
-from featstore.lazy import PACKAGES
+from featstore.packages import PACKAGES
 from featstore.terminal import DEBUG, debug_option
 from featstore.wording import printable
 

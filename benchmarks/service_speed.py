@@ -21,6 +21,7 @@ from common import model_folder, parse_arguments, timed, verdict
 
 import encoders
 import featstore
+from featstore.remote.tokens import authorization
 
 LAYER = 1
 RUNS = 9
@@ -135,12 +136,14 @@ def compare_scans(store: Path, url: str, server: int, folder: Path) -> list[bool
 
 def crowd(store: Path, url: str, server: int) -> list[bool]:
     """Each client asks for random rows, without retries, and compares every byte."""
-    (row,) = json.loads(urllib3.request("GET", f"{url}/v1/catalog").data)
+    login = {"Authorization": str(authorization(url))}
+    (row,) = json.loads(urllib3.request("GET", f"{url}/v1/catalog", headers=login).data)
     truth = featstore.open(store).features().layer(LAYER).astype(row["dtype"]).compute()
     most, deadline = (8 << 20) // truth[0].nbytes, time.monotonic() + SECONDS
 
     def client(seed: int) -> list[bool]:
-        chance, pool, right = random.Random(seed), urllib3.PoolManager(retries=False), []
+        chance, right = random.Random(seed), []
+        pool = urllib3.PoolManager(retries=False, headers=login)
         while time.monotonic() < deadline:
             start = chance.randrange(len(truth))
             stop = min(start + chance.choice([20, most // 8, most]), len(truth))

@@ -1,8 +1,8 @@
-"""How every model is run, whatever the caller has set for training."""
+"""The precision, random numbers and rounding errors of running a model."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 
 import torch
 
@@ -10,25 +10,6 @@ from encoders.config import ModelConfig
 from featstore_torch.products import has_bf16
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def exact_inference() -> Iterator[None]:
-    """No gradients, autocast or TF32, whose rounding makes a vector depend on its batch.
-
-    Not inference_mode: a tensor that a model caches under it would break later training.
-    """
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.autocast("cpu", enabled=False))
-        if torch.cuda.is_initialized():
-            stack.enter_context(torch.autocast("cuda", enabled=False))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-        with suppress(RuntimeError):  # Raised for one who has used torch's newer switches.
-            if (precision := torch.get_float32_matmul_precision()) != "highest":
-                torch.set_float32_matmul_precision("highest")
-                stack.callback(torch.set_float32_matmul_precision, precision)
-        yield
 
 
 def note_precision(config: ModelConfig, device: torch.device) -> None:

@@ -59,6 +59,8 @@ def build(
     context: str = ModelConfig.context,
     precision: str = ModelConfig.precision,
     window: int | None = None,
+    bos: bool = False,
+    language: str | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
     untrained: bool = False,

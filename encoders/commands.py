@@ -67,6 +67,8 @@ class _PatternsCommand(click.Command):
     help="Of the model's arithmetic. bf16 is faster and coarser.",
 )
 @click.option("--window", type=int, help="The most pieces in one pass.  [default: the model's]")
+@click.option("--bos", is_flag=True, help="Begin each sentence with the model's start token.")
+@click.option("--language", metavar="CODE", help="Of the corpus, for NLLB, mBART and their kin.")
 @click.option("--tokenizer", metavar="MODEL", help="Where the model's folder has none.")
 @click.option("--revision", metavar="NAME", help="A branch, tag or commit on the Hub.")
 @click.option("--untrained", is_flag=True, help="Random weights, stored as NAME-untrained.")

@@ -33,6 +33,8 @@ class ModelConfig:
     context: str = "sentence"
     precision: str = "float32"
     """Of the matrix products."""
+    bos: bool = False
+    language: str | None = None
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
@@ -43,6 +45,7 @@ class ModelConfig:
         require_choice("precision", self.precision, PRECISIONS)
         if self.window is not None:
             require_integer("window", self.window, 1)
+        require_choice("bos", str(self.bos), ("True", "False"))
         require_integer("seed", self.seed, 0)
         if self.seed and not self.untrained:
             raise SettingError("--seed chooses random weights, so it needs --untrained.")

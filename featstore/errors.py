@@ -69,6 +69,14 @@ class OutOfMemoryError(FeatstoreError, MemoryError):
     """Even the smallest batch does not fit."""
 
 
+def is_of_the_system(error: BaseException) -> bool:
+    """Such as a lock, a limit or a failing network, which say nothing of what a file holds."""
+    # A damaged header can point at a place that no file has.
+    of_content = (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EINVAL)
+    is_refusal = isinstance(error, MemoryError | PermissionError | UnreachableError)
+    return is_refusal or getattr(error, "errno", None) not in of_content
+
+
 def listed(values: Iterable[object], most: int = 40) -> str:
     """Choices as they appear in a message."""
     names = [str(value) for value in values]

@@ -143,12 +143,12 @@ class Features:
     ) -> Path:
         """Write .hdf5 (NeuroX), .npy or .safetensors, in the order of the corpus's source files.
 
-        `words` names a CSV file for each row's word and labels.
+        `words` names a .csv or .parquet file for each row's word and labels.
         """
-        from featstore.exchange.exporting import export_rows
+        from featstore.exchange.exporting import every_layer, export_rows
 
         path, table = output_path(out), None if words is None else output_path(words)
-        chosen = parse_ascending(layers) or self.layers
+        chosen = parse_ascending(layers) or every_layer(self._entry)
         export_rows(self._entry, self._rows, chosen, path, table, overwrite)
         return path
 

@@ -4,8 +4,6 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
-PACKAGES = ("featstore", "featstore_torch", "encoders", "probes")
-
 
 def lazy_exports(
     package: str, **modules: str

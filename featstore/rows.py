@@ -26,8 +26,10 @@ def spread(starts: Indices, stops: Indices) -> Indices:
     return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
 
 
-def within(rows: Rows, span: range) -> Rows:
-    """The ascending `rows` that lie in a span of consecutive rows."""
+def within(rows: Rows, span: Rows) -> Rows:
+    """The ascending `rows` that are in `span` too."""
+    if not isinstance(span, range):
+        return np.intersect1d(as_indices(rows), span, assume_unique=True)
     if isinstance(rows, range):
         start = max(rows.start, span.start)
         return range(start, max(start, min(rows.stop, span.stop)))

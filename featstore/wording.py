@@ -1,11 +1,15 @@
 """Sizes and text as people read them."""
 
 import re
+from typing import TypeVar
 
 from featstore.errors import SettingError
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+
+T = TypeVar("T")
 
 
 def parse_size(size: int | str, meaning: str) -> int:
@@ -31,3 +35,9 @@ def printable(text: str) -> str:
 def in_number_order(name: str) -> list[int | str]:
     """A sort key that puts step2 before step10."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def as_text_cell(value: T) -> T | str:
+    """For a CSV file. A spreadsheet would run text that begins like a formula."""
+    is_formula = isinstance(value, str) and _FORMULA.match(value)
+    return f"'{value}" if is_formula else value

@@ -25,7 +25,12 @@ def result_options(**defaults: str) -> Callable[[Any], Any]:
         option("--corpus", metavar="NAMES", text="As named in the store, or all."),
         option("--test-corpus", metavar="NAMES", text="Score on these corpora's test words."),
         option("--task", metavar="NAMES", text="Label columns; word@-2; arc, distance or depth."),
-        option("--where", metavar="COLUMN=VALUES", multiple=True, text="Only these words."),
+        option(
+            "--where",
+            metavar="COLUMN=VALUES",
+            multiple=True,
+            text="Only these words: upos=NOUN or 'position>0'.",
+        ),
         option("--missing", type=click.Choice(MISSING), text="Words without a label."),
         option("--label-map", metavar="FILE", text="A fine tag and its coarse class on each line."),
         option("--one-tag", metavar="NAME", text="This tag against all the others."),

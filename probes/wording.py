@@ -8,6 +8,7 @@ from featstore.terminal import print_table
 from probes.defaults import TARGET_COUNTS
 
 METRICS = {"accuracy": "accuracy", "uuas": "UUAS", "root_accuracy": "root accuracy"}
+OUTLIERS = "Outliers are rows of many times the usual size, such as a decoder's first tokens."
 _USUAL_COUNTS = "-".join(map(str, TARGET_COUNTS))
 
 Row = Mapping[str, Any]
@@ -44,6 +45,18 @@ def p_text(p: float | None) -> str | None:
 
 def marks(p: float | None) -> str:
     return "" if p is None else "*" * sum(p < limit for limit in (0.05, 0.01, 0.001))
+
+
+def tests_text(tests: Iterable[Row]) -> str:
+    """How comparisons were tested."""
+
+    def text(test: Row) -> str:
+        clusters = "documents" if test["test_documents"] else "sentences"
+        if test["trials"]:
+            return f"approximate randomization over {clusters} ({test['trials']:,} trials)"
+        return f"the multi-bootstrap over seeds and {clusters}"
+
+    return " or ".join(dict.fromkeys(map(text, tests)))
 
 
 def task_text(row: Row) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from study import Study
 
 import encoders
+from featstore.wording import as_text_cell
 
 log = logging.getLogger("study")
 
@@ -49,7 +50,9 @@ def write_tables(study: Study, tables: dict[str, pd.DataFrame]) -> Path:
     (folder := study.out / "tables").mkdir(exist_ok=True)
     page = []
     for title, table in tables.items():
-        table.to_csv(folder / f"{title.lower().replace(' ', '-')}.csv", index=False)
+        table.map(as_text_cell).to_csv(
+            folder / f"{title.lower().replace(' ', '-')}.csv", index=False
+        )
         cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
         lines = [list(table.columns), ["---"] * table.shape[1], *cells]
         page += [f"## {title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), ""]

@@ -43,13 +43,14 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for variable in [name for name in os.environ if name.startswith(("FEATSTORE_", "AWS_"))]:
         monkeypatch.delenv(variable)
     for name, value in NO_OTHER_SETTINGS.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("FEATSTORE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 

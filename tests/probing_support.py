@@ -43,3 +43,9 @@ def plant_arrays(model, splits, layers, corpus="made-up", store="store", **setti
 def sentences(text):
     """From "a/X b/Y | c/Z"."""
     return [[tuple(word.rsplit("/", 1)) for word in part.split()] for part in text.split("|")]
+
+
+def one_word_sentences(labels, train, dev):
+    """As splits, in which every word is another."""
+    every = [[(f"w{number}", f"T{label}")] for number, label in enumerate(labels)]
+    return {"train": every[:train], "dev": every[train : train + dev], "test": every[train + dev :]}

@@ -5,12 +5,13 @@ import json
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import urllib3
 
+from featstore.remote.tokens import owners_token
 from featstore.service.app import make_app
 from featstore.service.running import server_of
 from featstore.storage.layout import Layout
@@ -20,9 +21,10 @@ from support import SCRIPT
 
 class Service:
     def __init__(self, store, token=None, results=None, on_loopback=True, endpoint=None):
-        self._app = make_app(Layout.at(store, results, endpoint), ProbeViews(), token, on_loopback)
+        self._layout, self._on_loopback = Layout.at(store, results, endpoint), on_loopback
+        self._given, self._running = [token] if token else [], ExitStack()
         self.port, self.asked, self._thread = 0, [], None
-        self.waited_in_vain = 0
+        self.waited_in_vain, self.authorizations = 0, set()
         self.faults, self.faulty = [], "/rows"
         """Each fault takes one request whose address holds `faulty`."""
 
@@ -37,6 +39,11 @@ class Service:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
+        self.token, _ = self._running.enter_context(owners_token(self.port))
+        tokens = [*self._given, self.token]
+        self._app = make_app(self._layout, ProbeViews(), tokens, self._on_loopback)
+        self.page = f"{self.url}/?token={self.token}"
+        self.headers = {"Authorization": f"Bearer {self.token}"}
         self._server = server_of(self)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
@@ -48,9 +55,11 @@ class Service:
                 self._thread.join(0.01)
             self._server.should_exit = True
             self._thread = self._thread.join()
+            self._running.close()
 
     async def __call__(self, scope, receive, send):
         self.asked.append(f"{scope['path']}?{scope['query_string'].decode()}")
+        self.authorizations.add(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
         if not (self.faults and self.faulty in scope["path"]):
             return await self._app(scope, receive, send)
         fault, sent = self.faults.pop(0), []
@@ -80,7 +89,8 @@ class Service:
             for each in asked
         )
 
-    def get(self, route, method="GET", **settings):
+    def get(self, route, method="GET", headers=(), **settings):
+        settings["headers"] = self.headers | dict(headers)
         with urllib3.HTTPConnectionPool("127.0.0.1", self.port) as pool:
             return pool.urlopen(method, route, retries=False, **settings)
 

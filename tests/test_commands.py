@@ -8,6 +8,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import sys
 import termios
 from pathlib import Path
 
@@ -172,3 +173,17 @@ def test_a_terminal_shows_rate_and_time_left_and_ctrl_c_stops_cleanly(corpus):
 def test_a_flag_that_overrides_an_earlier_one_says_so(store, command):
     assert "Only the last --model counts" in command("ls --model other --model=lm").stderr
     assert not command("ls --model lm").stderr
+
+
+@pytest.mark.parametrize("start", [[SCRIPT], [sys.executable, "-m", "featstore"]])
+def test_a_users_own_modules_do_not_replace_ours(model, corpus, start):
+    for name in ("cli", "probes", "encoders"):
+        Path(f"{name}.py").write_text("raise SystemExit('It ran a file of the user.')")
+    lines = (
+        ["build --model lm --corpus tiny --workers 1"]
+        if len(start) == 1
+        else ["build --model lm --corpus tiny", "probe --layer 1 --workers 1"]
+    )
+    for line in lines:
+        subprocess.run([*start, *line.split()], check=True, env=os.environ | {"PYTHONPATH": "."})
+    assert featstore.open().features().layers == [0, 1, 2]

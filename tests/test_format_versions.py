@@ -1,7 +1,6 @@
-"""What each format version wrote must open, whole, and still count as cached."""
+"""What each format version wrote must open, whole. Features still count as cached."""
 
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -42,12 +41,28 @@ def test_an_old_model_keeps_its_fingerprint_and_its_values(old, format):
     np.testing.assert_allclose(anew.layer(1), kept.features.layer(1), atol=1e-4)
 
 
-def test_an_old_result_opens_and_answers(old, format):
+def test_an_old_result_opens_until_and_after_it_is_probed_again(old, format):
     (folder,) = (old / format / "results").iterdir()
-    record = load_result(Layout(old / format), folder.name)
-    (result,) = probes.run(featstore.open(old / format).features(), layers=[1]).itertuples()
-    assert (result.id, result.cached, result.baseline) == (folder.name, True, 2 / 3)
-    assert result.accuracy == record["scores"]["accuracy"]
+    record, before = load_result(Layout(old / format), folder.name), contents(old / format)
+    (row,) = probes.results(old / format).itertuples()
+    assert (row.id, row.algorithm, row.accuracy) == (folder.name, 1, record["scores"]["accuracy"])
+    assert (row.baseline, row.unseen_words, row.majority_baseline) == (2 / 3, 1, 1 / 3)
+    assert row.accuracy_high - row.accuracy_low > 0.9  # There is one test sentence.
+    assert "An earlier release made this" in probes.report(old / format, "report").read_text()
+    assert contents(old / format) == before
+    (anew,) = probes.run(featstore.open(old / format).features(), layers=[1]).itertuples()
+    assert (anew.cached, list(probes.results(old / format)["id"])) == (False, [anew.id])
+    assert len(probes.load(old / format, row.id).predictions()) == 3
+    assert list(probes.compare(old / format, anew.id, row.id)["other_algorithm"]) == [1]
+
+
+def test_results_of_two_versions_are_never_averaged_or_paired(old):
+    features = featstore.open(old / "hdf5").features()
+    probes.run(features, layers=[0], seed=[0, 1])
+    probes.run(features, layers=[1], seed=1)
+    rows = probes.results(old / "hdf5", layers=1)
+    assert (list(rows["algorithm"]), rows["sd_accuracy"].isna().all()) == ([1, 2], True)
+    assert list(probes.compare(old / "hdf5", layers=0, against="layer=1")["seeds"]) == [[1]]
 
 
 def test_an_old_transformer_entry_and_an_old_import_keep_their_fingerprints_and_values(tmp_path):
@@ -92,51 +107,46 @@ def test_a_tagger_of_format_2_and_its_result_are_still_cached(second):
     assert encoders.evaluate(second / "tagger", "corpus", store=second / "store").result["cached"]
 
 
-def test_an_old_result_gains_the_newer_scores_without_being_rewritten(old, format):
-    before = contents(old / format)
-    ran = probes.run(featstore.open(old / format).features(), layers=[1])
-    assert probes.results(old / format).equals(ran)
-    assert (ran["unseen_words"][0], ran["majority_baseline"][0]) == (1, 1 / 3)
-    assert ran["accuracy_low"][0] == ran["accuracy"][0]  # There is one test sentence.
-    assert contents(old / format) == before
+def copy_of(fixture):
+    return featstore.open(shutil.copytree(ROOT / "tests" / "fixtures" / fixture / "store", "store"))
 
 
-def test_each_kind_of_result_keeps_its_key_and_its_meaning(tmp_path):
-    shutil.copytree(ROOT / "tests" / "fixtures" / "results-1" / "store", "store")
-    store, run = featstore.open("store"), partial(probes.run, epochs=1)
-    features = store.features("random", "corpus")
-    coarse = {"label_map": {"DET": "closed", "NOUN": "open", "VERB": "open"}, "missing": "class"}
-    sampled = {"where": "position=0,1", "train_fraction": 0.5, "train_words": 4}
-    frames = [
-        run(features, 1, control=True, mdl=True, test_corpus="corpus"),
-        run(features, 1, test_corpus="other"),
-        run(features, "0+1", "word@-1", target_counts="1-9", probe="zhang2018", hidden=2),
-        run(features, 0, probe="belinkov2017", standardize=True, **coarse, **sampled),
-    ]
-    rows = [frame.iloc[0] for frame in frames]
-    assert all(row["cached"] for row in rows)
-    assert set(probes.results(store)["id"]) == {row["id"] for row in rows}
-    for row in rows:
-        result, tested = probes.load(store, row["id"]), store.features("random", row["test_corpus"])
-        predictions = result.predictions()
-        assert list(result.predict(tested)[predictions["row"]]) == list(predictions["predicted"])
-    assert list(features.words["long"][:3]) == ["False", "False", "True"]
+def assert_weights_give_the_predictions(store, row):
+    result, tested = probes.load(store, row.id), store.features(row.model, row.test_corpus)
+    predictions = result.predictions()
+    assert list(result.predict(tested)[predictions["row"]]) == list(predictions["predicted"])
+    assert predictions.eval("label == predicted").mean() == row.accuracy
 
 
-def test_trees_sentences_and_analyses_keep_their_keys():
-    shutil.copytree(ROOT / "tests" / "fixtures" / "results-2" / "store", "store")
-    assert all(later_kinds_of_result(featstore.open("store")))
-    assert "Similarity" in probes.report("store", "report").read_text()
+def test_each_kind_of_result_keeps_its_meaning():
+    rows = probes.results(store := copy_of("results-1"))
+    assert sorted(rows["probe"]) == ["belinkov2017", "linear", "linear", "zhang2018"]
+    assert (rows["selectivity"].count(), rows["compression"].count()) == (1, 2)
+    for row in rows.itertuples():
+        assert_weights_give_the_predictions(store, row)
+    assert list(store.features("random", "corpus").words["long"][:3]) == ["False", "False", "True"]
 
 
-def later_kinds_of_result(store):
-    """Whether each was stored already."""
-    trees, texts = (store.features("random", corpus) for corpus in ("trees", "texts"))
-    frames = [
-        probes.run(trees, 1, "arc,distance,depth", epochs=1),
-        probes.run(trees, 1, "upos", one_tag="DET", units=[0, 2], epochs=1),
-        probes.run(texts, 1, epochs=1),
-        probes.similarity(trees, layers=[0, 1]),
-    ]
-    found = probes.neurons(trees, 1, "upos", keep="none", show=0)
-    return [found.cached, *(cached for frame in frames for cached in frame["cached"])]
+def test_trees_sentences_and_analyses_are_reported_until_they_are_made_again():
+    rows = probes.results(store := copy_of("results-2"))
+    assert {"arc", "distance", "depth", "upos", "label"} == set(rows["task"])
+    page = probes.report(store, "report").read_text()
+    trees = store.features("random", "trees")
+    assert not probes.similarity(trees, layers=[0, 1])["cached"].any()
+    assert not probes.neurons(trees, 1, "upos", keep="none", show=0).cached
+    again = probes.report(store, "report").read_text()
+    for title in ("Similarity of", "Neurons of"):
+        assert page.count(title) == again.count(title) > 0
+    assert page.count("An earlier release") > again.count("An earlier release")
+
+
+def test_a_list_with_interleaved_splits_and_results_of_algorithm_2_are_still_cached():
+    features = (store := copy_of("store-2")).features()
+    assert [list(features.select(split=s).rows) for s in ("dev", "test")] == [[4, 5], [6, 7]]
+    assert len(features.select(split="train")) == 16
+    rows = probes.run(features, 0, train_fraction=[0.5, 1], seed=1, control=True)
+    assert rows["cached"].all()
+    for row in rows.itertuples():
+        assert_weights_give_the_predictions(store, row)
+    assert probes.similarity(features)["cached"].all()
+    assert probes.neurons(features, 0, keep="none", show=0).cached

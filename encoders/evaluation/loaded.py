@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import load
 
-from encoders.arithmetic import exact_inference, seeded
+from encoders.arithmetic import seeded
 from encoders.batching import Batcher
 from encoders.evaluation.beam import beam_search
 from encoders.lstm.decoder import Dropout
@@ -26,6 +26,7 @@ from featstore import progress
 from featstore.devices import resolve_device
 from featstore.errors import InputError
 from featstore.rows import Indices
+from featstore_torch.exactness import exact_inference
 
 BATCH_WORDS = 8192
 """Counting each source word once per hypothesis."""

@@ -60,7 +60,7 @@ def tagger_result(
     key = {
         "algorithm": ALGORITHM,
         "entry": entry.id,
-        "splits": corpus.record.splits,
+        "splits": corpus.record.splits_key,
         "probe": "word2tag",
         "settings": {"beam": beam},
         "layers": [],

@@ -11,8 +11,11 @@ from featstore.errors import InputError
 
 ADAPTER = "adapter_config.json"
 CODE = ("*.py",)
-VOCABULARY = ("tokenizer*.json", "*vocab*", "*merges*", "*.model", "*.spm", "*.tiktoken", "*.codes")
-TOKENIZER = (*VOCABULARY, "special_tokens_map.json", "added_tokens.json", "tekken.json", "dict.txt")
+VOCABULARY = (
+    *("tokenizer*.json", "*vocab*", "*merges*", "tekken.json"),
+    *("*.model", "*.spm", "*.tiktoken", "*.codes"),
+)
+TOKENIZER = (*VOCABULARY, "special_tokens_map.json", "added_tokens.json", "dict.txt")
 
 _WEIGHTS = {
     "model.safetensors": (),

@@ -11,15 +11,16 @@ from unittest.mock import patch
 import torch
 import transformers
 
-from encoders.arithmetic import exact_inference, seeded
+from encoders.arithmetic import seeded
 from encoders.batching import is_out_of_memory
 from encoders.config import ModelConfig
 from encoders.huggingface.files import Folder
 from encoders.huggingface.network import HiddenStates
-from encoders.huggingface.splitter import TokenizerSplitter
+from encoders.huggingface.splitter import TokenizerSplitter, added_tokens
 from encoders.pieces.network import run_padded
 from featstore.devices import resolve_device
 from featstore.errors import FeatstoreError, InputError, listed
+from featstore_torch.exactness import exact_inference
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def load_saved(
     # Some architectures would fetch compiled kernels from the Hub.
     with _loading(folder), seeded(config.seed), patch.dict(os.environ, USE_HUB_KERNELS="NO"):
         model, missing = _load_model(folder, config)
-    splitter = TokenizerSplitter(load_tokenizer(tokenizer, config))
+    splitter = TokenizerSplitter(load_tokenizer(tokenizer, config), config, model.config)
     model.eval().requires_grad_(False)
     network = HiddenStates(model, splitter, folder.label)
     network.model.to(device)
@@ -47,7 +48,7 @@ def load_tokenizer(folder: Folder, config: ModelConfig) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder.path, trust_remote_code=config.trust_remote_code, local_files_only=True
         )
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+    if len(tokenizer) <= len(added_tokens(tokenizer)) + 1:
         raise InputError(
             f"The tokenizer of {folder.label} knows no words: its vocabulary file is missing. "
             "Name the model or folder that has it with --tokenizer."
@@ -75,7 +76,17 @@ def _load_model(folder: Folder, config: ModelConfig) -> tuple[Any, list[str]]:
         ignore_mismatched_sizes=True,
         **trust,
     )
-    return model, sorted({*report["missing_keys"], *(k for k, *_ in report["mismatched_keys"])})
+    missing = (name for name in report["missing_keys"] if not _is_computed(name, model))
+    return model, sorted({*missing, *(name for name, *_ in report["mismatched_keys"])})
+
+
+def _is_computed(name: str, model: Any) -> bool:
+    """As Marian's positions are. The class that saved the model says what it leaves out."""
+    savers = (getattr(transformers, each, None) for each in model.config.architectures or [])
+    unsaved = (
+        key for each in savers for key in getattr(each, "_keys_to_ignore_on_save", None) or []
+    )
+    return any(key in (name, f"{model.base_model_prefix}.{name}") for key in unsaved)
 
 
 def _auto_class(settings: Any, trusted: bool) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from encoders.arithmetic import largest_difference
 from encoders.batching import is_out_of_memory
 from encoders.huggingface.files import not_a_text_model
 from encoders.huggingface.splitter import TokenizerSplitter
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 Call = tuple[nn.Module, int]
 """A block, and which of its calls in one pass: ALBERT runs the same block for every layer."""
+Seen = list[tuple[Call, Tensor]]
 
 
 class HiddenStates:
@@ -31,6 +33,8 @@ class HiddenStates:
         self._vocabulary = _vocabulary_size(self.model)
         self._takes_cache = "use_cache" in inspect.signature(self.model.forward).parameters
         self._inputs: list[Call] = []
+        self._places: list[int] = []
+        """Where each layer is among the hidden states that the model reports, or -1."""
         if self._vocabulary and abs(splitter.size / self._vocabulary - 1) > 0.03:
             log.warning(
                 "The tokenizer has %s pieces and %s has %s. Check that they belong together.",
@@ -50,11 +54,14 @@ class HiddenStates:
         A pass can then stop at a block's door. Cutting the list of blocks instead would put the
         final norm on the last state kept.
         """
-        lists = (each for each in self.model.modules() if isinstance(each, nn.ModuleList))
-        seen: list[tuple[Call, Tensor]] = []
-        blocks = {block for blocks in lists for block in blocks if block is not None}
-        with _watching(blocks, lambda call, state: seen.append((call, state.clone()))):
-            states = self._first_pass(ids)
+        seen, states = self._trial(ids)
+        self._places = list(range(len(states)))
+        if (embedding := self._unreported_embedding(ids, seen, states)) is not None:
+            # Then the last block's output is there twice: as it is, and after the final norm.
+            if len(states) == len(self._doors(seen)) + 1:
+                del self._places[-2]
+            states = [embedding, *(states[place] for place in self._places)]
+            self._places.insert(0, -1)
         self._inputs, later = [], iter(seen)
         for state in states:
             call = next((call for call, given in later if _same(given, state)), None)
@@ -64,21 +71,61 @@ class HiddenStates:
         return len(states)
 
     def run(self, ids: Tensor, mask: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
-        if max(layers) >= len(self._inputs):
-            every = self._forward(ids, mask, output_hidden_states=True).hidden_states
-            return {layer: every[layer] for layer in layers}
-        wanted = {self._inputs[layer]: layer for layer in layers}
-        states = {}
+        wanted = {self._inputs[layer]: layer for layer in layers if layer < len(self._inputs)}
+        states, stops = {}, len(wanted) == len(layers)
 
         def keep(call: Call, state: Tensor) -> None:
             if call in wanted:
-                states[wanted[call]] = state
-                if len(states) == len(wanted):
+                # No trial has shown that the model leaves an unreported state as it is.
+                states[wanted[call]] = state.clone() if self._places[wanted[call]] < 0 else state
+                if stops and len(states) == len(wanted):
                     raise StopEarly
 
         with _watching({block for block, _ in wanted}, keep), suppress(StopEarly):
-            self._forward(ids, mask, output_hidden_states=False)
+            every = self._forward(ids, mask, output_hidden_states=not stops).hidden_states
+            states |= {n: every[self._places[n]] for n in layers if n >= len(self._inputs)}
         return states
+
+    def _trial(self, ids: Tensor) -> tuple[Seen, list[Tensor]]:
+        """What goes into each block, and the hidden states that the model reports."""
+        seen: Seen = []
+        blocks = {block for blocks in self._lists() for block in blocks if block is not None}
+        with _watching(blocks, lambda call, state: seen.append((call, state.clone()))):
+            return seen, self._first_pass(ids)
+
+    def _lists(self) -> list[nn.ModuleList]:
+        return [each for each in self.model.modules() if isinstance(each, nn.ModuleList)]
+
+    def _doors(self, seen: Seen) -> list[Tensor]:
+        """The inputs of the main blocks, which are those with the most weights."""
+        weights = {each: sum(p.numel() for p in each.parameters()) for each in self._lists()}
+        main = set(max(weights, key=weights.__getitem__, default=nn.ModuleList()))
+        return [state for (block, _), state in seen if block in main]
+
+    def _unreported_embedding(self, ids: Tensor, seen: Seen, states: list[Tensor]) -> Tensor | None:
+        """Mamba and RWKV report only their blocks' outputs, so their first state has context."""
+        doors = self._doors(seen)
+        if doors and _same(doors[0], states[0]):
+            return None
+        changed, place = ids.clone(), (ids.shape[1] - 1) // 2
+        # Not one of the first ids: padding would move the positions of RoBERTa and its kin.
+        changed[0, place] = (5 if ids[0, place] != 5 else 6) % (self._vocabulary or 7)
+        others = [number for number in range(ids.shape[1]) if number != place]
+        seen_again, states_again = self._trial(changed)
+
+        def has_no_context(state: Tensor, again: Tensor) -> bool:
+            is_by_piece = state.shape[:-1] == ids.shape and state.is_floating_point()
+            return is_by_piece and largest_difference(state[0, others], again[0, others]) < 1e-4
+
+        is_a_blocks_output = any(_same(door, states[0]) for door in doors)
+        if not is_a_blocks_output and has_no_context(states[0], states_again[0]):
+            return None
+        if doors and has_no_context(doors[0], self._doors(seen_again)[0]):
+            return doors[0]
+        raise InputError(
+            f"The first hidden state of {self._label} depends on other pieces, so it is not the "
+            "embedding, and none was found before it. Name its layers with encoders.TappedModel."
+        )
 
     def _first_pass(self, ids: Tensor) -> list[Tensor]:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,6 +45,9 @@ class SavedTransformer:
             "config": fingerprint(json.dumps(settings, sort_keys=True)),
             "tokenizer": self._fingerprint(self._tokenizer.tokenizer_files()),
         }
+        if re.search("mamba|rwkv|xlstm", settings["model_type"]):
+            # Entries without this may have each layer under the number of the one before.
+            self.identity["layer numbers"] = 2
         if sources := self._folder.files(code) + self._tokenizer.files(code):
             self.identity["code"] = self._fingerprint(sources)
         self.description: dict[str, object] = {"type": settings["model_type"]}

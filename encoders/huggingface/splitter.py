@@ -2,30 +2,30 @@
 
 import copy
 import json
-import logging
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 from unicodedata import category
 
 import tokenizers
 
+from encoders.config import ModelConfig
 from encoders.pieces.splitter import Split
-from featstore.errors import InputError
-
-log = logging.getLogger(__name__)
+from featstore.errors import InputError, SettingError, listed
 
 _NO_LIMIT = 1 << 24
 """Tokenizers that have none state a huge number."""
 
 
 class TokenizerSplitter:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, config: ModelConfig, model_config: Any = None) -> None:
+        tokenizer = _in_language(tokenizer, config)
         self._fast = getattr(tokenizer, "is_fast", False)
         if self._fast and getattr(tokenizer.backend_tokenizer.model, "dropout", None):
             tokenizer = copy.deepcopy(tokenizer)
             tokenizer.backend_tokenizer.model.dropout = None
         self._tokenizer, self.size = tokenizer, len(tokenizer)
-        added = tokenizer.added_tokens_decoder
+        added = added_tokens(tokenizer)
         self._special = {*tokenizer.all_special_ids, *(n for n in added if added[n].special)}
         self.unknown: int | None = tokenizer.unk_token_id
         limit = tokenizer.model_max_length
@@ -34,8 +34,8 @@ class TokenizerSplitter:
         both, first, second, bare = self._plain(["a b", "a", "b", "a 1 ."])["input_ids"]
         # Asked by trial, since many tokenizers ignore add_prefix_space or apply it inside words.
         self._space = "" if both == first + second else " "
-        framed = tokenizer("a 1 .", return_token_type_ids=True, verbose=False)
-        ids, types = framed["input_ids"], framed["token_type_ids"]
+        framed = tokenizer("a 1 .", verbose=False)
+        ids, types = framed["input_ids"], framed.get("token_type_ids", [])
         start = next((n for n in range(len(ids)) if bare and ids[n : n + len(bare)] == bare), None)
         if start is None:
             raise InputError(
@@ -44,15 +44,11 @@ class TokenizerSplitter:
             )
         stop = start + len(bare)
         self.before, self.after = ids[:start], ids[stop:]
-        typed = "token_type_ids" in tokenizer.model_input_names and any(types)
-        self.types = (types[:start], types[start], types[stop:]) if typed else None
+        self.types = (types[:start], types[start], types[stop:]) if any(types) else None
         """The token types before, in and after a sentence, unless all are 0."""
-        if language := getattr(tokenizer, "src_lang", None):
-            log.warning(
-                "This tokenizer takes every sentence to be in the language %s. For another, save "
-                "it with another src_lang, and name that folder with --tokenizer.",
-                language,
-            )
+        if config.bos and not self.before:
+            self.before = [_start_piece(tokenizer, model_config)]
+            self.types = self.types and ([types[0]], *self.types[1:])
 
     def split_words(self, words: list[str]) -> list[Split]:
         spaced = [word if word.startswith(" ") else self._space + word for word in words]
@@ -105,7 +101,7 @@ class TokenizerSplitter:
         if self._fast:
             encoding = self._literal.encode(text, add_special_tokens=False)
             return Split(encoding.ids, encoding.offsets)
-        (ids,) = self._plain([text], split_special_tokens=True)["input_ids"]
+        (ids,) = self._plain([text], not _is_mistrals(self._tokenizer))["input_ids"]
         kept = (self.unknown if piece in self._special else piece for piece in ids)
         return Split([piece for piece in kept if piece is not None])
 
@@ -135,3 +131,41 @@ class TokenizerSplitter:
         literal = tokenizers.Tokenizer.from_str(json.dumps(spec))
         literal.encode_special_tokens = True
         return literal
+
+
+def added_tokens(tokenizer: Any) -> dict[int, Any]:
+    return {} if _is_mistrals(tokenizer) else dict(tokenizer.added_tokens_decoder)
+
+
+def _is_mistrals(tokenizer: Any) -> bool:
+    """It adds no tokens, finds no special ones in text, and raises if asked about either."""
+    return getattr(tokenizer, "backend", None) == "mistral_common"
+
+
+def _start_piece(tokenizer: Any, model_config: Any) -> int:
+    """Qwen names it in the model's config alone."""
+    for piece in (tokenizer.bos_token_id, getattr(model_config, "bos_token_id", None)):
+        if isinstance(piece, int):
+            return piece
+    raise SettingError("This model has no token that begins a sequence. Leave out --bos.")
+
+
+def _in_language(tokenizer: Any, config: ModelConfig) -> Any:
+    """NLLB and its kin mark each sentence with a language, as saved unless they are told."""
+    if not hasattr(tokenizer, "set_src_lang_special_tokens"):
+        config.refuse(("language",), "a tokenizer that marks no language")
+        return tokenizer
+    added = (token.content for token in added_tokens(tokenizer).values() if token.special)
+    named = tokenizer.special_tokens_map.values()
+    marks = [token.strip("_") for token in added if token not in named]
+    codes = list(getattr(tokenizer, "lang_code_to_id", None) or marks)
+    if config.language not in codes:
+        problem = f"has no language {config.language!r}" if config.language else "needs a language"
+        near = get_close_matches(str(config.language or ""), codes, 5, 0.5)
+        raise SettingError(
+            f"This model's tokenizer {problem}, with which it marks each sentence. Give that of "
+            f"the corpus as --language, from: {listed(near or codes, 250)}."
+        )
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.src_lang = config.language
+    return tokenizer

@@ -56,7 +56,8 @@ class CustomProducer:
 
     def __init__(self, encoder: Encoder, modules: nn.Module) -> None:
         self._encoder, self._name = encoder, type(encoder).__name__
-        self._batcher, self._compared = Batcher(BATCH_WORDS), False
+        self._batcher = Batcher(BATCH_WORDS)
+        self._largest_checked, self._needs_no_batch = 1, False
         try:
             self._widths = [width.__index__() for width in encoder.widths]
             self._own = json.loads(canonical(dict(encoder.fingerprint)))
@@ -86,9 +87,7 @@ class CustomProducer:
 
         def encode(batch: Indices) -> Batch:
             forms = [sentences[number].forms for number in batch]
-            vectors = self._vectors(forms, layers)
-            if len(batch) > 1 and not self._compared:
-                self._compare_alone(forms[-1], vectors)
+            vectors = self._right_vectors(forms, layers)
             return Batch(spread(edges[batch], edges[batch + 1]), vectors)
 
         return self._batcher.map(lengths, encode)
@@ -126,20 +125,33 @@ class CustomProducer:
             )
         return vectors
 
-    def _compare_alone(self, last: list[str], batch: dict[int, Vectors]) -> None:
+    def _right_vectors(
+        self, sentences: list[list[str]], layers: Sequence[int]
+    ) -> dict[int, Vectors]:
+        """A sentence at a time, once a batch has been seen to change them."""
+        if not self._needs_no_batch:
+            vectors = self._vectors(sentences, layers)
+            if len(sentences) < 2 * self._largest_checked:
+                return vectors
+            self._largest_checked = len(sentences)
+            if self._is_as_alone(sentences[-1], vectors):
+                return vectors
+            self._needs_no_batch = True
+            log.warning(
+                "%s gives a sentence other vectors in a batch than alone, so it gets one at a "
+                "time, which is slower. Check that it masks padding and draws no random numbers.",
+                self._name,
+            )
+        each = [self._vectors([forms], layers) for forms in sentences]
+        return {layer: np.concatenate([vectors[layer] for vectors in each]) for layer in layers}
+
+    def _is_as_alone(self, last: list[str], batch: dict[int, Vectors]) -> bool:
         """The last sentence of a batch is its shortest, and would have the most padding."""
-        self._compared = True
-        difference = max(
+        return all(
             largest_difference(torch.from_numpy(batch[layer][-len(last) :]), torch.from_numpy(rows))
+            <= 1e-3
             for layer, rows in self._vectors([last], list(batch)).items()
         )
-        if difference > 1e-3:
-            log.warning(
-                "%s gives a sentence other vectors in a batch than alone, by %.1f%% of their norm. "
-                "Check that it masks padding and draws no random numbers.",
-                self._name,
-                100 * difference,
-            )
 
 
 def _quoted(forms: list[str]) -> str:

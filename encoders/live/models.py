@@ -49,9 +49,9 @@ def live_producer(given: object, config: ModelConfig) -> Iterator[Producer]:
     if isinstance(model, TappedModel):
         config.refuse((*_FOR_SAVED_MODELS, "tokenizer"), "a TappedModel")
         with borrowed(model.model, config.device):
-            yield PieceProducer(_tapped(model), config)
+            yield PieceProducer(_tapped(model, config), config)
     elif isinstance(model, Encoder):
-        unused = (*_FOR_SAVED_MODELS, "tokenizer", "pooling", "input", "window")
+        unused = (*_FOR_SAVED_MODELS, "tokenizer", "pooling", "input", "window", "bos", "language")
         config.refuse(unused, "an Encoder, which makes its own rows")
         modules = modules_of(model)
         with borrowed(modules, config.device):
@@ -90,7 +90,7 @@ def _transformer(model: Any, config: ModelConfig) -> LiveModel:
             "A short sentence would switch this BigBird to full attention for good. Call "
             "set_attention_type('original_full') on it or on a copy, or build its saved folder."
         )
-    splitter = TokenizerSplitter(tokenizer)
+    splitter = TokenizerSplitter(tokenizer, config, model.config)
     network = HiddenStates(model, splitter, live_name(model))
     settings = {k: v for k, v in model.config.to_dict().items() if k not in _NOT_ABOUT_VALUES}
     identity = {
@@ -101,7 +101,7 @@ def _transformer(model: Any, config: ModelConfig) -> LiveModel:
     return LiveModel(identity, description, lambda: (network, splitter))
 
 
-def _tapped(tapped: TappedModel) -> LiveModel:
+def _tapped(tapped: TappedModel, config: ModelConfig) -> LiveModel:
     model = unwrapped(tapped.model)
     assert isinstance(model, nn.Module)
     forward, limit = model, None
@@ -113,19 +113,20 @@ def _tapped(tapped: TappedModel) -> LiveModel:
         # Only an encoder can run without a decoder's input. Elsewhere, a head can be tapped too.
         forward = model if side is model.base_model else side
     network = TappedNetwork(tapped.model, tapped.taps, tapped.forward or forward, limit)
-    splitter = _splitter(tapped)
+    splitter = _splitter(tapped, config)
     description = {"class": type(model).__name__, "taps": list(tapped.taps)}
     identity = {**description, "weights": weights_fingerprint(model)}
     return LiveModel(identity, description, lambda: (network, splitter))
 
 
-def _splitter(tapped: TappedModel) -> Splitter:
+def _splitter(tapped: TappedModel, config: ModelConfig) -> Splitter:
     if _is(tapped.tokenizer, "PreTrainedTokenizerBase"):
         from encoders.huggingface.splitter import TokenizerSplitter
 
         if len(tapped.before) or len(tapped.after) or tapped.unknown is not None:
             raise SettingError("A Hugging Face tokenizer brings its own before, after and unknown.")
-        return TokenizerSplitter(tapped.tokenizer)
+        return TokenizerSplitter(tapped.tokenizer, config, getattr(tapped.model, "config", None))
+    config.refuse(("bos", "language"), "a TappedModel that has its own `before`")
     before, after = (list(map(operator.index, ids)) for ids in (tapped.before, tapped.after))
     unknown = None if tapped.unknown is None else operator.index(tapped.unknown)
     return LookupSplitter(tapped.tokenizer, before, after, unknown)

@@ -32,7 +32,9 @@ class LstmProducer:
 
     def __init__(self, folder: Path, config: ModelConfig) -> None:
         self._folder, self._model, self._config = folder, read_model(folder), config
-        config.refuse(("input", "window", "tokenizer", "revision"), "a word-level LSTM")
+        config.refuse(
+            ("input", "window", "tokenizer", "revision", "bos", "language"), "a word-level LSTM"
+        )
         self._by_document = config.context == "document"
         if self._by_document:
             self._check_document_context()

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from encoders.arithmetic import exact_inference
 from encoders.lstm.decoder import Decoder, Dropout, Memory, Place
 from encoders.lstm.heads import HEADS, Head
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.shape import Output, Shape
 from encoders.text.batches import TextBatch
 from encoders.text.numbered import Padded
+from featstore_torch.exactness import exact_inference
 
 
 class Sequences(NamedTuple):

@@ -58,7 +58,7 @@ class PieceProducer:
         config = self._config
         made_from = dict(self._model.identity)
         made_from |= {"encoder": ALGORITHM, "pooling": config.pooling, "input": config.input}
-        made_from |= config.changed("window", "precision")
+        made_from |= config.changed("window", "precision", "bos", "language")
         if config.input == "text":
             made_from["spacing"] = _spacing_fingerprint(corpus)
         if self._model.in_memory:
@@ -82,6 +82,7 @@ class PieceProducer:
                 "input": config.input,
                 "pooling": config.pooling,
                 "window": runner.window,
+                **config.changed("bos", "language"),
             },
             "first_sentence": {key: first_seen[key] for key in keys if key in first_seen},
         }

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from encoders.arithmetic import exact_inference, note_precision
+from encoders.arithmetic import note_precision
 from encoders.batching import Batcher
 from encoders.config import ModelConfig
 from encoders.pieces.alignment import Pieces
@@ -19,6 +19,7 @@ from encoders.pieces.windows import Window, cut_windows
 from encoders.producer import Batch
 from featstore.errors import SettingError
 from featstore.rows import Indices, spread
+from featstore_torch.exactness import exact_inference
 from featstore_torch.transfers import download, upload
 
 BATCH_PIECES = {"packed": 384, "cpu": 768, "other": 8192}

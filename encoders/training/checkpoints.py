@@ -10,6 +10,8 @@ from encoders.folders import CONFIG
 from encoders.lstm.folder import ASIDE, FILES, SavedModel, read_model
 from featstore.errors import FeatstoreError
 
+LOG = "log.jsonl"
+
 
 def checkpoint_path(home: Path, epoch: int) -> Path:
     return home / f"checkpoint-{epoch}"
@@ -21,6 +23,14 @@ def checkpoints(home: Path) -> dict[Path, SavedModel]:
         with suppress(FeatstoreError):
             found[folder] = read_model(folder)
     return found
+
+
+def is_checkpoint(folder: Path, model: SavedModel) -> bool:
+    """It has the settings of the whole training, but not the weights that this ends with."""
+    if "is_checkpoint" in model.training:
+        return bool(model.training["is_checkpoint"])
+    # Earlier releases did not say. They wrote a log beside a finished model only.
+    return bool(model.training.get("keep_checkpoints")) and not (folder / LOG).exists()
 
 
 def foreign_checkpoints(home: Path) -> list[Path]:

@@ -84,6 +84,8 @@ class Training:
         """The model with its facts, and its weights."""
         tensors: dict[str, torch.Tensor] = {}
         facts: dict[str, Any] = {"epochs_run": self._epochs}
+        if self._config.keep_checkpoints:
+            facts["is_checkpoint"] = not final
         losses, last = [], Tally()
         for prefix, course in self._courses.items():
             weights, loss, epoch = course.kept() if final else course.latest()

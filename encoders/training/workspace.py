@@ -15,9 +15,11 @@ from encoders.evaluation.scores import SCORES, remove_scores
 from encoders.folders import CONFIG, read_json
 from encoders.lstm.folder import FILES, UNFINISHED, WEIGHTS, SavedModel, read_model, write_model
 from encoders.training.checkpoints import (
+    LOG,
     checkpoint_path,
     checkpoints,
     foreign_checkpoints,
+    is_checkpoint,
     remove_checkpoint,
 )
 from encoders.training.identity import Identity
@@ -25,8 +27,6 @@ from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.places import written_aside
 
 log = logging.getLogger(__name__)
-
-LOG = "log.jsonl"
 
 _SECONDS_BETWEEN_TRIES = 1.0
 
@@ -62,9 +62,12 @@ class Workspace:
                 return None
             problem = f"the {listed(path.name for path in taken)} of some other kind of model"
         else:
-            if not (changed := self._identity.changes_from_model(model.training)):
+            changed = self._identity.changes_from_model(model.training)
+            if not (changed or is_checkpoint(out, model)):
                 return model
             self._replaces, problem = True, f"another model (changed: {listed(changed)})"
+            if not changed:
+                problem = f"this training's checkpoint after epoch {model.training['epochs_run']}"
         self._refuse_unless_overwrite(problem)
         config = self._identity.config
         if config.keep_checkpoints and (others := foreign_checkpoints(out)):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from featstore.devices import WORKER_NUMBER
 from featstore.errors import SettingError, WorkerError
+from featstore.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -68,27 +69,37 @@ def threads_each(workers: int) -> int:
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
+    """Whoever reaches a scheduler can run code on it, so only this command has the keys."""
     import dask
-    from distributed import Client, Nanny, Scheduler, SpecCluster
+    from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
     threads = dict.fromkeys(_THREAD_VARIABLES, str(threads_each(workers)))
-    # Dask's own setting makes each large tensor fetch its pages from the system again.
-    no_trimming = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
+    security = Security.temporary()
+    loopback = {"host": "127.0.0.1", "protocol": "tls", "security": security}
+    loopback |= {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     worker = {**loopback, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     specs = {
         str(number): {"cls": Nanny, "options": worker | {"env": {WORKER_NUMBER: str(number)}}}
         for number in range(workers)
     }
+    settings: dict[str, object] = {
+        # Dask's own setting makes each large tensor fetch its pages from the system again.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+        # These pages have no login.
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+    }
     with (
         _environment(threads),
-        dask.config.set(no_trimming),
+        scratch_folder() as own,  # Workers import from their folder, which users usually share.
+        dask.config.set(settings | {"temporary-directory": str(own)}),
         SpecCluster(
             specs,
             {"cls": Scheduler, "options": loopback | {"port": 0}},
+            security=security,
             silence_logs=logging.CRITICAL,
         ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster, security=security, set_as_default=False) as client,
     ):
         yield client
 

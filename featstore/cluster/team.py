@@ -22,6 +22,7 @@ from featstore.fingerprints import random_id
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 5.0
+_LOOKS_WHILE_PAUSED = 4
 _KEPT = "Finished work is kept, so the same command goes on from there."
 
 T = TypeVar("T")
@@ -64,13 +65,20 @@ class Team:
                 )
                 waiting[future] = item
                 future.add_done_callback(done.put)
+            stuck = 0
             while waiting:
                 try:
                     future = done.get(timeout=_SECONDS_BETWEEN_LOOKS)
                 except queue.Empty:
-                    self._has_workers()
+                    stuck = stuck + 1 if self._has_workers() and self._all_are_paused() else 0
+                    if stuck >= _LOOKS_WHILE_PAUSED:
+                        raise WorkerError(
+                            "Dask has paused every worker for lack of memory, and none has gone "
+                            "on. Start them with a higher --memory-limit, or with fewer on each "
+                            f"machine. {_KEPT}"
+                        ) from None
                     continue
-                result, notices = future.result()
+                (result, notices), stuck = future.result(), 0
                 future.release()  # Or Dask would run it again if its worker died.
                 for notice in notices:
                     self._say(notice)
@@ -84,6 +92,12 @@ class Team:
             raise CancelledError
         if not (found := bool(self._client.nthreads())):
             self._say("The cluster has no worker. Waiting for one; Ctrl-C stops.")
+        return found
+
+    def _all_are_paused(self) -> bool:
+        paused = self._client.run(worker.is_idle_for_memory, on_error="ignore")
+        if found := bool(paused) and all(paused.values()):
+            self._say("Dask has paused every worker for lack of memory. Waiting for one to go on.")
         return found
 
     def _say(self, notice: str) -> None:

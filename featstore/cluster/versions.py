@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from importlib.util import find_spec
-from pathlib import Path
 
 from featstore.errors import WorkerError, listed
 from featstore.fingerprints import bytes_fingerprint
-from featstore.lazy import PACKAGES
+from featstore.packages import PACKAGES, ROOT
 
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
@@ -26,10 +24,7 @@ def require_versions(wanted: Mapping[str, str]) -> None:
 @cache
 def _our_version() -> str:
     """With a hash of the code, since two commits between releases share their number."""
-    folders = (
-        Path(spec.origin).parent for spec in map(find_spec, PACKAGES) if spec and spec.origin
-    )
-    files = (path for folder in folders for path in sorted(folder.rglob("[a-z_]*.py")))
+    files = (path for name in PACKAGES for path in sorted((ROOT / name).rglob("[a-z_]*.py")))
     code = b"".join(path.read_bytes() for path in files).replace(b"\r\n", b"\n")
     return f"{_version('featstore')} ({bytes_fingerprint(code)[:8]})"
 

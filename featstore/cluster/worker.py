@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from featstore.cluster.versions import require_versions
 from featstore.errors import FeatstoreError, WorkerError
-from featstore.lazy import PACKAGES
+from featstore.packages import PACKAGES, prefer_our_modules
 
 _KEPT = 2
 """Assignments, each perhaps with a model. A client that was killed never releases its own."""
@@ -68,6 +68,11 @@ def run(brief: Brief, item: bytes) -> tuple[bytes, list[str]]:
         return pickle.dumps(result), [record.getMessage() for record in notices.buffer]
 
 
+def is_idle_for_memory(dask_worker: Any) -> bool:
+    """A paused worker still finishes its task, which may free what it lacks."""
+    return dask_worker.status.name == "paused" and not dask_worker.state.executing_count
+
+
 def release(key: str) -> None:
     _prepared.pop(key, None)
 
@@ -75,6 +80,7 @@ def release(key: str) -> None:
 def _assignment(brief: Brief) -> Assignment:
     """A worker that joins late is checked here, by its first task."""
     if (assignment := _prepared.get(brief.key)) is None:
+        prefer_our_modules()
         require_versions(brief.versions)
         for key in list(_prepared)[: 1 - _KEPT]:
             release(key)

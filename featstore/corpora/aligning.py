@@ -13,6 +13,7 @@ from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Label
 from featstore.corpora.source import find_source
 from featstore.errors import InputError, SettingError, listed
 from featstore.meta import plain_scalar
+from featstore.rows import Rows
 
 LabelsByRow = dict[str, dict[int, Label]]
 """For each column, the label of each row that the source speaks of."""
@@ -88,7 +89,7 @@ def labels_from_values(
     return given
 
 
-def _in_row_order(name: str, values: Iterable[Any], rows: range) -> list[Label]:
+def _in_row_order(name: str, values: Iterable[Any], rows: Rows) -> list[Label]:
     import pandas as pd
 
     if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
@@ -115,7 +116,7 @@ def _in_row_order(name: str, values: Iterable[Any], rows: range) -> list[Label]:
 def _sentences_of(corpus: Corpus, split: str | None) -> list[int]:
     if split is None:
         return list(corpus.source_order().tolist())
-    return list(corpus.sentences_over(corpus.require_split(split)))
+    return list(dict.fromkeys(corpus.sentence_numbers(corpus.require_split(split)).tolist()))
 
 
 def _part(corpus: Corpus, split: str | None) -> str:

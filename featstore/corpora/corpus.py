@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from featstore.corpora.sentence import Multiword, Sentence
+from featstore.corpora.splitting import copy_key, hold_out
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout
@@ -106,8 +107,25 @@ class Corpus:
         edges = [*np.unique(self.sentence_numbers(self.rows[::GROUP_ROWS])), self.record.sentences]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
-    def split_rows(self, split: str) -> range:
-        return range(*self.record.splits.get(split, (0, 0)))
+    def split_rows(self, split: str) -> Rows:
+        if not self.record.is_interleaved:
+            return range(*self.record.splits.get(split, (0, 0)))
+        chosen = np.flatnonzero(self.in_split(split))
+        return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
+
+    def in_split(self, split: str) -> NDArray[np.bool_]:
+        """For each sentence."""
+        splits = self.sentence_table.column("split", range(self.record.sentences))
+        return np.asarray(pc.equal(splits, split).to_numpy())
+
+    @cached_property
+    def held_out(self) -> Indices:
+        """The training sentences that stand in for a dev split."""
+        chosen = np.flatnonzero(in_train := self.in_split("train"))
+        forms = compress(chain.from_iterable(self.scan_forms()), in_train)
+        copies = np.fromiter(map(copy_key, forms), np.int64)
+        documents = self.sentence_table.column("document", chosen).to_numpy()
+        return chosen[hold_out(documents, copies, np.diff(self.boundaries)[chosen])]
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         """Any column's value for each of the ascending rows."""
@@ -129,7 +147,7 @@ class Corpus:
             changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
         return changed
 
-    def require_split(self, split: Any) -> range:
+    def require_split(self, split: Any) -> Rows:
         """Its rows."""
         if split not in self.record.splits:
             raise NotFoundError(

@@ -1,5 +1,6 @@
 """Reads a source as a stream and writes its tables."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import groupby, zip_longest
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
@@ -62,14 +64,16 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
     """Write the tables into `folder`, which is outside the store, so bad input changes nothing."""
     source_id = source.fingerprint
     files = [file for _, file in source.files]
-    unsplit = source.files[0][0] is None
-    passes = 1 + len(SPLITS) if unsplit else 1
+    add = _add
+    if source.files[0][0] is None:
+        add = _split_in_place if source.keeps_order else _split_and_add
+    passes = {_add: 1, _split_in_place: 2, _split_and_add: 1 + len(SPLITS)}[add]
     with (
         progress.track(f"Reading {name}", passes * sum(f.size for f in files), "bytes") as bar,
         ExitStack() as stack,
     ):
         tables = _Tables(folder, stack)
-        how_split = _split_and_add(files, tables, bar) if unsplit else _add(source, tables, bar)
+        how_split = add(source, tables, bar)
         formats = listed(sorted({file.describe() for file in files}), 3)
         doubts = [doubt for file in files for doubt in file.doubts][:_MOST_DOUBTS]
         if tables.words.rows == tables.sentences.rows >= _SUSPICIOUS_LONE_WORDS:
@@ -82,7 +86,7 @@ def ingest(source: Source[SentenceFile], name: str, folder: Path) -> Corpus:
             words_id=tables.words_id.result(),
             words=tables.words.rows,
             sentences=tables.sentences.rows,
-            splits=tables.splits,
+            splits={split: tables.splits[split] for split in SPLIT_ORDER if split in tables.splits},
             word_table=tables.words.finish(),
             sentence_table=tables.sentences.finish(),
             labels=tables.finish_labels(),
@@ -108,24 +112,35 @@ def _add(source: Source[SentenceFile], tables: "_Tables", bar: progress.Bar) -> 
     return f"Files: {', '.join(placed)}."
 
 
-def _split_and_add(files: list[SentenceFile], tables: "_Tables", bar: progress.Bar) -> str:
+def _split_and_add(source: Source[SentenceFile], tables: "_Tables", bar: progress.Bar) -> str:
+    files = [file for _, file in source.files]
     splits, how = assign_splits((files[at.file], each) for each, at in _sentences(files, bar))
-    counts = {SPLIT_ORDER[code]: np.sum(splits == code) for code in np.unique(splits)}
-    for split in counts:
+    for wanted in np.unique(splits):
         for pair, code in zip_longest(_sentences(files, bar), splits):
             if pair is None or code is None:
                 raise InputError(f"{listed(files, 3)} changed while it was read. Try again.")
-            if SPLIT_ORDER[code] == split:
-                tables.add(files[pair[1].file], pair[0], split, pair[1])
-    *others, last = (
-        f"{counts.get(split, 0):,} {split}" for split in dict.fromkeys([*SPLITS, *counts])
-    )
+            if code == wanted:
+                tables.add(files[pair[1].file], pair[0], SPLIT_ORDER[code], pair[1])
     what = (
         f"{files[0].name} is a single file"
         if len(files) == 1
         else f"{len(files):,} files make one corpus"
     )
-    return f"{what}, so it was split {how}: {', '.join(others)} and {last} sentences."
+    return f"{what}, so it was split {how}: {_counted(splits)}."
+
+
+def _split_in_place(source: Source[SentenceFile], tables: "_Tables", bar: progress.Bar) -> str:
+    ((_, file),) = source.files
+    splits, how = assign_splits((file, each) for each, _ in _sentences([file], bar))
+    for (sentence, origin), code in zip(_sentences([file], bar), splits, strict=True):
+        tables.add(file, sentence, SPLIT_ORDER[code], origin)
+    return f"The list keeps its order, and was split {how}: {_counted(splits)}."
+
+
+def _counted(splits: NDArray[np.int8]) -> str:
+    counts = dict.fromkeys(SPLITS, 0) | Counter(SPLIT_ORDER[code] for code in np.sort(splits))
+    *others, last = (f"{count:,} {split}" for split, count in counts.items())
+    return f"{', '.join(others)} and {last} sentences"
 
 
 def _sentences(files: list[SentenceFile], bar: progress.Bar) -> Iterator[tuple[Sentence, _Origin]]:
@@ -171,7 +186,7 @@ class _Tables:
         document, document_id, file, index = origin
         row = (first_row, length, split, document, document_id, sentence.id, file, index)
         self.sentences.extend(*([value] for value in row))
-        self.splits.setdefault(split, [first_row, first_row])[1] += length
+        self.splits.setdefault(split, [first_row, first_row])[1] = first_row + length
         if sentence.has_own_labels:
             self.sentence_labels.update(sentence.labels)
         for column, values in sentence.labels.items():

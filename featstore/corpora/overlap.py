@@ -1,9 +1,11 @@
-"""Notices held-out sentences that training has too, which would inflate every score."""
+"""Notices held-out sentences that training has too, or near copies of them."""
 
 from array import array
 from collections import defaultdict
 
 import numpy as np
+
+from featstore.corpora.splitting import copy_key
 
 _MOST_SHARED = 0.1
 """Of a split's words. Real corpora repeat some short sentences, such as "Thanks"."""
@@ -15,7 +17,7 @@ class Overlap:
         self._lengths: dict[str, array[int]] = defaultdict(lambda: array("i"))
 
     def add(self, forms: list[str], split: str) -> None:
-        self._hashes[split].append(hash(tuple(forms)))
+        self._hashes[split].append(copy_key(forms))
         self._lengths[split].append(len(forms))
 
     def warnings(self, corpus: str, trained_on: str | None = None) -> list[str]:

@@ -19,7 +19,7 @@ from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import fingerprint
 from featstore.paths import absolute, last_part
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise it when the same file would be read differently: stored corpora are then read again."""
 
 
@@ -53,6 +53,8 @@ class Source(Generic[File]):
     name: str
     files: tuple[tuple[str | None, File], ...]
     """Each with its split, in row order. None marks files that are yet to be split."""
+    keeps_order: bool = False
+    """Then the rows of such a file stay as they are, and its splits lie among each other."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -11,10 +11,12 @@ _TELLING_LENGTH = 5
 
 
 def split_counts(corpus: Corpus) -> dict[str, dict[str, int]]:
-    rows = {split: corpus.split_rows(split) for split in corpus.record.splits}
     return {
-        split: {"sentences": len(corpus.sentences_over(each)), "words": len(each)}
-        for split, each in rows.items()
+        split: {
+            "sentences": int(corpus.in_split(split).sum()),
+            "words": len(corpus.split_rows(split)),
+        }
+        for split in corpus.record.splits
     }
 
 

@@ -64,7 +64,9 @@ def import_(store: str | None, meta: tuple[str, ...], as_json: bool, **settings:
 @entry_options
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all that are stored]")
 @click.option("--split", metavar="NAME", help="Only train, dev or test.  [default: all]")
-@click.option("--words", metavar="FILE", help="Also write each row's word and labels, as CSV.")
+@click.option(
+    "--words", metavar="FILE", help="Also write each row's word and labels: .csv or .parquet."
+)
 @click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 @store_options
 def export(

@@ -4,9 +4,12 @@ import csv
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
@@ -25,6 +28,7 @@ from featstore.rows import Indices, Rows, as_indices, runs
 from featstore.storage.geometry import rows_within
 from featstore.storage.places import written_aside
 from featstore.storage.tables import GROUP_ROWS
+from featstore.wording import as_text_cell
 from featstore.writing.space import Needed, require_space
 
 log = logging.getLogger(__name__)
@@ -65,7 +69,10 @@ def export_rows(
         bar = stack.enter_context(progress.track("Exporting", len(rows), "words"))
         write(aside, Content(len(rows), widths, metadata, _read(entry, blocks, layers, bar)))
         if words is not None:
-            _write_words(stack.enter_context(written_aside(words)), corpus, chosen[order])
+            write_words = _write_parquet if words.suffix.lower() == ".parquet" else _write_csv
+            write_words(
+                stack.enter_context(written_aside(words)), _word_tables(corpus, chosen[order])
+            )
     if np.any(np.diff(order) < 0):
         log.warning(
             "%s follows the order of %s, and the store's rows run train, dev, test. "
@@ -75,6 +82,18 @@ def export_rows(
         )
     if write is write_neurox and out.suffix != ".hdf5":
         log.warning("NeuroX loads this file only if its name ends in .hdf5.")
+
+
+def every_layer(entry: OpenEntry) -> list[int]:
+    """A file's layers are known by their places, so none may be missing unasked."""
+    pending = entry.name.pending
+    begun = pending.layers if pending and pending.id == entry.id else []
+    if unfinished := set(begun) - entry.layers.keys():
+        raise InputError(
+            f"Layers {format_layers(unfinished)} of {entry.name} are unfinished. Run the build "
+            f"again, or export the others with --layers {format_layers(entry.layers)}."
+        )
+    return list(entry.layers)
 
 
 def _check_paths(paths: list[Path], overwrite: bool) -> None:
@@ -94,30 +113,39 @@ def _blocks(rows: Indices, sentences: Indices, row_bytes: int) -> list[Indices]:
     return np.split(rows, starts[1:][np.diff(block_of) > 0])
 
 
-def _column(corpus: Corpus, name: str, rows: Indices) -> list[str]:
+def _column(corpus: Corpus, name: str, rows: Indices) -> pa.ChunkedArray:
     ascending, places = np.unique(rows, return_inverse=True)
-    values: list[str] = corpus.column(name, ascending).take(places).to_pylist()
-    return values
+    return corpus.column(name, ascending).take(places)
 
 
 def _read(
     entry: OpenEntry, blocks: list[Indices], layers: list[int], bar: progress.Bar
 ) -> Iterator[Block]:
     for rows in blocks:
-        forms = _column(entry.corpus, "form", rows)
+        forms = _column(entry.corpus, "form", rows).to_pylist()
         sentences = runs(np.diff(entry.corpus.sentence_numbers(rows)) != 0)
         values = {layer: entry.reader(layer).read(rows) for layer in layers}
         yield Block([forms[sentence] for sentence in sentences], values)
         bar.advance(len(rows))
 
 
-def _write_words(path: Path, corpus: Corpus, ordered: Indices) -> None:
-    names = corpus.shown_columns
+def _word_tables(corpus: Corpus, ordered: Indices) -> Iterator[pa.Table]:
+    # Not in the layers' small blocks: each would decode a whole row group of every column.
+    for start in range(0, len(ordered), GROUP_ROWS):
+        rows = ordered[start : start + GROUP_ROWS]
+        yield pa.table({"row": rows} | {n: _column(corpus, n, rows) for n in corpus.shown_columns})
+
+
+def _write_parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as file:
+        for table in chain([first], tables):
+            file.write_table(table)
+
+
+def _write_csv(path: Path, tables: Iterator[pa.Table]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["row", *names])
-        # Not in the layers' small blocks: each would decode a whole row group of every column.
-        for start in range(0, len(ordered), GROUP_ROWS):
-            rows = ordered[start : start + GROUP_ROWS]
-            columns = (_column(corpus, name, rows) for name in names)
-            table.writerows(zip(rows.tolist(), *columns, strict=True))
+        for number, table in enumerate(tables):
+            lines = zip(*(column.to_pylist() for column in table.columns), strict=True)
+            header = [table.column_names] * (number == 0)
+            csv.writer(file).writerows(map(as_text_cell, line) for line in chain(header, lines))

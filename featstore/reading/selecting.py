@@ -1,7 +1,7 @@
 """Narrows ascending rows by a mask, or by the values of a column."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,19 @@ def by_column(entry: OpenEntry, rows: Rows, column: str, wanted: object) -> Rows
     if column in corpus.label_tables:
         _warn_of_absent(entry, column, value_set, held)
     return take(rows, np.flatnonzero(pc.is_in(held, value_set=value_set).to_numpy()))
+
+
+def by_number(
+    entry: OpenEntry, rows: Rows, column: str, compare: Callable[[Any, float], Any], limit: float
+) -> Rows:
+    """Words without a value are left out."""
+    try:
+        numbers = entry.column(column, rows).cast(pa.float64()).to_numpy()
+    except pa.ArrowException:
+        raise SettingError(
+            f"{column} holds other values than numbers, so it has no order. Choose with = or !=."
+        ) from None
+    return take(rows, np.flatnonzero(compare(numbers, limit)))
 
 
 def _plain(value: Any) -> Any:

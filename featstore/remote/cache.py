@@ -148,7 +148,8 @@ class Cache:
         return total
 
     def _lock(self, name: str) -> FileLock:
-        self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for private in (self._home, self.results):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder := self._home / "locks").mkdir(exist_ok=True)
         return FileLock(folder / f"{name}.lock", timeout_seconds(), poll_interval=0.005)
 

@@ -24,7 +24,7 @@ from featstore.remote.retrying import (
     persist,
     timeout_seconds,
 )
-from featstore.remote.tokens import find_token
+from featstore.remote.tokens import authorization
 from featstore.storage.records import crc32c
 from featstore.wording import printable
 
@@ -48,11 +48,11 @@ def fetch(
     optional: bool = False,
 ) -> T:
     """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError."""
-    headers = {"If-None-Match": etag} if etag else {}
-    if token := find_token():
-        headers["Authorization"] = f"Bearer {token}"
 
     def attempt() -> T:
+        # Each time anew, as a service that was started again has another token.
+        wanted = {"If-None-Match": etag, "Authorization": authorization(service)}
+        headers = {name: value for name, value in wanted.items() if value}
         with _turns(service, os.getpid()):
             return _ask(service, route, headers, receive)
 
@@ -96,7 +96,7 @@ def _ask(
         if response.status == 304 and "If-None-Match" in headers:
             response.drain_conn()
         elif response.status != 200:
-            raise _refusal(service, response)
+            raise _refusal(service, response, headers.get("Authorization"))
         return receive(response)
     finally:
         # A body that was read whole has already given its connection back.
@@ -104,7 +104,7 @@ def _ask(
         response.release_conn()
 
 
-def _refusal(service: str, response: BaseHTTPResponse) -> Exception:
+def _refusal(service: str, response: BaseHTTPResponse, sent: str | None) -> Exception:
     status, reason, is_damage = response.status, "", False
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         said = json.loads(response.read(4096))
@@ -117,8 +117,12 @@ def _refusal(service: str, response: BaseHTTPResponse) -> Exception:
             wait = urllib3.Retry().get_retry_after(response) or 0
         return RetryError(f"status {status}{reason and ': '}{reason}", wait)
     if status == 401:
-        problem = "refuses this token" if find_token() else "needs a token"
-        return StoreError(f"{service} {problem}. Set $FEATSTORE_TOKEN or $FEATSTORE_TOKEN_FILE.")
+        if sent != authorization(service):
+            return RetryError("its token has changed")
+        return StoreError(
+            f"{service} {'refuses this token' if sent else 'needs a token'}. Put its own in "
+            f"$FEATSTORE_TOKEN or $FEATSTORE_TOKEN_FILE, as {service}/?token=TOKEN"
+        )
     if 300 <= status < 400:
         target = printable(response.headers.get("Location", "another address")[:200])
         return StoreError(f"{service} redirects to {target}. If you trust that, give it instead.")

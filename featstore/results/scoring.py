@@ -15,7 +15,8 @@ from featstore.fingerprints import fingerprint
 from featstore.meta import with_meta
 from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import Baselines
-from featstore.results.metrics import bootstrap_interval, by_sentence, right_words, tag_counts
+from featstore.results.intervals import accuracy_interval, clusters_of
+from featstore.results.metrics import right_words, tag_counts
 from featstore.results.tasks import UNSEEN, Task
 from featstore.storage.names import EntryName
 from featstore.storage.records import Record
@@ -29,10 +30,11 @@ _SCORES = (
     *("seen_accuracy", "unseen_accuracy", "ambiguous_accuracy"),
 )
 _COUNTS = (
-    *("words", "train_words", "dev_words", "test_sentences"),
+    *("words", "train_words", "dev_words", "test_sentences", "test_documents"),
     *("seen_words", "unseen_words", "ambiguous_words"),
     *("unlabelled_words", "unlabelled_train_words", "unlabelled_dev_words"),
     *("unseen_label_words", "unseen_labels", "classes", "target_words", "epochs", "best_epoch"),
+    "outlier_words",
 )
 _PLAIN_TASK = {
     **dict.fromkeys(["where", "selection", "label_map", "target_counts", "train_word_limit"]),
@@ -74,6 +76,7 @@ def scored(
     }
     counts = {
         "train_words": len(task.train.rows),
+        "all_train_words": task.all_train_words,
         "dev_words": len(task.dev.rows),
         **{f"{kind}_words": int(chosen.sum()) for kind, chosen in kinds.items()},
         "unlabelled_words": task.test.unlabelled,
@@ -89,20 +92,28 @@ def scored(
 
 def scored_alone(record: Record, predictions: pa.Table, tested: Corpus) -> Record:
     """As `scored`, but only with what the predictions tell without the training words."""
-    sentences = tested.sentence_numbers(predictions["row"].to_numpy())
-    right, words = by_sentence(sentences, right_words(predictions))
-    low, high = bootstrap_interval(right, words)
+    right, words, are_documents = clusters_of(predictions, tested)
     scores = {
         "accuracy": float(right.sum() / words.sum()),
-        "accuracy_low": low,
-        "accuracy_high": high,
         "macro_f1": float(np.mean([tag.f1 for tag in tag_counts(predictions).values()])),
     }
-    return _with(record, scores, {"words": len(predictions), "test_sentences": len(words)})
+    counts = {
+        "words": len(predictions),
+        "test_sentences": len(np.unique(tested.sentence_numbers(predictions["row"].to_numpy()))),
+        "test_documents": len(words) if are_documents else None,
+    }
+    record, (low, high) = _with(record, scores, counts), accuracy_interval(right[None], words)
+    record["scores"] |= {"accuracy_low": low, "accuracy_high": high}
+    return record
 
 
 def is_scored(record: Record) -> bool:
-    """Results of earlier releases have only the accuracy and one baseline."""
+    """Results of earlier releases have an interval that may be too narrow, or none."""
+    return "test_documents" in record["counts"]
+
+
+def has_baselines(record: Record) -> bool:
+    """The earliest results have only the accuracy and one baseline."""
     return "macro_f1" in record["scores"]
 
 
@@ -144,6 +155,8 @@ def result_row(
         "corpus": name.corpus,
         "layer": key["layers"][0] if len(key["layers"]) == 1 else None,
         **{field: key[field] for field in ("layers", "task", "probe", "seed")},
+        "algorithm": key["algorithm"],
+        "penalty": record.get("penalty"),
         "metric": "accuracy",
         "score": record["scores"]["accuracy"],
         **{field: record["scores"].get(field) for field in _SCORES},

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.splitting import SPLITS, hold_out
+from featstore.corpora.splitting import SPLITS
 from featstore.errors import InputError, listed
 from featstore.rows import Indices, Rows, as_indices, within
 
@@ -30,6 +30,10 @@ class Split:
     unlabelled: int
     """Words left out because they have no label."""
 
+    def part(self, places: Indices | NDArray[np.bool_]) -> "Split":
+        """`places` ascend."""
+        return Split(self.rows[places], self.labels[places], 0)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -41,6 +45,8 @@ class Task:
     test: Split
     gold: pa.Array
     """The test words' labels as text, also those that training lacks."""
+    all_train_words: int
+    """The labelled words of the train split, of which `train` may be a sample."""
     of_sentences: bool = False
     """Each row is a sentence's first, and stands for all of it."""
 
@@ -80,8 +86,7 @@ def load_task(corpus: Corpus, name: str) -> Task:
 def rows_by_split(corpus: Corpus, selected: Rows) -> dict[str, Indices]:
     rows = {split: as_indices(within(selected, corpus.split_rows(split))) for split in SPLITS}
     if dev_is_held_out(corpus) and len(rows["train"]):
-        sentences = corpus.sentences_over(corpus.split_rows("train"))
-        held = np.isin(corpus.sentence_numbers(rows["train"]), hold_out(as_indices(sentences)))
+        held = np.isin(corpus.sentence_numbers(rows["train"]), corpus.held_out)
         rows["train"], rows["dev"] = rows["train"][~held], rows["train"][held]
     return rows
 
@@ -102,7 +107,7 @@ def make_task(name: str, labelling: Labelling, rows: Mapping[str, Indices]) -> T
     trained = np.flatnonzero(np.bincount(labelling.codes[labelling.labelled(rows["train"])]))
     classes = [labelling.values[code] for code in trained]
     train, dev, test = (labelling.split(rows[split], classes) for split in SPLITS)
-    return Task(name, classes, train, dev, test, labelling.names(test.rows))
+    return Task(name, classes, train, dev, test, labelling.names(test.rows), len(train.rows))
 
 
 def dev_is_held_out(corpus: Corpus) -> bool:

@@ -1,6 +1,7 @@
 """The service's routes put together, and its errors as answers."""
 
 import logging
+from collections.abc import Sequence
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -20,7 +21,7 @@ from featstore.storage.layout import Layout
 log = logging.getLogger(__name__)
 
 
-def make_app(layout: Layout, views: Views, token: str | None, on_loopback: bool) -> ASGIApp:
+def make_app(layout: Layout, views: Views, tokens: Sequence[str], on_loopback: bool) -> ASGIApp:
     # FastAPI's own pages of docs load scripts from elsewhere.
     app = FastAPI(
         title="featstore",
@@ -51,4 +52,4 @@ def make_app(layout: Layout, views: Views, token: str | None, on_loopback: bool)
             return refusal(403, reason)
         return JSONResponse({"detail": reason, "damaged": isinstance(error, DamageError)}, 500)
 
-    return Guard(app, token, on_loopback)
+    return Guard(app, tokens, on_loopback)

@@ -1,5 +1,6 @@
 // Behind a proxy or a tunnel, only the browser knows the service's address.
-const address = (location.origin + location.pathname).replace(/\/$/, "");
+// The end of the page's own address stands for the token, and is not for copying.
+const address = (location.origin + location.pathname).replace(/(\/page\/\w+)?\/$/, "");
 for (const place of document.querySelectorAll(".address")) place.textContent = address;
 
 const probe = document.querySelector("select[name=probe]");
@@ -7,7 +8,7 @@ probe?.addEventListener("change", () => probe.form.submit());
 
 async function showCharts(place) {
   try {
-    const answer = await fetch(`${address}/charts/${place.dataset.entry}`);
+    const answer = await fetch(`charts/${place.dataset.entry}`);
     if (!answer.ok) throw new Error((await answer.json()).detail);
     place.innerHTML = await answer.text();
   } catch (error) {

@@ -4,12 +4,14 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from featstore.errors import SettingError, StoreError
 from featstore.remote.hosts import is_loopback
+from featstore.remote.tokens import owners_token
 from featstore.service.app import make_app
 from featstore.service.guard import MOST_HEADER_BYTES
 from featstore.service.views import Views
@@ -22,31 +24,41 @@ _MOST_CONNECTIONS = 512
 _SHORT_TOKEN = 16
 
 
+class Addresses(NamedTuple):
+    url: str
+    page: str
+    token_file: str
+    """Where the owner's own commands find a token."""
+
+
 def serve(
     layout: Layout,
     views: Views,
     host: str,
     port: int,
     token: str | None,
-    on_listening: Callable[[str], None],
+    on_listening: Callable[[Addresses], None],
 ) -> None:
     host = host.strip("[]")
     if not (token or is_loopback(host)):
         raise SettingError(
-            f"Other machines can reach --host {host}, so it needs a token. Set $FEATSTORE_TOKEN or "
-            "give --token-file. To make one: python -c 'import secrets; "
+            f"Other machines can reach --host {host}, so it needs a token that you give them. Set "
+            "$FEATSTORE_TOKEN or give --token-file. To make one: python -c 'import secrets; "
             "print(secrets.token_urlsafe())'"
         )
     if token and len(token) < _SHORT_TOKEN:
         log.warning("The token is short enough to guess. Use %d characters or more.", _SHORT_TOKEN)
     layout.local().require()
-    server = server_of(make_app(layout, views, token, is_loopback(host)))
     with _listening(host, port) as listener, suppress(KeyboardInterrupt):
-        shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
-        on_listening(
-            f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
-        )
-        server.run([listener])
+        port = listener.getsockname()[1]
+        with owners_token(port) as (own, file):
+            tokens = [token, own] if token else [own]
+            server = server_of(make_app(layout, views, tokens, is_loopback(host)))
+            shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
+            url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
+            # One who brings a token may send this output to a log, and expects no secret there.
+            on_listening(Addresses(url, url if token else f"{url}/?token={own}", str(file)))
+            server.run([listener])
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:

@@ -8,12 +8,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from featstore.errors import DamageError
-from featstore.rows import Indices
+from featstore.errors import DamageError, is_of_the_system
+from featstore.fingerprints import fingerprint
+from featstore.rows import Indices, runs
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
 from featstore.storage.places import write_file
 from featstore.storage.records import crc32c, read_record, write_record
+
+MOST_OPEN_PARTS = 16
+"""A virtual dataset keeps its source files open, and reads as NaN each that the system refuses.
+
+So more parts are joined as external storage, whose files HDF5 closes after each read.
+"""
 
 
 class Hdf5Backend:
@@ -38,21 +45,51 @@ class Hdf5Backend:
 
     def finish(self) -> None:
         """Join the parts in a virtual dataset, for outside readers only."""
-        if self.public_path.exists() and not self.damaged_metadata():
+        is_whole = self.public_path.exists() and not self.damaged_metadata()
+        sources = self._sources()
+        if is_whole and (read_record(self._seal) or {}).get("sources") == sources:
             return
+        self._offsets.clear()
+        image = file_image(self._join)
+        # The seal first, or a kill would leave what passes for an earlier release's file.
+        write_record(self._seal, self._sealing(image) | ({"sources": sources} if sources else {}))
+        write_file(self.public_path, image)
+
+    def _join(self, file: h5py.File) -> None:
         generation = self._generation
         layout = h5py.VirtualLayout((generation.rows, generation.width), generation.stored_dtype)
         for part in generation.parts:
             rows = generation.rows_of(part)
-            layout[rows.start : rows.stop] = h5py.VirtualSource(
-                self.part_path(part).name, ARRAY, shape=(len(rows), generation.width)
-            )
-        image = file_image(
-            lambda file: file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
-        )
-        # The seal first, or a kill would leave what passes for an earlier release's file.
-        write_record(self._seal, self._sealing(image))
-        write_file(self.public_path, image)
+            source, shape = (self.part_path(part).name, ARRAY), (len(rows), generation.width)
+            if len(generation.parts) > MOST_OPEN_PARTS:
+                source = ".", f"parts/{part}"
+                file.create_dataset(
+                    source[1], shape, generation.stored_dtype, external=self._byte_ranges(part)
+                )
+            layout[rows.start : rows.stop] = h5py.VirtualSource(*source, shape=shape)
+        file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
+
+    def _byte_ranges(self, part: int) -> list[tuple[str, int, int]]:
+        """HDF5 would look for a relative path in the reader's current folder."""
+        path, generation = str(self.part_path(part).absolute()), self._generation
+        try:
+            offsets = self._find_chunks(part)
+        except Exception as error:
+            if is_of_the_system(error):
+                raise
+            # Until a repair has replaced this part, reading it fails on a file that is not there.
+            return [(f"{path}.damaged", 0, generation.part_rows * generation.row_bytes)]
+        size = generation.chunk_rows * generation.row_bytes
+        joined = runs(np.diff(offsets) != size)
+        return [(path, int(offsets[run.start]), (run.stop - run.start) * size) for run in joined]
+
+    def _sources(self) -> str | None:
+        """Changes when byte ranges no longer hold: the store has moved, or a part is new."""
+        if len(self._generation.parts) <= MOST_OPEN_PARTS:
+            return None
+        parts = map(self.part_path, self._generation.parts)
+        times = [path.exists() and path.stat().st_mtime_ns for path in parts]
+        return fingerprint([str(self._folder.absolute()), times])
 
     def damaged_metadata(self) -> Path | None:
         try:
@@ -64,7 +101,7 @@ class Hdf5Backend:
         elif sealed is None:  # An earlier release wrote it.
             intact = self._joins_our_parts()
         else:
-            intact = sealed == self._sealing(self.public_path.read_bytes())
+            intact = sealed.items() >= self._sealing(self.public_path.read_bytes()).items()
         return None if intact else self.public_path
 
     def _sealing(self, image: bytes) -> dict[str, object]:
@@ -72,10 +109,9 @@ class Hdf5Backend:
 
     def _joins_our_parts(self) -> bool:
         ours = [self.part_path(part).name for part in self._generation.parts]
-        with (
-            suppress(OSError, KeyError, RuntimeError, ValueError),
-            h5py.File(self.public_path) as file,
-        ):
+        image = io.BytesIO(self.public_path.read_bytes())
+        errors = (OSError, KeyError, RuntimeError, ValueError, OverflowError)
+        with suppress(*errors), h5py.File(image) as file:
             return [source.file_name for source in file[ARRAY].virtual_sources()] == ours
         return False
 
@@ -98,7 +134,8 @@ class Hdf5Backend:
 
     def _find_chunks(self, part: int) -> Indices:
         """Where each begins in the file. A wrong place would show in the chunk's checksum."""
-        with h5py.File(self.part_path(part), "r") as file:
+        # Through Python's file, on which HDF5 takes no lock. A part never changes, so needs none.
+        with self.part_path(part).open("rb") as raw, h5py.File(raw) as file:
             dataset, generation = file[ARRAY], self._generation
             # A damaged header can change the meaning of intact bytes.
             shape = (len(generation.rows_of(part)), generation.width)

@@ -13,7 +13,7 @@ from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbe
 from featstore.storage.names import Layer
 from featstore.storage.parts import Parts, read_generation
 from featstore.storage.places import PARTIAL, Place
-from featstore.storage.precision import overflows_float16, safe_dtype
+from featstore.storage.precision import outgrows_float16, safe_dtype
 
 Narrow = Callable[[Vectors], Stored]
 """Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
@@ -108,14 +108,14 @@ class LayerWriter:
         return values.nbytes
 
     def write(self, part: int, values: Vectors, narrow: Narrow) -> bool:
-        """True after an overflow. Then `missing` lists the earlier parts again."""
+        """True if the layer outgrew float16. Then `missing` lists the earlier parts again."""
         shape, dtype = (len(self._rows_of(part)), self._target.width), self._target.dtype
         if values.shape != shape:
             raise ValueError(f"Part {part} must have shape {shape}, not {values.shape}.")
         overflowed = False
         if self._parts is None:
             self._parts = self._begin(self._new(safe_dtype(values) if dtype == "auto" else dtype))
-        elif self._parts.generation.dtype == "float16" and overflows_float16(values):
+        elif self._parts.generation.dtype == "float16" and outgrows_float16(values):
             overflowed, self._parts = True, self._begin(self._new("float32"))
         wide = self._parts.generation.dtype == "float32"
         self._parts.write(part, values if wide else narrow(values))

@@ -51,6 +51,16 @@ class CorpusName:
     """Columns that have one label for a sentence, which each of its words repeats."""
 
     @property
+    def is_interleaved(self) -> bool:
+        """Then only the table of sentences tells which rows each split has."""
+        return sum(stop - start for start, stop in self.splits.values()) > self.words
+
+    @property
+    def splits_key(self) -> dict[str, object]:
+        """For a result's key: all that decides which rows each split has."""
+        return {**self.splits, **({"table": self.sentence_table} if self.is_interleaved else {})}
+
+    @property
     def columns(self) -> list[str]:
         first = [name for name in _FIRST_COLUMNS if name in self.labels]
         return first + sorted(set(self.labels) - set(first))
@@ -167,6 +177,8 @@ def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     for key in ("added", "corrected", "notices", "sentence_labels"):
         if not written[key]:
             del written[key]
+    if record.is_interleaved:  # A reader of version 1 would train on the test words.
+        written["version"] = 2
     write_record(layout.corpus_name(record.name, record.words_id), written)
 
 

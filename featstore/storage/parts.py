@@ -1,6 +1,5 @@
 """The parts of one generation, each with a record of the checksums that every read checks."""
 
-import errno
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featstore.errors import DamageError, StoreError, UnreachableError
+from featstore.errors import DamageError, StoreError, is_of_the_system
 from featstore.fingerprints import fingerprint
 from featstore.rows import Indices
 from featstore.storage.backends import Backend, Stored, open_backend
@@ -29,7 +28,6 @@ from featstore.storage.records import Record, read_record, write_record
 GENERATION = "generation.json"
 
 _CHUNKS_PER_REQUEST = 128
-_NOT_DAMAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Parts(LayerReader):
@@ -113,10 +111,8 @@ class Parts(LayerReader):
         try:
             with self.backend.open_part(part) as read_rows:
                 fill_checked(portion, read_rows, generation, length, expected, at_once)
-        except (MemoryError, PermissionError, UnreachableError):
-            raise
         except Exception as error:  # Damage makes h5py and zarr raise errors of many kinds.
-            if getattr(error, "errno", None) in _NOT_DAMAGE:
+            if is_of_the_system(error):
                 raise
             if isinstance(error, StoreError) and self.folder.exists():
                 raise

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from featstore.bucket.paths import BucketPath
+from featstore.errors import is_of_the_system
 
 PARTIAL = ".partial"
 
@@ -82,11 +83,17 @@ def file_sizes(folder: Place) -> dict[Place, int]:
     if isinstance(folder, BucketPath):
         return {path: listed.size for path, listed in folder.below().items()}
     sizes: dict[Place, int] = {}
-    for parent, _, names in os.walk(folder, followlinks=True):
+    for parent, _, names in os.walk(folder, onerror=_unless_absent, followlinks=True):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
                 sizes[path] = path.stat().st_size
     return sizes
+
+
+def _unless_absent(error: OSError) -> None:
+    """A folder that cannot be listed is not an empty one, whose parts would be written again."""
+    if is_of_the_system(error):
+        raise error
 
 
 def lies_in(path: Place, folder: Place) -> bool:

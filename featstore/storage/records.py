@@ -11,9 +11,10 @@ from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical
 from featstore.storage.places import Place, blocks_of, write_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_STAMP = {"version": FORMAT_VERSION}
+_STAMP = {"version": 1}
+"""A record has the lowest version that can read it, so that a lab need not upgrade all at once."""
 
 Record = dict[str, Any]
 

@@ -6,14 +6,14 @@ from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, listed
 from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryName, all_entry_names, corpus_names
+from featstore.storage.names import EntryName, all_entry_names, corpus_names, read_corpus_name
 from featstore.storage.plans import read_plan
 from featstore.storage.records import Record
 from featstore.writing.corpus_writer import changed_labels
 
 log = logging.getLogger(__name__)
 
-_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context")
+_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context", "language")
 """The keys of a fingerprint whose values a user chose; the others are hashes."""
 
 
@@ -52,6 +52,20 @@ def refuse_other_task(layout: Layout, corpus: Corpus) -> None:
                 f"{changed:,} words have another {column}. Keep both with a new --corpus-name or "
                 "another name in --columns, or replace it for every model with --overwrite."
             )
+
+
+def refuse_lost_labels(layout: Layout, corpus: Corpus) -> None:
+    """What `label` added or corrected is in none of the corpus's files, so nothing restores it."""
+    new = corpus.record
+    if (old := read_corpus_name(layout, new.name, new.words_id)) is None:
+        return
+    own = {*old.added, *(c for c, table in old.corrected.items() if new.labels.get(c) != table)}
+    changed = changed_labels(layout, corpus) if own else {}
+    if lost := sorted(column for column in own if changed.get(column)):
+        raise ConflictError(
+            f"These files have other labels for {listed(lost)} than featstore label gave "
+            f"{new.name}. Keep both with a new --corpus-name, or replace them with --overwrite."
+        )
 
 
 def warn_of_other_words(layout: Layout, corpus: str, words_id: str) -> None:

@@ -71,6 +71,15 @@ def _held(layout: Layout, new: CorpusName, *, is_copy: bool) -> CorpusName | Non
     return replace(old, corrected={c: t for c, t in old.corrected.items() if c not in new.labels})
 
 
+def holds_corpus(layout: Layout, corpus: Corpus) -> bool:
+    """With these splits and labels, or with corrections of those labels."""
+    new = corpus.record
+    old = read_corpus_name(layout, new.name, new.words_id)
+    if old is None or old.splits != new.splits:
+        return False
+    return all(t in (old.labels.get(c), old.corrected.get(c)) for c, t in new.labels.items())
+
+
 def publish_corpus(
     layout: Layout, corpus: Corpus, *, keep_other_labels: bool, is_copy: bool
 ) -> None:

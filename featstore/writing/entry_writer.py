@@ -1,9 +1,10 @@
 """Adds layers to an entry. Nothing can be read until `publish` replaces the entry's name."""
 
+import errno
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -32,7 +33,7 @@ from featstore.storage.records import Record
 from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
-from featstore.writing.corpus_writer import install_tables, publish_corpus
+from featstore.writing.corpus_writer import holds_corpus, install_tables, publish_corpus
 from featstore.writing.request import EntryRequest, Facts, NumberWords, Storing
 from featstore.writing.shared_writer import SharedWriter, run_path
 from featstore.writing.space import Needed, require_space
@@ -63,6 +64,8 @@ def _claim(layout: Layout, request: EntryRequest) -> EntryName:
     if not request.storing.overwrite:
         conflicts.refuse_other_entry(layout, name, request.fingerprint)
         conflicts.refuse_other_words(layout, corpus.name, corpus.words_id)
+        if request.original is None:  # A copy has a check of its own.
+            conflicts.refuse_lost_labels(layout, request.corpus)
         if name.entry is None:
             conflicts.refuse_other_task(layout, request.corpus)
     return name
@@ -74,11 +77,21 @@ def write_entry(layout: Layout, request: EntryRequest, facts: Facts) -> Iterator
     model, corpus = request.storing.model_name, request.corpus.record
     notice = f"Waiting for another build of {model} on {corpus.name}."
     layout.create()
-    try:
-        with (
-            layout.build_lock(layout.entry_name(model, corpus.name).stem, notice),
-            layout.build_lock(fingerprint(request.fingerprint), notice),
-        ):
+    with ExitStack() as locks:
+        try:
+            for key in (
+                layout.entry_name(model, corpus.name).stem,
+                fingerprint(request.fingerprint),
+            ):
+                locks.enter_context(layout.build_lock(key, notice))
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+                raise
+            if not (writer := EntryWriter(layout, request, facts)).changes_nothing():
+                raise
+            yield writer
+            return
+        try:
             writer = EntryWriter(layout, request, facts)
             try:
                 writer.begin()
@@ -87,8 +100,9 @@ def write_entry(layout: Layout, request: EntryRequest, facts: Facts) -> Iterator
             except BaseException:
                 writer.abandon()
                 raise
-    finally:
-        sweep(layout)
+        finally:
+            locks.close()
+            sweep(layout)
     conflicts.warn_of_other_words(layout, corpus.name, corpus.words_id)
 
 
@@ -145,6 +159,19 @@ class EntryWriter:
             for part in writer.missing():
                 layers[part].append(layer)
         return dict(sorted(layers.items()))
+
+    def changes_nothing(self) -> bool:
+        """Whether the store holds all that is asked for, so that it need not be written."""
+        request, name = self._request, self._name
+        asked = request.storing.format
+        formats = (self._published[layer].generation.format for layer in self._layers)
+        return (
+            self._layers.keys() <= self._published.keys()
+            and not self.missing()
+            and all(asked in (None, each) for each in formats)
+            and request.storing.meta.items() <= name.meta.items()
+            and holds_corpus(self._layout, request.corpus)
+        )
 
     def needed(self) -> Needed:
         """The disk space for what is not stored yet."""
@@ -304,5 +331,6 @@ class EntryWriter:
 
 def _note_overflow(layer: int) -> None:
     log.warning(
-        "Layer %s has values too large for float16, so it is encoded again as float32.", layer
+        "Layer %s has values too large or too fine for float16. It is encoded again as float32.",
+        layer,
     )

@@ -24,10 +24,13 @@ from probes.defaults import (
     SHOWN_UNITS,
 )
 from probes.options import given_flags
-from probes.wording import percent, ratio
+from probes.wording import OUTLIERS, percent, ratio
 
 _where_option = click.option(
-    "--where", metavar="COLUMN=VALUES", multiple=True, help="Only these words."
+    "--where",
+    metavar="COLUMN=VALUES",
+    multiple=True,
+    help="Only these words: upos=NOUN or 'position>0'.",
 )
 _out_option = click.option("--out", metavar="PATH", help="A folder for a page with the figures.")
 
@@ -85,7 +88,9 @@ def neurons(
         name: getattr(found, name).to_dict("records") for name in ("ranking", "curve", "examples")
     }
     if as_json:
-        print_json({"id": found.id, "cached": found.cached, **tables})
+        print_json(
+            {"id": found.id, "cached": found.cached, "outlier_words": found.outlier_words, **tables}
+        )
         return
     print_line(f"{features.model} on {features.corpus}, layer {flags['layer']}\n")
     shown = {example["unit"] for example in tables["examples"]}
@@ -103,6 +108,8 @@ def neurons(
     print_table(
         ["rank", "unit", "score", "for", "top words"], rows, text_columns=["for", "top words"]
     )
+    if found.outlier_words:
+        print_line(f"\nThe ranking leaves out {found.outlier_words:,} outliers. {OUTLIERS}")
     if tables["curve"]:
         _print_curve(tables["curve"])
     _print_figures(flags["out"])
@@ -172,11 +179,16 @@ def similarity(
     own, theirs = (
         list(dict.fromkeys(row[side] for row in rows)) for side in ("layer", "other_layer")
     )
-    for measure in ("cka", "svcca"):
+    titles = {"cka": "CKA", "cka_baseline": "CKA by chance", "svcca": "SVCCA"}
+    if all((row["cka_baseline"] or 0) < 0.01 for row in rows):
+        del titles["cka_baseline"]
+    for measure, title in titles.items():
         cells = {(row["layer"], row["other_layer"]): ratio(row[measure]) for row in rows}
         print_line("")
         lines = [[a, *(cells[a, b] for b in theirs)] for a in own]
-        print_table([measure.upper(), *map(str, theirs)], lines)
+        print_table([title, *map(str, theirs)], lines)
+    if most := max(row["outlier_words"] for row in rows):
+        print_line(f"\nEach two layers leave out their outliers, up to {most:,}. {OUTLIERS}")
     _print_figures(flags["out"])
 
 

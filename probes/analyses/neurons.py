@@ -15,12 +15,14 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import layer_number
 from featstore.paths import PathLike
+from featstore.rows import as_indices
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
 from probes.analyses.examples import examples
 from probes.analyses.ranking import by_means, by_weights, measure_units
 from probes.analyses.stored import Analysis, keep_analysis, side_key
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, RANKINGS, SHOWN_UNITS
+from probes.outliers import find_outliers
 from probes.parsing import parse_units, whole_number
 from probes.running.entries import Entries
 from probes.running.jobs import Job, Selection
@@ -31,14 +33,14 @@ from probes.running.shelf import Shelf
 from probes.stored.rows import row_of
 from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import GivenMap
-from probes.tasks.spec import GivenWhere
+from probes.tasks.where import GivenWhere
 from probes.training.settings import DEFAULT_PROBE, PROBES
 from probes.trees.gold import head_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ALGORITHM = 1
+ALGORITHM = 2
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
@@ -48,6 +50,8 @@ class Neurons:
 
     id: str
     cached: bool
+    outlier_words: int
+    """Training words of many times the usual size, which had no part in the ranking."""
     ranking: pd.DataFrame = field(repr=False)
     """Every unit, the first first: rank, unit, score, tag, sign, top_words."""
     curve: pd.DataFrame = field(repr=False)
@@ -122,7 +126,7 @@ def neurons(
         pd.DataFrame(table.to_pydict()),
         *(pd.DataFrame(record[k]) for k in ("curve", "examples")),
     )
-    return Neurons(record["id"], cached, *frames)
+    return Neurons(record["id"], cached, record["counts"]["outlier_words"], *frames)
 
 
 def _sizes(keep: int | str | Iterable[int] | None, width: int) -> list[int]:
@@ -146,6 +150,8 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
         raise InputError(
             f"All training words have the same {task.name}, so no unit tells any apart."
         )
+    ranker, outliers = _without_outliers(job, key["tag"], shelf)
+    task = shelf.task(ranker)
     tag = None if key["tag"] is None else task.classes.index(key["tag"])
     forms, names = corpus.forms
     # For each row, the words whose vectors it holds.
@@ -153,8 +159,8 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
     types = words[task.train.rows] if job.spec.pooling else forms[words[task.train.rows]]
     facts = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
     if "weights" in key:
-        compute([job], shelf, request)
-        weights = shelf.weights(job)["output.weight"].T * facts.spread
+        compute([ranker], shelf, request)
+        weights = shelf.weights(ranker)["output.weight"].T * facts.spread
         order, scores, by_class = by_weights(weights, tag)
     else:
         order, scores, by_class = by_means(facts, tag)
@@ -183,11 +189,30 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
             for e in examples(job, int(order[n]), top_rows[n], facts, is_low=is_low[n])
         ],
         "shown": table.take(list(places)).to_pylist(),
-        "counts": {"units": len(order), "train_words": len(task.train.rows)},
+        "counts": {
+            "units": len(order),
+            "train_words": len(task.train.rows),
+            "outlier_words": outliers,
+        },
+        "ranker": ranker.id,
     }
     return content | (
         {"label_map_name": job.spec.label_map.name} if job.spec.label_map else {}
     ), table
+
+
+def _without_outliers(job: Job, tag: str | None, shelf: Shelf) -> tuple[Job, int]:
+    """With the number of its training words that were outliers."""
+    whole = shelf.task(replace(job, spec=replace(job.spec, train_words=None)))
+    rows = np.union1d(whole.train.rows, whole.dev.rows)
+    huge = rows[find_outliers(input_reader(job.entry, job.layers[0], job.spec), rows)]
+    task = shelf.task(job)
+    is_huge = np.isin(task.train.rows, huge)
+    left = {task.classes[label] for label in np.unique(task.train.labels[~is_huge])}
+    if not len(huge) or len(left) < 2 or tag not in {*left, None}:
+        return job, 0  # Then their size is what there is to find.
+    kept = np.setdiff1d(as_indices(job.selection.rows), huge, assume_unique=True)
+    return replace(job, selection=replace(job.selection, rows=kept)), int(is_huge.sum())
 
 
 def _curve(job: Job, key: Record, order: Any, shelf: Shelf, request: Request) -> list[Record]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,18 +23,16 @@ from featstore.wording import parse_size
 from probes.analyses.covariances import Pair, similarities
 from probes.analyses.stored import Analysis, keep_analysis, side_key
 from probes.defaults import DEFAULT_MEMORY
-from probes.running.entries import widths
+from probes.outliers import find_outliers
 from probes.running.jobs import Selection
 from probes.tasks.loading import where_rows
-from probes.tasks.spec import GivenWhere, TaskSpec, parse_where, where_text
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import GivenWhere, parse_where, where_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-log = logging.getLogger(__name__)
-
-ALGORITHM = 1
-_WORDS_PER_UNIT = 5
+ALGORITHM = 2
 
 
 def similarity(
@@ -67,10 +64,6 @@ def similarity(
     is_square = against is None and against_layers is None
     theirs = parse_layers(against_layers) or (own if is_square else list(second.layers))
     rows = _same_rows(*sides, spec)
-    if len(rows) < _WORDS_PER_UNIT * (width := max(widths(entry, own) + widths(second, theirs))):
-        log.warning(
-            "%d words are few for %d units, so unrelated layers look alike.", len(rows), width
-        )
 
     shared = {"analysis": "similarity", "algorithm": ALGORITHM, **spec.record()}
     shared |= Selection(selected, entry.corpus.record.words).record
@@ -86,19 +79,23 @@ def similarity(
     readers: dict[Hashable, LayerReader] = {
         side: opened[side[0]].reader(side[1]) for pair in keys for side in pair
     }
-    passes = list(_passes([pair for pair in keys if pair not in records], readers, room))
+    lacking = [pair for pair in keys if pair not in records]
+    outliers = {side: find_outliers(readers[side], rows) for side in set(chain(*lacking))}
+    passes = list(_passes(lacking, readers, room))
     with progress.track("Reading", len(rows) * len(passes), "words") as bar:
         for pairs in passes:
-            for pair, scores in similarities(readers, pairs, rows, bar).items():
-                content = {"scores": scores, "counts": {"words": len(rows)}}
-                records[pair] = keep_analysis(entry, keys[pair], content)
+            for pair, scores, kept in similarities(readers, pairs, as_indices(rows), outliers, bar):
+                counts = {"words": len(rows), "outlier_words": len(rows) - kept}
+                records[pair] = keep_analysis(
+                    entry, keys[pair], {"scores": scores, "counts": counts}
+                )
 
     def row(a: int, b: int) -> Record:
         record = records[pair := _ordered((entry.id, a), (second.id, b))]
         return {
             **{"id": record["id"], "model": entry.name.model, "other_model": second.name.model},
             **{"corpus": entry.name.corpus, "layer": a, "other_layer": b, **record["scores"]},
-            **{"words": len(rows), "where": where_text(spec.where) or None},
+            **{**record["counts"], "where": where_text(spec.where) or None},
             "cached": stored[pair] is not None,
         }
 

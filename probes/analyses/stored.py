@@ -14,7 +14,7 @@ from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.results import all_results
 from probes.running.jobs import data_key
-from probes.stored.current import entries_by_id, still_having
+from probes.stored.current import entries_by_id, latest, still_having
 from probes.tasks.spec import TaskSpec
 
 
@@ -51,7 +51,7 @@ def stored_analyses(layout: Layout) -> list[Analysis]:
         return still_having(entries, (side["layer"],), spec, side)
 
     found = []
-    for record in records:
+    for record in latest(records):
         key, spec = record["key"], TaskSpec.of_result(record)
         for entry in having(key, spec):
             if key.get("test", key)["entry"] == key["entry"]:

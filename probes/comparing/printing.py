@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from featstore.terminal import print_line
 from probes.comparing.differences import SIDES
 from probes.parsing import layers_text
+from probes.running.jobs import ALGORITHM
 from probes.wording import (
     METRICS,
     Column,
@@ -13,7 +14,6 @@ from probes.wording import (
     deviation,
     excerpt,
     field,
-    marks,
     p_text,
     percent,
     points,
@@ -21,6 +21,7 @@ from probes.wording import (
     probe_text,
     scored_items,
     task_text,
+    tests_text,
 )
 
 _TEXT = ("first", "other", "tag", "class", "right", "sentence", "")
@@ -35,6 +36,9 @@ _PARTS: list[Callable[[Row], str]] = [
     task_text,
     lambda row: f"fraction {row['train_fraction']:g}" if row["train_fraction"] < 1 else "",
     probe_text,
+    lambda row: (
+        f"version {row['algorithm']}" if row["layers"] and row["algorithm"] < ALGORITHM else ""
+    ),
 ]
 
 
@@ -59,13 +63,13 @@ def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool
         (f"test {scored_items(rows)}", field("words", count)),
         ("p", field("p", p_text)),
         ("Holm", field("p_holm", p_text)),
-        ("", field("p_holm", marks)),
+        ("", field("marks")),
     ]
     print_columns(rows, columns, _TEXT)
     print_line(
-        f"\nApproximate randomization by sentence, {rows[0]['trials']:,} trials. "
-        "Marks: Holm's p is below 0.05, 0.01, 0.001.\n"
-        "The test is of these trained probes. With several seeds, sd is that of the difference."
+        f"\nTested by {tests_text(rows)}.\n"
+        "Marks: Holm's p is below 0.05, 0.01, 0.001. "
+        "With several seeds, sd is that of the difference."
     )
     for row in rows if details else []:
         print_line(f"\nFirst: {name(row)}. Other: {name(_other(row))}.")

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from featstore.errors import InputError, listed
-from featstore.results.metrics import bootstrap_interval
+from featstore.results.intervals import accuracy_interval
 from featstore.rows import Indices
 from featstore.storage.records import Record
 from probes.defaults import TAGGER
@@ -56,9 +56,14 @@ class Runs:
         return self.rows[0]
 
     def mean(self, field: str) -> float | None:
-        """None unless every result has it."""
-        values = [row.get(field) for row in self.rows]
-        return None if None in values else fmean(values)  # type: ignore[arg-type]
+        """Over `seeds_with` it."""
+        seeds = self.seeds_with(field)
+        return fmean(row[field] for row in self.rows if row["seed"] in seeds) if seeds else None
+
+    def seeds_with(self, field: str) -> set[int]:
+        """Those for which every model has it, as only some may have a control."""
+        lacking = {row["seed"] for row in self.rows if row.get(field) is None}
+        return {row["seed"] for row in self.rows} - lacking
 
     def mean_of(self, value: Callable[[Stored], float]) -> float:
         return fmean(map(value, self.results))
@@ -74,22 +79,45 @@ class Runs:
         return fmean(self.accuracies)
 
     @property
+    def baseline(self) -> float:
+        """Seeds differ in it where each has its own sample."""
+        return fmean(row["baseline"] for row in self.rows)
+
+    @property
     def sd(self) -> float | None:
         return spread(self.accuracies)
 
     @cached_property
     def right(self) -> Indices:
-        """For each test sentence, the right words of all the results together."""
+        """For each seed and each cluster of test words, the right words of all its models."""
         for result in self.results[1:]:
             require_same_test(self.first, result)
-        total: Indices = np.sum([result.outcome.right for result in self.results], axis=0)
-        return total
+        groups = self.by_seed.values()
+        return np.array([sum(each.outcome.clusters.right for each in group) for group in groups])
+
+    @property
+    def models(self) -> int:
+        return len(self.results) // len(self.by_seed)
+
+    @property
+    def words(self) -> Indices:
+        return self.first.outcome.clusters.words
+
+    @property
+    def train_words(self) -> int:
+        """Of the smallest training set."""
+        return int(min(row["train_words"] for row in self.rows))
+
+    @property
+    def train_words_together(self) -> int:
+        """About how many different words its seeds have trained on."""
+        samples = len({result.sample_seed for result in self.results})
+        counts = self.first.record["counts"]
+        return int(min(samples * self.train_words, counts.get("all_train_words", self.train_words)))
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        if len(self.results) == 1:
-            return self.row["accuracy_low"], self.row["accuracy_high"]
-        return bootstrap_interval(self.right, len(self.results) * self.first.outcome.words)
+        return accuracy_interval(self.right / self.models, self.words)
 
 
 @dataclass(frozen=True)
@@ -112,22 +140,13 @@ class Pair:
         return cls(*(Runs({s: side.by_seed[s] for s in sorted(seeds)}) for side in (first, other)))
 
     @property
-    def sentence_differences(self) -> Indices:
-        """Those of the two means, scaled to whole numbers."""
-        first, other = self.first, self.other
-        return first.right * len(other.results) - other.right * len(first.results)
+    def differences(self) -> Indices:
+        """In right words, for each seed and cluster. Times `scale`, so that they are whole."""
+        return self.first.right * self.other.models - self.other.right * self.first.models
 
     @property
-    def difference(self) -> float:
-        results = len(self.first.results) * len(self.other.results)
-        return float(self.sentence_differences.sum() / (results * self.first.row["words"]))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Of the difference, with both sides on the same drawn sentences."""
-        results = len(self.first.results) * len(self.other.results)
-        words = results * self.first.first.outcome.words
-        return bootstrap_interval(self.sentence_differences, words)
+    def scale(self) -> int:
+        return self.first.models * self.other.models
 
     @property
     def seed_differences(self) -> list[float]:
@@ -141,7 +160,8 @@ def require_same_test(first: Stored, other: Stored) -> None:
     if same_words and a.gold == b.gold:
         return
     sides = " and ".join(
-        f"{Runs.of([each])} ({each.outcome.words.sum():,} words)" for each in (first, other)
+        f"{Runs.of([each])} ({each.outcome.clusters.words.sum():,} words)"
+        for each in (first, other)
     )
     how = "against different labels" if same_words else "on different test words"
     raise InputError(
@@ -154,4 +174,4 @@ def _test_words(result: Stored) -> list[object]:
     """Corpora with different training words may still have the same test file."""
     corpus, rows = result.tested.corpus, result.predictions()["row"].to_numpy()
     columns = [corpus.column(name, rows).to_pylist() for name in ("form", "position")]
-    return [*columns, result.outcome.words.tolist()]
+    return [*columns, result.outcome.clusters.words.tolist()]

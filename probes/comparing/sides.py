@@ -53,12 +53,12 @@ def _mean(results: list[Stored], side: Side, number: int) -> Runs:
 
 
 def _baselines(runs: Runs, kind: str) -> Runs:
-    """A baseline has no seed, so each is found once."""
+    """Each is found once for each sample of the training words."""
     found: dict[object, pa.Table] = {}
     for result in runs.results:
-        if result.facets not in found:
-            found[result.facets] = _predictions(result, kind)
-    return Runs.of(_Baseline(result, kind, found[result.facets]) for result in runs.results)
+        if (result.facets, result.sample_seed) not in found:
+            found[result.facets, result.sample_seed] = _predictions(result, kind)
+    return Runs.of(_Baseline(r, kind, found[r.facets, r.sample_seed]) for r in runs.results)
 
 
 def _predictions(result: Stored, kind: str) -> pa.Table:
@@ -66,7 +66,9 @@ def _predictions(result: Stored, kind: str) -> pa.Table:
         raise InputError(f"{result.spec.name} has no most frequent tag. Its baseline is a chain.")
     if result.facets.selection:
         raise InputError("A selection's words are not stored. Probe with where=... instead.")
-    task = load(result.entry, result.entry.corpus.rows, result.spec, result.tested)
+    task = load(
+        result.entry, result.entry.corpus.rows, result.spec, result.tested, result.sample_seed
+    )
     baselines = baselines_of(task, result.entry, result.tested)
     if (memorised := baselines.by_form if kind == "form" else baselines.by_vocabulary) is None:
         raise InputError(f"{result.entry.name} has no vocabulary of words. Compare with form.")

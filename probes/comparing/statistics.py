@@ -1,15 +1,51 @@
-"""The approximate randomization test, and Holm's correction."""
+"""Tests of a difference between two sides, and Holm's correction."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from featstore.results.intervals import Variance, bootstrap_variance
 from featstore.rows import Indices
 
 TRIALS = 10_000
 SMALLEST_LEVEL = 0.001
+FEW_TRAIN_WORDS = 2000
+"""With fewer, another training set can move a score by points."""
 
 _TRIALS_AT_ONCE = 1 << 20
+
+
+class Difference(NamedTuple):
+    value: float
+    variance: Variance
+
+    @classmethod
+    def of(cls, counts: NDArray[Any], words: Indices, train_words: float) -> "Difference":
+        """`counts` is (seeds, clusters), and `train_words` is what all seeds saw together.
+
+        Seeds cannot show the luck of training words that they share. So training counts as at
+        least as noisy as a test on so many words.
+        """
+        total = int(words.sum())
+        # As Agresti and Min (2005), with one more word of disagreement: a few may show none.
+        unseen = 1 / total**2
+        of_one = np.mean([bootstrap_variance(each[None], words).value for each in counts]) + unseen
+        variance = bootstrap_variance(counts, words, float(of_one * total / train_words))
+        value = float(counts.sum(axis=1).mean() / total)
+        return cls(value, variance._replace(value=variance.value + unseen))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        margin = self.variance.margin
+        return max(self.value - margin, -1), min(self.value + margin, 1)
+
+    @property
+    def p(self) -> float:
+        from scipy.special import stdtr
+
+        return float(2 * stdtr(self.variance.degrees, -abs(self.value) / self.variance.value**0.5))
 
 
 def trials_for(comparisons: int) -> int:
@@ -18,9 +54,9 @@ def trials_for(comparisons: int) -> int:
 
 
 def randomization_p(differences: Indices, trials: int) -> float:
-    """Two-sided. `differences` are whole numbers, one for each sentence, so ties are exact.
+    """Two-sided. `differences` are whole numbers, one for each cluster, so ties are exact.
 
-    A trial swaps the two sides of each sentence with probability 1/2.
+    A trial swaps the two sides of each cluster with probability 1/2.
     """
     # Of k sentences that differ by the same amount, only the number swapped matters, and that is
     # binomial. So a trial takes a draw for each distinct amount, and not for each sentence.

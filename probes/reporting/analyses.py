@@ -22,8 +22,11 @@ from probes.reporting.content import (
 )
 from probes.reporting.layers import INTERVALS
 from probes.stored.listing import Stored
-from probes.tasks.spec import TaskSpec, where_text
+from probes.stored.rows import EARLIER
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import where_text
 from probes.training.settings import DEFAULT_PROBE
+from probes.wording import OUTLIERS
 
 _MEASURES = {"cka": "linear CKA", "svcca": "SVCCA"}
 _RANKINGS = {
@@ -53,7 +56,7 @@ def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
 def not_drawn_by(analyses: Sequence[Analysis], results: list[Stored]) -> list[Stored]:
     """A ranking's own probes are points of its curve, and would each fill a section."""
     points = (point["id"] for each in analyses for point in each.record.get("curve", []))
-    drawn = {*points, *(each.key.get("weights") for each in analyses)}
+    drawn = {*points, *(each.record.get("ranker", each.key.get("weights")) for each in analyses)}
     return [
         result
         for result in results
@@ -66,7 +69,7 @@ def not_drawn_by(analyses: Sequence[Analysis], results: list[Stored]) -> list[St
 def analysis_sections(analyses: Sequence[Analysis]) -> list[Section]:
     def question(each: Analysis) -> object:
         models = frozenset(str(side.name) for side in (each.entry, each.other))
-        return models, str(each.key.get("where")), each.key.get("selection")
+        return models, str(each.key.get("where")), each.key.get("selection"), each.key["algorithm"]
 
     alike = (each for each in analyses if each.key["analysis"] == "similarity")
     ranked = (each for each in analyses if each.key["analysis"] == "neurons")
@@ -112,7 +115,15 @@ def _neurons(analysis: Analysis) -> Section:
     title = f"Neurons of {analysis.entry.name}: layer {key['layer']}, {task}, by {ranking}"
     title += f", seed {key['seed']}" * bool(key["seed"])
     note = f"{counts['units']:,} units, ranked on {counts['train_words']:,} training examples."
-    return Section(title, [note], items)
+    return Section(title, [note, *_outlier_notes([analysis])], items)
+
+
+def _outlier_notes(analyses: list[Analysis]) -> list[str]:
+    counts = [each.record["counts"].get("outlier_words") for each in analyses]
+    if None in counts:
+        return [EARLIER]
+    most = f"Up to {max(counts):,}" if len(set(counts)) > 1 else f"{counts[0]:,}"
+    return [f"{most} outliers are left out. {OUTLIERS}"] * any(counts)
 
 
 def _curve_items(curve: list[dict[str, float]]) -> Iterator[Item]:
@@ -162,4 +173,7 @@ def _similarity(pairs: list[Analysis]) -> Section:
         items += [Table(f"Table of {name}", ["layer", *map(str, columns)], lines, folded=True)]
     models = " and ".join(dict.fromkeys([first.model, other.model]))
     title = f"Similarity of {models} on {first.corpus}{_words(pairs[0])}"
-    return Section(title, [f"On {pairs[0].record['counts']['words']:,} words."], items)
+    note = f"On {pairs[0].record['counts']['words']:,} words."
+    if (chance := max(scores.get("cka_baseline") or 0 for scores in cells.values())) >= 0.01:
+        note += f" On so few, unrelated layers would have a CKA of up to {chance:.2f}."
+    return Section(title, [note, *_outlier_notes(pairs)], items)

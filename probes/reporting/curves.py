@@ -53,7 +53,7 @@ def _against(
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
     categories = [] if numeric else sorted(map(str, values), key=in_number_order)
     order = categories or sorted(values)
-    levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).row["baseline"]}
+    levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).baseline}
 
     def line(label: str, points: dict[Series, Runs | None], style: int) -> Line:
         placed = {s.facts[x] if numeric else str(s.facts[x]): r for s, r in points.items() if r}
@@ -88,7 +88,7 @@ def _probe_data(study: Study, best: dict[tuple[Series, float], Runs]) -> Figure:
         )
         for each in study.series
     ]
-    baseline = [Point(100 * f, 100 * study.any_at(f).row["baseline"]) for f in study.fractions]
+    baseline = [Point(100 * f, 100 * study.any_at(f).baseline) for f in study.fractions]
     lines.append(Line(MOST_FREQUENT, baseline, style=None, dashed=True))
     chart = Lines("the probe's training sentences, % of all", _ACCURACY, lines)
     return Figure("Accuracy against probe data", chart, f"{_BEST} {INTERVALS}")

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from featstore.wording import printable
+from featstore.wording import as_text_cell, printable
 from probes.reporting.content import Cell, Excerpt, Heat, Number, Table
 
 _LATEX = {
@@ -37,8 +37,7 @@ def _csv(cell: Cell) -> str:
     if isinstance(cell, Number):
         return f"{cell.value:.10g}"
     text = "{}>>{}<<{}".format(*cell) if isinstance(cell, Excerpt) else cell or ""
-    # A spreadsheet would run it as a formula.
-    return "'" * bool(re.match(r"\s*[-=+@]", text)) + printable(text)
+    return as_text_cell(printable(text))
 
 
 def as_latex(table: Table) -> str:

@@ -27,7 +27,7 @@ def identity_items(
         for series in study.series:
             looks[series.label] = (series.style, series.untrained)
             found.setdefault(series.label, {})[shift] = study.by_layer(series)
-            baselines[shift] = Point(shift, 100 * study.any_at(study.fraction).row["baseline"])
+            baselines[shift] = Point(shift, 100 * study.any_at(study.fraction).baseline)
     if not found:
         return
     baseline = Line("most frequent neighbour of each word", [*baselines.values()], None, True)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from probes import wording
+from probes.comparing.comparison import NEEDS_SEEDS
 from probes.comparing.runs import Runs
 from probes.parsing import layers_text
 from probes.reporting.content import Cell, Figure, Item, Line, Lines, Point, Table, number, percent
 from probes.reporting.series import Series
 from probes.reporting.study import Study, accuracy_point
 
-INTERVALS = "Bars are 95% bootstrap intervals over test sentences, of the mean over seeds."
+INTERVALS = "Bars are 95% intervals, of the mean over seeds."
 MOST_FREQUENT = "most frequent tag"
 
 _BY_LAYER = {
@@ -22,7 +23,10 @@ def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
     """`references` are the accuracies of skip-gram and word2tag models, by their labels."""
     yield _layer_table(study, references)
     shown = [each for each in study.series if study.by_layer(each)]
-    levels = {MOST_FREQUENT: study.any_at(study.fraction).row["baseline"], **references}
+    levels: dict[str, float | None] = {
+        MOST_FREQUENT: study.any_at(study.fraction).baseline,
+        **references,
+    }
     by_vocabulary = {_first(study, each).mean("vocabulary_baseline") for each in shown} - {None}
     if len(by_vocabulary) == 1:
         levels[f"{MOST_FREQUENT} by vocabulary"] = by_vocabulary.pop()
@@ -48,7 +52,15 @@ def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
             for s, by in values.items()
         ]
         if lines := [each for each in lines if each.points]:
-            yield Figure(title, Lines("layer", label, lines, categories=categories))
+            chart = Lines("layer", label, lines, categories=categories)
+            fewer = any(_fewer_seeds(r, field) for s in shown for r in study.by_layer(s).values())
+            yield Figure(title, chart, "Each point is over the seeds that have it." * fewer)
+
+
+def _fewer_seeds(runs: Runs, field: str) -> int | None:
+    """How many have this field, if only some do."""
+    seeds = len(runs.seeds_with(field))
+    return seeds if 0 < seeds < len(runs.by_seed) else None
 
 
 def _first(study: Study, series: Series) -> Runs:
@@ -60,7 +72,7 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
 
     def cell(series: Series, layers: tuple[int, ...]) -> Cell:
         runs = study.cells.get(place := (series, layers, study.fraction))
-        marks = wording.marks(study.tests.get(place, {}).get("p_holm"))
+        marks = study.tests.get(place, {}).get("marks", "")
         return percent(runs.accuracy, marks=marks) if runs else None
 
     def score(series: Series, name: str) -> Cell:
@@ -83,12 +95,13 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
     ]
     note = "Test accuracy in %, averaged over seeds."
     if study.tests:
-        trials = next(iter(study.tests.values()))["trials"]
         note += (
             f" Marks show a difference from the column's layer {layers_text(study.reference)}: "
-            f"* p < 0.05, ** p < 0.01, *** p < 0.001, by approximate randomization over sentences "
-            f"({trials:,} trials), with Holm's correction for a family of {len(study.tests)}."
+            f"* p < 0.05, ** p < 0.01, *** p < 0.001, by {wording.tests_text(study.tests.values())}"
+            f", with Holm's correction for a family of {len(study.tests)}."
         )
+    if any(test["needs_seeds"] for test in study.tests.values()):
+        note += f" {NEEDS_SEEDS}"
     if fewer := study.tested_on_fewer_seeds:
         note += f" Tested only on the seeds that both layers have: {'; '.join(fewer)}."
     if untested := [s.label for s in shown if study.reference not in study.by_layer(s)]:
@@ -140,5 +153,6 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
         "sd": percent(runs.sd, wording.deviation),
         "seeds": number(len(runs.by_seed)),
         **{header: percent(runs.mean(field)) for header, field in shares.items()},
+        "seeds with a control": number(_fewer_seeds(runs, "selectivity")),
         **{header: number(runs.mean(field)) for header, field in counts.items()},
     }

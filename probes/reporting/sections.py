@@ -17,6 +17,7 @@ from probes.reporting.series import Grouping, Series
 from probes.reporting.study import Study
 from probes.reporting.transfer import transfer_items
 from probes.reporting.trees import tree_items
+from probes.running.jobs import ALGORITHM
 from probes.running.upper_bound import tagger_accuracy
 from probes.stored.listing import Stored
 from probes.stored.rows import cautions
@@ -79,9 +80,10 @@ class Outline:
             share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
             unit = scored_items([row])
             among = "" if row["pooling"] else f" in {row['test_sentences']:,} sentences"
+            among += f" of {row['test_documents']:,} documents" if row["test_documents"] else ""
             notes = [
                 f"{row['words']:,} test {unit}{among}, {row['classes']:,} classes, "
-                f"{row['train_words']:,} training {unit}{share}."
+                f"{largest.mean('train_words'):,.0f} training {unit}{share}."
             ]
         return Section(_title(results[0]), notes + _notes(encoders, series) + study.notes, items)
 
@@ -107,6 +109,7 @@ class Outline:
         notes = _notes(results, series)
         items = list(transfer_items(results, series, notes))
         title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
+        title += _version(results[0])
         return Section(title, notes, items)
 
     def _references(self, runs: Runs) -> Iterator[tuple[str, float]]:
@@ -171,7 +174,12 @@ def _is_skipgram(result: Stored) -> bool:
 def _title(result: Stored, task: str | None = None) -> str:
     row = Runs.of([result]).row
     name = task_text(row | {"task": task or row["task"]})
-    return f"{row['corpus']}: {name}, {probe_text(row)} probe"
+    return f"{row['corpus']}: {name}, {probe_text(row)} probe{_version(result)}"
+
+
+def _version(result: Stored) -> str:
+    version = result.facets.algorithm
+    return f", version {version}" * (version < ALGORITHM)
 
 
 def _share(result: Stored) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from probes import wording
+from probes.comparing.comparison import NEEDS_SEEDS
 from probes.comparing.runs import Runs
 from probes.parsing import layers_text
 from probes.reporting.content import (
@@ -73,7 +74,7 @@ def tree_items(study: Study) -> Iterator[Item]:
             "fraction": number(fraction, "{:g}".format) if study.fractions != [1] else None,
             metric: percent(
                 runs.accuracy,
-                marks=wording.marks(study.tests.get((series, layers, fraction), {}).get("p_holm")),
+                marks=study.tests.get((series, layers, fraction), {}).get("marks", ""),
             ),
             "95% low": percent(runs.interval[0]),
             "95% high": percent(runs.interval[1]),
@@ -88,6 +89,7 @@ def tree_items(study: Study) -> Iterator[Item]:
         f" Marks show a difference from layer {layers_text(study.reference)}, as in compare."
         * bool(study.tests)
     )
+    note += f" {NEEDS_SEEDS}" * any(test["needs_seeds"] for test in study.tests.values())
     yield Table.of("Scores", records, note)
     if row["task"] == "distance":
         best: Runs = max(filter(None, map(study.best, shown)), key=rank)

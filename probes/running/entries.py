@@ -15,7 +15,16 @@ from probes.parsing import Names, parse_names
 
 log = logging.getLogger(__name__)
 
-_OF_THE_CORPUS = ("words", "dtype", "spacing", "documents", "data", "names", "overwrites")
+_OF_THE_CORPUS = (
+    "words",
+    "dtype",
+    "spacing",
+    "documents",
+    "data",
+    "names",
+    "overwrites",
+    "language",
+)
 """The parts of an entry's fingerprint that the same model may have otherwise on other words."""
 
 
@@ -91,7 +100,9 @@ def _model_of(entry: OpenEntry) -> Record:
     made_from = entry.plan().fingerprint
     # A model in memory knows its tokenizer only by the pieces of the corpus.
     left_out = (*_OF_THE_CORPUS, *(["tokenizer"] if "outputs" in made_from else []))
-    return {key: value for key, value in made_from.items() if key not in left_out}
+    model = {key: value for key, value in made_from.items() if key not in left_out}
+    # An import brings values alone, so only its name can say which model made them.
+    return model | ({"--model-name of the import": entry.name.model} if "data" in made_from else {})
 
 
 def require_same_words(entry: OpenEntry, other: OpenEntry) -> None:

@@ -16,7 +16,7 @@ from probes.training.settings import ProbeSettings
 if TYPE_CHECKING:
     from probes.training.learner import DevScore
 
-ALGORITHM = 1
+ALGORITHM = 2
 """Raise it when the same features, labels and settings would give another result."""
 
 
@@ -75,7 +75,9 @@ class Job:
     def id(self) -> str:
         return fingerprint(self.key)
 
-    def trained(self, history: "list[DevScore]", best_epoch: int, device: str) -> Record:
+    def trained(
+        self, history: "list[DevScore]", best_epoch: int, outliers: int, device: str
+    ) -> Record:
         """Its result's record, as far as training tells it."""
         record = result_record(
             self.key,
@@ -84,12 +86,13 @@ class Job:
             best_epoch=best_epoch,
             device=device,
         )
+        record["counts"]["outlier_words"] = outliers
         return record | {"dev_history": [score._asdict() for score in history]}
 
 
 def data_key(entry: OpenEntry, layers: Layers, spec: TaskSpec) -> Record:
     """What a result reads of an entry. Once this differs, the result is out of date."""
-    key = {"entry": entry.id, "splits": entry.corpus.record.splits, **spec.tables(entry.corpus)}
+    key = {"entry": entry.id, "splits": entry.corpus.record.splits_key, **spec.tables(entry.corpus)}
     # The values' checksum and not their generation, so that a change of format keeps results.
     values = [entry.layer(layer).checksum for layer in layers]
     return key | ({"values": values} if values else {})

@@ -115,7 +115,7 @@ def _require_columns(entry: OpenEntry, name: str, template: TaskSpec) -> None:
         require_heads(entry.corpus, name)
     elif not name.startswith("word@"):
         entry.corpus.require_task(name or None)
-    for column in template.where:
+    for column in template.where_columns:
         entry.column(column, range(0))
 
 

@@ -7,6 +7,7 @@ from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.wording import (
     METRICS,
+    OUTLIERS,
     Column,
     Row,
     count,
@@ -49,10 +50,16 @@ def _print_alike(rows: Sequence[Row], details: bool) -> None:
         _print_of_trees(rows[0])
         return
     _print_more(rows, [*names, seed])
+    if any(row["sd_accuracy"] is not None and _is_sampled(row) for row in rows):
+        task.append(seed)
     _print_baselines(_distinct(rows, data + task), data + task)
     _print_counts(rows, [column for column in data if column[0] != "model"] + task)
     for row in rows if details else []:
         _print_tags(row, _label(row, [*names, seed]))
+
+
+def _is_sampled(row: Row) -> bool:
+    return row["train_fraction"] < 1 or row["train_word_limit"] is not None
 
 
 def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
@@ -69,9 +76,14 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
         ),
         (f"test {scored_items(rows)}", field("words", count)),
         ("classes", field("classes", count)),
+        ("outliers", lambda row: count(row["outlier_words"] or None)),
         ("cached", lambda row: "yes" if row["cached"] else "no"),
     ]
     print_columns(rows, names + columns, _TEXT)
+    if any(row["outlier_words"] for row in rows):
+        print_line(
+            f"\n{OUTLIERS} They have no part in the normalisation; all test words are scored."
+        )
 
 
 def _print_of_trees(row: Row) -> None:
@@ -124,7 +136,8 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     print_columns(rows, names + columns, _TEXT)
     if not all(row["pooling"] for row in rows):
         print_line("\nThe baseline gives each test word its most frequent training tag.")
-    if any("skipgram_accuracy" in row and row["sd_accuracy"] is not None for row in rows):
+    means = [row for row in rows if row["sd_accuracy"] is not None and not _is_sampled(row)]
+    if any("skipgram_accuracy" in row for row in means):
         print_line(
             f"The skip-gram figure is that of seed {rows[0]['seed']}; --json has the others."
         )
@@ -143,6 +156,11 @@ def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:
             print_line(
                 f"{name}: left out {train:,} train, {dev:,} dev and {test:,} test "
                 f"{scored_items([row])} that have no label."
+            )
+        if row["test_documents"]:
+            print_line(
+                f"{name}: labels belong to documents, so the interval is over the "
+                f"{row['test_documents']:,} test documents."
             )
         if row["unseen_label_words"]:
             print_line(

@@ -19,7 +19,8 @@ from probes.parsing import (
     whole_number,
 )
 from probes.tasks.label_maps import given_map
-from probes.tasks.spec import TaskSpec, parse_target_counts, parse_where, shift_of, task_name
+from probes.tasks.spec import TaskSpec, parse_target_counts, shift_of, task_name
+from probes.tasks.where import parse_where
 from probes.training.settings import checked_flags, probe_settings
 
 

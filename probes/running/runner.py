@@ -27,7 +27,7 @@ from probes.running.transfer import at_home, transfer_jobs
 from probes.running.upper_bound import word2tag_accuracies
 from probes.stored.rows import cautions, row_of
 from probes.tasks.label_maps import GivenMap
-from probes.tasks.spec import GivenWhere
+from probes.tasks.where import GivenWhere
 from probes.training.settings import DEFAULT_PROBE
 
 if TYPE_CHECKING:

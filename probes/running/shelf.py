@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from featstore.fingerprints import canonical
 from featstore.results.baselines import Baselines, baselines_of
-from featstore.results.scoring import is_scored, keep_result, predictions_table, scored
+from featstore.results.scoring import keep_result, predictions_table, scored
 from featstore.results.tasks import Labels, Task
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result, load_weights
@@ -35,8 +35,6 @@ class Shelf:
     def record(self, job: Job) -> Record:
         record = self._records[job.id]
         assert record is not None
-        if not (job.mdl or is_scored(record)):
-            record = self._records[job.id] = self._scored(job, record, self.predictions(job))
         return record
 
     def weights(self, job: Job) -> Arrays:
@@ -50,7 +48,7 @@ class Shelf:
     def task(self, job: Job) -> Task:
         name = _task_key(job)
         if name not in self._tasks:
-            self._tasks[name] = load(job.entry, job.selection.rows, job.spec, job.tested)
+            self._tasks[name] = load(job.entry, job.selection.rows, job.spec, job.tested, job.seed)
         return self._tasks[name]
 
     def keep_classifier(self, job: Job, record: Record, predicted: Labels, weights: Arrays) -> None:
@@ -58,14 +56,12 @@ class Shelf:
         predictions = predictions_table(task, pa.array(task.classes, pa.string()).take(predicted))
         if job.spec.shift is not None:
             record["counts"]["target_words"] = len(target_words(job.entry.corpus, job.spec))
-        if job.spec.train_words:
-            whole = self.task(replace(job, spec=replace(job.spec, train_fraction=1.0))).train.rows
-            if len(whole) < job.spec.train_words:
-                record["warnings"] = [
-                    *record.get("warnings", []),
-                    f"{job.entry.name.corpus} has only {len(whole):,} training words for "
-                    f"{task.name}, fewer than --train-words, so the corpora are not evened out.",
-                ]
+        if task.all_train_words < (job.spec.train_words or 0):
+            record["warnings"] = [
+                *record.get("warnings", []),
+                f"{job.entry.name.corpus} has only {task.all_train_words:,} training words for "
+                f"{task.name}, fewer than --train-words, so the corpora are not evened out.",
+            ]
         self.keep(job, self._scored(job, record, predictions), predictions, weights)
 
     def keep(self, job: Job, record: Record, predictions: pa.Table, weights: Arrays) -> None:
@@ -89,7 +85,7 @@ def _task_key(job: Job) -> bytes:
         [entry.corpus.record.words_id, entry.corpus.record.splits, job.spec.tables(entry.corpus)]
         for entry in (job.entry, job.tested)
     ]
-    model = job.entry.id if "vocabulary_id" in job.spec.where else None
+    model = job.entry.id if "vocabulary_id" in job.spec.where_columns else None
     return canonical(
         [
             corpora,
@@ -97,5 +93,6 @@ def _task_key(job: Job) -> bytes:
             replace(job.spec, units=None).record(),
             model,
             not job.test_entry,
+            job.seed if job.spec.is_drawn else None,
         ]
     )

@@ -11,6 +11,7 @@ from featstore import progress
 from featstore.devices import resolve_device
 from featstore.reading.arrays import layer_array
 from featstore.results.scoring import result_record
+from featstore_torch.exactness import exact_inference
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job
@@ -30,7 +31,7 @@ def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
     stream = (
         nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.default_stream(device))
     )
-    with stream, progress.track("Probing", len(jobs), "probes") as bar:
+    with stream, exact_inference(), progress.track("Probing", len(jobs), "probes") as bar:
         for same_entry in grouped(
             jobs, lambda job: (job.entry.id, job.spec.reading(job.entry.corpus))
         ):
@@ -65,8 +66,9 @@ def _train_entry(
 
 def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
     """Jobs on the same rows share their statistics, and with the same seed their passes."""
-    settings = jobs[0].settings
-    normalisation = measure(source, shelf.task(jobs[0]).train.rows, settings)
+    rows = shelf.task(jobs[0]).train.rows
+    settings = jobs[0].settings.for_data(len(rows), source.width)
+    normalisation = measure(source, rows, settings)
     if jobs[0].spec.is_structural:
         for job in jobs:
             probe_trees(source, job, shelf, normalisation)
@@ -75,7 +77,14 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
         tasks = [shelf.task(job) for job in group]
         fits = fit(source, tasks, normalisation, settings, group[0].seed)
         for job, fitted in zip(group, fits, strict=True):
-            record = job.trained(fitted.history, fitted.best_epoch, str(source.device))
+            record = job.trained(
+                fitted.history, fitted.best_epoch, normalisation.outlier_rows, str(source.device)
+            )
+            # The history may be of the dev words that are no outliers.
+            record["scores"]["dev_accuracy"], record["penalty"] = (
+                fitted.dev.accuracy,
+                fitted.penalty,
+            )
             shelf.keep_classifier(
                 job, record, fitted.predictions, for_all_units(source, fitted.weights)
             )
@@ -83,7 +92,8 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
 
 def _code(source: Source, jobs: list[Job], shelf: Shelf) -> None:
     first, tasks, device = jobs[0], [shelf.task(job) for job in jobs], str(source.device)
-    order = np.argsort(sentence_ranks(first.entry.corpus, tasks[0].train.rows)[0], kind="stable")
+    ranks, _ = sentence_ranks(first.entry.corpus, tasks[0].train.rows, first.seed)
+    order = np.argsort(ranks, kind="stable")
     codes = online_code(source, tasks, order, first.settings, first.seed)
     for job, task, blocks in zip(jobs, tasks, codes, strict=True):
         record = result_record(job.key, dev_accuracy=None, epochs=0, best_epoch=0, device=device)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, compress
 
 import numpy as np
 
@@ -40,8 +40,10 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
                     "id": job.id,
                     "key": job.key,
                     "scores": {"dev_accuracy": home["scores"]["dev_accuracy"]},
-                    "counts": {name: home["counts"][name] for name in ("epochs", "best_epoch")},
-                    **{name: home[name] for name in ("dev_history", "run")},
+                    "counts": {
+                        n: home["counts"][n] for n in ("epochs", "best_epoch", "outlier_words")
+                    },
+                    **{name: home[name] for name in ("dev_history", "run", "penalty")},
                     "warnings": warnings[job],
                 }
                 own = predicted[np.searchsorted(rows, shelf.task(job).test.rows)]
@@ -52,7 +54,6 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
 def _shared_sentences(trained: Corpus, tested: Corpus) -> list[str]:
     overlap = Overlap()
     for corpus, split in ((trained, "train"), (tested, "test")):
-        wanted = corpus.sentences_over(corpus.split_rows(split))
-        for forms in islice(chain.from_iterable(corpus.scan_forms()), wanted.start, wanted.stop):
+        for forms in compress(chain.from_iterable(corpus.scan_forms()), corpus.in_split(split)):
             overlap.add(forms, split)
     return overlap.warnings(tested.record.name, trained.record.name)

@@ -1,5 +1,7 @@
 """From a job of distance or depth to its stored result."""
 
+from dataclasses import replace
+
 import torch
 
 from featstore.errors import InputError
@@ -24,13 +26,22 @@ def probe_trees(source: Source, job: Job, shelf: Shelf, normalisation: Normalisa
         raise InputError(
             f"No test sentence of {corpus.record.name} has enough words besides punctuation."
         )
-    learner = TreeLearner(trees, task, job.settings, normalisation, job.seed)
-    train_on_trees(source, learner, trees, job.seed)
+    # A tree needs all its words, so dev says whether the units of outliers are better shrunk.
+    scales = [normalisation]
+    if normalisation.outliers:
+        scales.append(replace(normalisation, whitening=normalisation.outliers.whitening))
+    learners = [TreeLearner(trees, task, job.settings, each, job.seed) for each in scales]
+    for learner in learners:
+        train_on_trees(source, learner, trees, job.seed)
+    learner = max(learners, key=lambda each: each.best_dev.rank(job.settings))
     scores, _ = evaluate(source, learner, learner.best, trees, test)
-    record = job.trained(learner.history, learner.best_epoch, str(source.device))
+    record = job.trained(
+        learner.history, learner.best_epoch, normalisation.outlier_rows, str(source.device)
+    )
     record["scores"] |= {"spearman": scores.spearman, "macro_f1": None}
     record["scores"] |= {"baseline": baseline.accuracy, "baseline_spearman": baseline.spearman}
     record["counts"] |= {"train_words": len(task.train.rows), "dev_words": len(task.dev.rows)}
+    record["counts"] |= {"all_train_words": task.all_train_words}
     record["counts"] |= {"classes": None, "unlabelled_words": task.test.unlabelled}
     record["counts"] |= {
         f"unlabelled_{s}_words": getattr(task, s).unlabelled for s in ("train", "dev")

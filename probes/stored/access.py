@@ -47,7 +47,7 @@ def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
 
 def load(store: GivenStore, id: str) -> Result:
     """The stored result whose id begins so."""
-    return Result(by_id(results_in(store), id))
+    return Result(by_id(results_in(store, superseded=True), id))
 
 
 class Result:
@@ -114,8 +114,9 @@ class Result:
         return self._stored
 
 
-def results_in(store: GivenStore) -> list[Stored]:
-    return stored_results(layout_of(store if isinstance(store, Store) else featstore.open(store)))
+def results_in(store: GivenStore, *, superseded: bool = False) -> list[Stored]:
+    opened = store if isinstance(store, Store) else featstore.open(store)
+    return stored_results(layout_of(opened), superseded=superseded)
 
 
 def by_id(found: list[Stored], given: str) -> Stored:

@@ -1,13 +1,15 @@
 """Which entries are still what a stored result was made from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 
 from featstore.errors import DamageError, FeatstoreError
+from featstore.fingerprints import canonical
 from featstore.reading.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
+from probes.grouping import grouped
 from probes.parsing import Layers
 from probes.running.entries import Entries
 from probes.running.jobs import data_key
@@ -35,3 +37,21 @@ def still_having(
                 yield entry
         except FeatstoreError:  # This name lacks one of the layers.
             continue
+
+
+def latest(records: Iterable[Record]) -> list[Record]:
+    """Of those that answer one question, the one by the highest version of its algorithm."""
+
+    def question(record: Record) -> bytes:
+        key = record["key"] | {"algorithm": None, "weights": None}
+        return canonical(key | {"ranking": key.get("ranking", [])[:1]})
+
+    def version(record: Record) -> list[object]:
+        return [record["key"]["algorithm"], *record["key"].get("ranking", [])]
+
+    return [
+        record
+        for same in grouped(records, question)
+        for record in same
+        if version(record) == max(map(version, same))
+    ]

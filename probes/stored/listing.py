@@ -11,9 +11,9 @@ import pyarrow as pa
 from featstore.fingerprints import bytes_fingerprint, fingerprint
 from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import baselines_of
-from featstore.results.metrics import TagCounts, by_sentence, right_words, tag_counts
-from featstore.results.scoring import is_scored, scored, scored_alone
-from featstore.rows import Indices
+from featstore.results.intervals import Clusters, clusters_of
+from featstore.results.metrics import TagCounts, tag_counts
+from featstore.results.scoring import has_baselines, is_scored, scored, scored_alone
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
@@ -21,9 +21,10 @@ from probes.defaults import MISSING, TAGGER, TARGET_COUNTS
 from probes.grouping import grouped
 from probes.parsing import Layers
 from probes.running.jobs import ALGORITHM
-from probes.stored.current import entries_by_id, still_having
+from probes.stored.current import entries_by_id, latest, still_having
 from probes.tasks.loading import load
-from probes.tasks.spec import TaskSpec, where_text
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import where_text
 from probes.training.settings import DEFAULT_PROBE, changed_flags
 
 log = logging.getLogger(__name__)
@@ -50,14 +51,14 @@ class Facets(NamedTuple):
     pooling: str | None = None
     one_tag: str | None = None
     units: tuple[int, ...] | None = None
+    algorithm: int = ALGORITHM
+    """Those of two versions are never averaged or paired, unless their ids are given."""
 
 
 class Outcome(NamedTuple):
     """What statistics need of a result's predictions, which is small enough to keep."""
 
-    right: Indices
-    words: Indices
-    """These two have a number for each test sentence."""
+    clusters: Clusters
     tags: dict[str, TagCounts]
     rows: str
     gold: str
@@ -83,6 +84,11 @@ class Stored:
     def seed(self) -> int:
         return int(self.saved["key"]["seed"])
 
+    @property
+    def sample_seed(self) -> int:
+        """What drew its training words. In version 1, all seeds had the sample of seed 0."""
+        return self.seed if self.spec.is_drawn and self.facets.algorithm > 1 else 0
+
     @cached_property
     def facets(self) -> Facets:
         key, spec = self.saved["key"], self.spec
@@ -100,6 +106,7 @@ class Stored:
             pooling=spec.pooling,
             one_tag=spec.one_tag,
             units=spec.units,
+            algorithm=ALGORITHM if key["probe"] == TAGGER else key["algorithm"],
             probe=key["probe"],
             probe_options=f"beam={key['settings']['beam']}" if key["probe"] == TAGGER else options,
         )
@@ -110,9 +117,9 @@ class Stored:
         if is_scored(self.saved):
             return self.saved
         entry = self.entry
-        if self.facets.selection:
-            return scored_alone(self.saved, self.predictions(), entry.corpus)
-        task = load(entry, entry.corpus.rows, self.spec, entry)
+        if self.facets.selection or has_baselines(self.saved):
+            return scored_alone(self.saved, self.predictions(), self.tested.corpus)
+        task = load(entry, entry.corpus.rows, self.spec, entry, self.sample_seed)
         baselines = baselines_of(task, entry, entry)
         return scored(self.saved, task, self.predictions(), baselines, entry.corpus)
 
@@ -132,20 +139,25 @@ class Stored:
         )
         labels = [gold.dictionary.to_pylist(), bytes_fingerprint(gold.indices.to_numpy().tobytes())]
         return Outcome(
-            *by_sentence(self.tested.corpus.sentence_numbers(rows), right_words(predictions)),
+            clusters_of(predictions, self.tested.corpus),
             tag_counts(predictions),
             fingerprint([self.tested.corpus.record.words_id, bytes_fingerprint(rows.tobytes())]),
             fingerprint(labels),
         )
 
 
-def stored_results(layout: Layout, *, skip_damaged: bool = False) -> list[Stored]:
-    """Those of replaced labels, splits or features are left out, and counted in a note."""
+def stored_results(
+    layout: Layout, *, skip_damaged: bool = False, superseded: bool = False
+) -> list[Stored]:
+    """Those of replaced labels, splits or features are left out, and counted in a note.
+
+    `superseded` also gives those of an earlier version that have been probed again since.
+    """
     entries = entries_by_id(layout, skip_damaged=skip_damaged)
     every = all_results(layout, on_damage=lambda error: log.warning("Left out: %s", error))
     records = {record["id"]: record for record in every.values()}
     found, outdated = [], 0
-    for record in records.values():
+    for record in records.values() if superseded else latest(records.values()):
         key = record["key"]
         if key.get("control") or key.get("mdl") or "analysis" in key:
             continue
@@ -166,9 +178,8 @@ def stored_results(layout: Layout, *, skip_damaged: bool = False) -> list[Stored
 
 def _under_its_names(record: Record, entries: dict[str, list[OpenEntry]]) -> Iterator[Stored]:
     key, spec = record["key"], TaskSpec.of_result(record)
-    if key["probe"] != TAGGER and key["algorithm"] != ALGORITHM:
+    if key["probe"] != TAGGER and key["algorithm"] > ALGORITHM:
         return
-
     having = partial(still_having, entries, tuple(key["layers"]), spec)
     for entry in having(key):
         for tested in having(key["test"]) if "test" in key else [entry]:

@@ -9,8 +9,13 @@ from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import result_row
 from featstore.results.tasks import dev_is_held_out
 from featstore.storage.records import Record
-from probes.tasks.spec import TaskSpec, where_text
+from probes.defaults import TAGGER
+from probes.running.jobs import ALGORITHM
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import where_text
 from probes.training.settings import changed_flags
+
+EARLIER = "An earlier release made this, with faults that are mended since. Run its command again."
 
 
 def row_of(
@@ -74,6 +79,8 @@ def cautions(corpus: Corpus, record: Record) -> Iterator[str]:
     if dev_is_held_out(corpus):
         yield f"{corpus.record.name} has no dev split, so a tenth of its train sentences stand in."
     yield from record.get("warnings", [])
+    if record["key"]["probe"] != TAGGER and record["key"]["algorithm"] < ALGORITHM:
+        yield EARLIER
     if record["counts"]["classes"] == 1:
         task = record["key"]["task"]
         yield f"All training words have the same {task}, so there is nothing to learn."

@@ -22,7 +22,8 @@ from probes.parsing import (
 from probes.running.entries import encoder_facts
 from probes.stored.listing import Facets, Stored
 from probes.tasks.label_maps import given_map
-from probes.tasks.spec import parse_target_counts, parse_where, task_name, where_text
+from probes.tasks.spec import parse_target_counts, task_name
+from probes.tasks.where import parse_where, where_text
 from probes.training.settings import FLAGS, PROBES, checked_flags, probe_settings
 
 Test = Callable[[Stored], bool]
@@ -190,6 +191,7 @@ def settled(results: list[Stored], given: Collection[str]) -> list[Stored]:
 
 def _flag(name: str) -> str:
     special = {"layers": "--layer", "probe_options": "classifier flags", "selection": "selection"}
+    special["algorithm"] = "version of the probe's algorithm"
     return special.get(name, "--" + name.replace("_", "-"))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -71,8 +72,8 @@ def _tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
 
 def target_words(corpus: Corpus, spec: TaskSpec) -> set[str]:
     """Counted over the whole training split, so that no sample or selection changes them."""
-    (codes, forms), train = corpus.forms, corpus.split_rows("train")
-    counts, (least, most) = np.bincount(codes[train.start : train.stop]), spec.target_counts
+    (codes, forms), train = corpus.forms, as_indices(corpus.split_rows("train"))
+    counts, (least, most) = np.bincount(codes[train]), spec.target_counts
     targets = {forms[code] for code in np.flatnonzero((least <= counts) & (counts <= most))}
     if not targets:
         raise NoWordsError(
@@ -92,18 +93,19 @@ def neighbours(corpus: Corpus, shift: int, targets: set[str]) -> Labelling:
 
 
 def at_random(
-    corpus: Corpus, real: Labelling, shares: dict[str, int], *, of_sentences: bool
+    corpus: Corpus, real: Labelling, shares: dict[str, int], seed: int, *, of_sentences: bool
 ) -> Labelling:
     """Hewitt and Liang's control: one label for each word type, on the words of the real task.
 
-    A hash of the word draws it, so it is the same for all models, layers, seeds and corpora. For a
-    label per sentence, the type is the whole text.
+    A hash of the word and the seed draws it, so it is the same for all models, layers and corpora.
+    For a label per sentence, the type is the whole text.
     """
     codes, forms = corpus.forms
     if of_sentences:
         forms = [" ".join(words) for group in corpus.scan_forms() for words in group]
         codes = corpus.sentence_numbers(corpus.rows).astype(np.int32)
-    hashes = b"".join(hashlib.blake2b(form.encode(), digest_size=4).digest() for form in forms)
+    hashed = partial(hashlib.blake2b, digest_size=4, salt=seed.to_bytes(16))
+    hashes = b"".join(hashed(form.encode()).digest() for form in forms)
     names, edges = list(shares), np.cumsum(list(shares.values()))
     drawn = np.searchsorted(edges, np.frombuffer(hashes, "<u4") / 2**32 * edges[-1], side="right")
     return Labelling(np.where(real.codes >= 0, drawn[codes], -1).astype(np.int32), names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from featstore.errors import InputError
 from featstore.reading.entry import OpenEntry
-from featstore.reading.selecting import by_column
+from featstore.reading.selecting import by_column, by_number
 from featstore.results.tasks import (
     UNSEEN,
     Labelling,
@@ -19,12 +19,16 @@ from featstore.results.tasks import (
 from featstore.rows import Indices, Rows, as_indices
 from probes.tasks import labelling as labels
 from probes.tasks.sampling import sample
-from probes.tasks.spec import NO_VALUE, TaskSpec
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import COMPARISONS, NO_VALUE, column_and_sign
 from probes.trees.gold import head_rows
 
 
-def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) -> Task:
-    """Train and dev words are those of `entry`, and test words those of `tested`."""
+def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry, seed: int) -> Task:
+    """Train and dev words are those of `entry`, and test words those of `tested`.
+
+    The seed draws the training sample and the control.
+    """
     corpus = entry.corpus
     targets = set() if spec.shift is None else labels.target_words(corpus, spec)
 
@@ -49,13 +53,15 @@ def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) ->
     labelling, rows = read(entry, selected, "train", "dev", "test")
     shares = _shares(labelling, rows["train"])
     if spec.control:
-        labelling = labels.at_random(corpus, labelling, shares, of_sentences=bool(spec.pooling))
+        labelling = labels.at_random(
+            corpus, labelling, shares, seed, of_sentences=bool(spec.pooling)
+        )
         if len(_shares(labelling, rows["train"])) < 2:
             raise InputError(
                 f"A control means nothing for {spec.name} on these words of {corpus.record.name}: "
                 "with so few tags or word types it has one class. Probe it without --control."
             )
-    rows["train"] = sample(corpus, rows["train"], labelling, spec)
+    rows["train"] = sample(corpus, rows["train"], labelling, spec, seed)
     if spec.is_structural and spec.train_words:  # The limit may have cut the last sentence.
         rows["train"] = labels.whole_trees(corpus, rows["train"]).labelled(rows["train"])
     if not len(labelling.labelled(rows["train"])):
@@ -63,7 +69,8 @@ def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) ->
             f"A --train-fraction of {spec.train_fraction:g} leaves {corpus.record.name} no word "
             f"with a label for {spec.name}. Choose a larger one."
         )
-    task = replace(make_task(spec.name, labelling, rows), of_sentences=bool(spec.pooling))
+    task = make_task(spec.name, labelling, rows)
+    task = replace(task, all_train_words=sum(shares.values()), of_sentences=bool(spec.pooling))
     if spec.pooling and tested is entry and (task.test.labels == UNSEEN).all():
         raise InputError(
             f"No test sentence of {corpus.record.name} has a {spec.name} that training has. If its "
@@ -73,15 +80,22 @@ def load(entry: OpenEntry, selected: Rows, spec: TaskSpec, tested: OpenEntry) ->
         return task
     other, rows = read(tested, tested.corpus.rows, "test")
     if spec.control:
-        other = labels.at_random(tested.corpus, other, shares, of_sentences=bool(spec.pooling))
+        other = labels.at_random(
+            tested.corpus, other, shares, seed, of_sentences=bool(spec.pooling)
+        )
     test = other.split(rows["test"], task.classes)
     return replace(task, test=test, gold=other.names(test.rows))
 
 
 def where_rows(entry: OpenEntry, rows: Rows, spec: TaskSpec) -> Rows:
-    for column, values in spec.where.items():
+    for condition, values in spec.where.items():
+        column, sign = column_and_sign(condition)
+        if sign in COMPARISONS:
+            rows = by_number(entry, rows, column, COMPARISONS[sign], float(values[0]))
+            continue
         no_label = NO_VALUE if column in entry.corpus.label_tables else None
-        rows = by_column(entry, rows, column, [None if v == no_label else v for v in values])
+        equal = by_column(entry, rows, column, [None if v == no_label else v for v in values])
+        rows = equal if sign == "=" else np.setdiff1d(as_indices(rows), as_indices(equal), True)
     return rows
 
 

@@ -1,20 +1,16 @@
 """What defines a task, before any label is read."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from featstore.corpora.corpus import SENTENCE_COLUMNS, Corpus
 from featstore.errors import SettingError
 from featstore.storage.records import Record
 from probes.defaults import MISSING, TARGET_COUNTS
-from probes.parsing import split_list, whole_number
+from probes.parsing import whole_number
 from probes.tasks.label_maps import LabelMap
-
-NO_VALUE = "_"
-
-GivenWhere = str | Iterable[str] | Mapping[str, Any] | None
+from probes.tasks.where import column_and_sign
 
 _IDENTITY = re.compile(r"word@([-+]?[0-9]{1,6})")
 _WITHOUT_CONTROL = {
@@ -79,6 +75,15 @@ class TaskSpec:
         return self.tree and not self.is_arc
 
     @property
+    def is_drawn(self) -> bool:
+        """Whether the seed decides its words or its labels."""
+        return self.control or self.train_fraction < 1 or self.train_words is not None
+
+    @property
+    def where_columns(self) -> list[str]:
+        return [column_and_sign(condition)[0] for condition in self.where]
+
+    @property
     def column(self) -> str:
         return "deprel" if self.is_arc else self.name
 
@@ -132,7 +137,7 @@ class TaskSpec:
         where = {
             column: record.labels.get(column)
             or (record.sentence_table if column in SENTENCE_COLUMNS else record.word_table)
-            for column in self.where
+            for column in self.where_columns
         }
         # Tags say what is punctuation.
         columns = ["head", *["upos", "xpos"] * self.is_structural] * self.tree
@@ -154,35 +159,6 @@ def task_name(given: str) -> str:
     if given.startswith("word@") and shift_of(given) is None:
         raise SettingError(f"Cannot read the task {given!r}. Write word@-2, word@0 or word@1.")
     return given if shift_of(given) is None else f"word@{shift_of(given)}"
-
-
-def parse_where(given: GivenWhere) -> dict[str, list[str]]:
-    pairs: list[tuple[str, Any]] = []
-    if isinstance(given, Mapping):
-        pairs = list(given.items())
-    else:
-        for text in [given] if isinstance(given, str) else given or []:
-            column, _, values = str(text).partition("=")
-            pairs.append((column.strip(), split_list(values)))
-    where: dict[str, list[str]] = {}
-    for column, wanted in pairs:
-        several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-        texts = {NO_VALUE if v is None else str(v) for v in (wanted if several else [wanted])}
-        if not column or column in where or not texts or "" in texts:
-            raise SettingError(
-                f"Cannot read --where for {column!r}. Name each column once, as in "
-                "upos=NOUN,PROPN. Write \\, for a comma and _ for no label."
-            )
-        where[column] = sorted(texts)
-    return dict(sorted(where.items()))
-
-
-def where_text(where: Mapping[str, list[str]]) -> str:
-    """One spelling for each choice of words."""
-    return " ".join(
-        f"{column}=" + ",".join(value.replace(",", "\\,") for value in values)
-        for column, values in sorted(where.items())
-    )
 
 
 def parse_target_counts(given: str | Iterable[int]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featstore.results.tasks import Split, Task
+from featstore.results.tasks import Task
 from featstore.rows import Indices
 from probes.training.blocks import Source
 from probes.training.fitting import score, train
@@ -36,19 +36,14 @@ def online_code(
     """
     ends = sorted({ceil(share * len(order)) for share in SHARES})
     codes = [[Block(ends[0], ends[0] * log2(len(task.classes)))] for task in tasks]
-    # A code is short where the loss is low, whatever the accuracy.
-    settings = replace(settings, keep="loss")
     for start, stop in pairwise(ends):
-        sent = [replace(task, train=_part(task.train, order[:start])) for task in tasks]
-        normalisation = measure(source, sent[0].train.rows, settings)
-        learners = train(source, sent, normalisation, settings, seed, start_competes=True)
-        coming = [_part(task.train, order[start:stop]) for task in tasks]
-        scores = score(source, [learner.best for learner in learners], coming, normalisation)
+        # A code is short where the loss is low, whatever the accuracy.
+        suited = replace(settings.for_data(start, source.width), keep="loss")
+        sent = [replace(task, train=task.train.part(np.sort(order[:start]))) for task in tasks]
+        normalisation = measure(source, sent[0].train.rows, suited)
+        probes = train(source, sent, normalisation, suited, seed, start_competes=True)
+        coming = [task.train.part(np.sort(order[start:stop])) for task in tasks]
+        scores = score(source, [probe.weights for probe in probes], coming, normalisation)
         for code, mean in zip(codes, scores, strict=True):
             code.append(Block(stop - start, (stop - start) * mean.loss / log(2)))
     return codes
-
-
-def _part(split: Split, places: Indices) -> Split:
-    ascending = np.sort(places)
-    return Split(split.rows[ascending], split.labels[ascending], 0)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,6 @@ from featstore_torch.lanes import lanes
 from featstore_torch.products import product
 from featstore_torch.transfers import upload
 from probes.training.blocks import (
-    BUFFER_ROWS,
     Buffer,
     Held,
     Source,
@@ -28,13 +28,25 @@ from probes.training.blocks import (
 )
 from probes.training.classifier import Weights, logits
 from probes.training.learner import DevScore, Learner
+from probes.training.logistic import PENALTIES, LogisticPath
 from probes.training.normalisation import Normalisation
-from probes.training.settings import ProbeSettings
+from probes.training.settings import MOST_ROWS_HELD, ProbeSettings
 
 _LEAST_STEPS = 100
-"""Few training words get small batches, so that an epoch still has about this many steps."""
+"""Few training words get small batches and several passes, so an epoch has about so many steps."""
 _LEAST_BATCH = 16
-_MOST_ROWS_HELD = 2 * BUFFER_ROWS
+_PENALTY_PATIENCE = 3
+"""Weaker penalties that do worse on dev, after which no more are tried."""
+
+
+class Trained(NamedTuple):
+    weights: Weights
+    """For stored features less the normalisation's mean."""
+    history: list[DevScore]
+    """After each epoch, or under each penalty."""
+    best_epoch: int
+    dev: DevScore
+    penalty: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,8 @@ class Fitted:
     """The classifier for stored features: subtract `mean`, then apply the layers."""
     history: list[DevScore]
     best_epoch: int
+    dev: DevScore
+    penalty: float | None
     predictions: Labels
     """For the test words."""
 
@@ -60,22 +74,20 @@ def fit(
 
     `normalisation` is that of their training rows.
     """
-    learners, test = train(source, tasks, normalisation, settings, seed), tasks[0].test.rows
+    probes, test = train(source, tasks, normalisation, settings, seed), tasks[0].test.rows
     predictions = np.empty((len(tasks), len(test)), np.int32)
     for run, vectors in _centred(source, test, normalisation.mean):
-        for number, learner in enumerate(learners):
-            predictions[number, run] = logits(learner.best, vectors).argmax(dim=1).cpu().numpy()
+        for number, probe in enumerate(probes):
+            predictions[number, run] = logits(probe.weights, vectors).argmax(dim=1).cpu().numpy()
     return [
         Fitted(
             {
                 name: tensor.cpu().contiguous().numpy()
-                for name, tensor in (learner.best | {"mean": normalisation.mean}).items()
+                for name, tensor in (probe.weights | {"mean": normalisation.mean}).items()
             },
-            learner.history,
-            learner.best_epoch,
-            predicted,
+            *(probe.history, probe.best_epoch, probe.dev, probe.penalty, predicted),
         )
-        for learner, predicted in zip(learners, predictions, strict=True)
+        for probe, predicted in zip(probes, predictions, strict=True)
     ]
 
 
@@ -89,14 +101,82 @@ def train(
     seed: int,
     *,
     start_competes: bool = False,
-) -> list[Learner]:
+) -> list[Trained]:
     """With `start_competes`, dev may prefer the initial weights to those of every epoch."""
-    rows, batch_size = tasks[0].train.rows, settings.batch_size
+    is_solved = settings.optimizer == "lbfgs"
+
+    def trained(
+        tasks: Sequence[Task], normalisation: Normalisation, rivals: Sequence[DevScore] = ()
+    ) -> list[Trained]:
+        if is_solved:
+            return _solve(source, tasks, normalisation, settings)
+        learners = [Learner(task, settings, normalisation, seed) for task in tasks]
+        for learner, rival in zip(learners, rivals, strict=False):
+            learner.rival = rival
+        return _descend(source, learners, normalisation, seed, start_competes)
+
+    if (outliers := normalisation.outliers) is None:
+        return trained(tasks, normalisation)
+    # To fit outliers, a probe must ignore the directions in which they lie. Dev says if that pays.
+    shrunk = normalisation if is_solved else replace(normalisation, whitening=outliers.whitening)
+    on_all = trained(tasks, shrunk)
+    if (is_huge := outliers.among(source, tasks[0].dev.rows)).all():
+        return on_all
+    ordinary = [
+        replace(task, train=task.train.part(~outliers.flags), dev=task.dev.part(~is_huge))
+        for task in tasks
+    ]
+
+    def on_dev(probes: list[Trained], tasks: Sequence[Task]) -> list[DevScore]:
+        return score(source, [p.weights for p in probes], [t.dev for t in tasks], normalisation)
+
+    others = trained(ordinary, normalisation, on_dev(on_all, ordinary))
+    return [
+        max(first, other._replace(dev=dev), key=lambda probe: probe.dev.rank(settings))
+        for first, other, dev in zip(on_all, others, on_dev(others, tasks), strict=True)
+    ]
+
+
+def _solve(
+    source: Source, tasks: Sequence[Task], normalisation: Normalisation, settings: ProbeSettings
+) -> list[Trained]:
+    assert normalisation.whitening is not None
+    blocks = _centred(source, tasks[0].train.rows, normalisation.mean)
+    path = LogisticPath(torch.cat([vectors for _, vectors in blocks]), normalisation.whitening)
+    active = {
+        number: path.solutions(upload(task.train.labels, source.device).long(), len(task.classes))
+        for number, task in enumerate(tasks)
+    }
+    histories: list[list[DevScore]] = [[] for _ in tasks]
+    best: dict[int, Trained] = {}
+    stalls = [0] * len(tasks)
+    for penalty in PENALTIES:
+        found = {n: next(each) for n, each in active.items() if stalls[n] < _PENALTY_PATIENCE}
+        if not found:
+            break
+        scores = score(source, list(found.values()), [tasks[n].dev for n in found], normalisation)
+        for (n, weights), dev in zip(found.items(), scores, strict=True):
+            (history := histories[n]).append(dev)
+            if n not in best or dev.rank(settings) > best[n].dev.rank(settings):
+                best[n], stalls[n] = Trained(weights, history, len(history), dev, penalty), 0
+            else:
+                stalls[n] += dev.loss > history[-2].loss
+    return list(best.values())
+
+
+def _descend(
+    source: Source,
+    learners: list[Learner],
+    normalisation: Normalisation,
+    seed: int,
+    start_competes: bool,
+) -> list[Trained]:
+    rows, settings = learners[0].task.train.rows, learners[0].settings
+    batch_size, passes = settings.batch_size, 1
     if settings.shrinks_batches:
         batch_size = min(max(len(rows) // _LEAST_STEPS, _LEAST_BATCH), batch_size)
+        passes = max(_LEAST_STEPS // -(-len(rows) // batch_size), 1)
     order = np.random.default_rng([seed, 0])
-    learners = [Learner(task, settings, normalisation, seed) for task in tasks]
-
     feed, remaining = _fed(source, rows, normalisation)
 
     def on_dev(chosen: list[Learner]) -> Iterator[tuple[Learner, DevScore]]:
@@ -104,9 +184,10 @@ def train(
         return zip(chosen, score(source, candidates, splits, normalisation), strict=True)
 
     def centred_buffers() -> Iterator[Buffer]:
-        for buffer in shuffled_buffers(feed, rows, order):
-            buffer.vectors.sub_(remaining.mean)
-            yield buffer
+        for _ in range(passes):
+            for buffer in shuffled_buffers(feed, rows, order):
+                buffer.vectors.sub_(remaining.mean)
+                yield buffer
 
     if start_competes:
         for learner, dev in on_dev(learners):
@@ -116,13 +197,13 @@ def train(
         for epoch in range(1, settings.max_epochs + 1):
             if not (active := [learner for learner in learners if not learner.stopped]):
                 break
-            with progress.track(f"Epoch {epoch}", len(rows), "words") as bar:
+            with progress.track(f"Epoch {epoch}", passes * len(rows), "words") as bar:
                 for buffer in read_ahead(centred_buffers()):
                     list(each(partial(_learn, buffer, remaining, batch_size), active))
                     bar.advance(len(buffer.places))
             for learner, dev in on_dev(active):
                 learner.end_epoch(dev)
-    return learners
+    return [Trained(each.best, each.history, each.best_epoch, each.best_dev) for each in learners]
 
 
 def _fed(source: Source, rows: Indices, whole: Normalisation) -> tuple[Source, Normalisation]:
@@ -130,7 +211,7 @@ def _fed(source: Source, rows: Indices, whole: Normalisation) -> tuple[Source, N
 
     Few words have small batches, for which whitening the weights at each step would cost the most.
     """
-    if whole.whitening is None or whole.whitening.ndim == 1 or len(rows) > _MOST_ROWS_HELD:
+    if whole.whitening is None or whole.whitening.ndim == 1 or len(rows) > MOST_ROWS_HELD:
         return source, whole
     whitened = whole.mean.new_empty(len(rows), source.width)
     for run, vectors in _centred(source, rows, whole.mean):

@@ -1,5 +1,6 @@
 """One task's classifier while it trains: its optimiser, its random numbers and its stopping."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,9 @@ class DevScore(NamedTuple):
     accuracy: float
     loss: float
 
+    def rank(self, settings: ProbeSettings) -> tuple[float, ...]:
+        return (-self.loss,) if settings.keep == "loss" else (self.accuracy, -self.loss)
+
 
 class Learner:
     def __init__(
@@ -49,11 +53,16 @@ class Learner:
         self.history: list[DevScore] = []
         self.best: Weights = {}
         self.best_epoch = 0
-        self._best_rank: tuple[float, ...] = ()
+        self.rival: DevScore | None = None
+        """Another attempt's score. If the first epoch of this one is worse, it gives up."""
+        self.best_dev = DevScore(0, math.inf)
 
     @property
     def stopped(self) -> bool:
-        return self._stalls >= self.settings.patience
+        settings, rival = self.settings, self.rival
+        if rival and self.history and self.history[0].rank(settings) < rival.rank(settings):
+            return True
+        return self._stalls >= settings.patience
 
     def _start(self) -> Weights:
         counts = np.bincount(self.task.train.labels, minlength=len(self.task.classes))
@@ -77,9 +86,8 @@ class Learner:
 
     def offer(self, score: DevScore) -> None:
         """Keep the candidate if it is the best so far."""
-        rank = (-score.loss,) if self.settings.keep == "loss" else (score.accuracy, -score.loss)
-        if rank >= self._best_rank:
-            self.best, self.best_epoch, self._best_rank = self.candidate(), len(self.history), rank
+        if score.rank(self.settings) >= self.best_dev.rank(self.settings):
+            self.best, self.best_epoch, self.best_dev = self.candidate(), len(self.history), score
 
     def end_epoch(self, score: DevScore) -> None:
         if self.history and self._has_stalled(score):

@@ -15,7 +15,10 @@ FLAGS = (
     *("hidden", "dropout", "epochs", "batch_size"),
     *("learning_rate", "weight_decay", "l1", "standardize"),
 )
+MOST_ROWS_HELD = 32_768
 
+_FEW_ROWS = 4096
+_ROWS_FOR_THE_FULL_RATE = 65_536
 _ALWAYS_IN_KEYS = (
     *("hidden", "dropout", "learning_rate", "batch_size", "patience", "max_epochs"),
     *("least_gain", "least_drop", "ridge"),
@@ -44,7 +47,8 @@ class ProbeSettings:
     keep: Literal["accuracy", "loss"] = "accuracy"
     features: Literal["whitened", "standardised", "raw"] = "whitened"
     start: Literal["frequencies", "fan_in", "uniform"] = "frequencies"
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "sgd", "lbfgs"] = "adam"
+    """lbfgs solves for the weights under each of several penalties, of which dev picks one."""
     beta2: float = 0.99
     weight_decay: float = 0.0
     l1: float = 0.0
@@ -52,6 +56,16 @@ class ProbeSettings:
     """Whether an epoch is represented by the mean of its weights, or by the last."""
     shrinks_batches: bool = True
     """Whether few training words get smaller batches."""
+
+    def for_data(self, rows: int, width: int) -> "ProbeSettings":
+        """The plain linear probe suits itself to so many training rows of that width."""
+        if self != PROBES[DEFAULT_PROBE]:
+            return self
+        if rows <= min(max(_FEW_ROWS, 2 * width), MOST_ROWS_HELD):
+            return replace(self, optimizer="lbfgs", features="standardised")
+        # Small batches are noisy, and at the full rate that noise would drown a weak signal.
+        share = min(max(rows / _ROWS_FOR_THE_FULL_RATE, 0.2), 1)
+        return replace(self, learning_rate=share * self.learning_rate)
 
     def record(self) -> dict[str, Any]:
         """Later settings are left out at their defaults, so that stored results keep their ids."""

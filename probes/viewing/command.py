@@ -8,12 +8,19 @@ from featstore.terminal import print_json, print_line, results_option, store_opt
 
 @click.command()
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Any but loopback needs a token of yours.",
 )
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8750, help="0 picks one.  [default: 8750]"
 )
-@click.option("--token-file", metavar="PATH", help="Holds the token.  [default: $FEATSTORE_TOKEN]")
+@click.option(
+    "--token-file",
+    metavar="PATH",
+    help="Holds the token.  [default: $FEATSTORE_TOKEN, else a new one]",
+)
 @results_option
 @store_options
 def serve(
@@ -33,17 +40,19 @@ def serve(
     """
     for module in ("fastapi", "uvicorn"):
         require_extra(module, "serve", "featstore serve")
-    from featstore.remote.tokens import find_token
+    from featstore.remote.tokens import given_tokens
     from featstore.service import running
     from featstore.storage.layout import Layout
     from probes.viewing.views import ProbeViews
 
-    layout, token = Layout.at(store, results), find_token(token_file)
+    layout, token = Layout.at(store, results), given_tokens(token_file).get(None)
 
-    def announce(address: str) -> None:
+    def announce(where: running.Addresses) -> None:
         if as_json:
-            print_json({"url": address, "store": str(layout), "token": bool(token)}, one_line=True)
-        else:
-            print_line(f"Serving {layout} at {address}{', with a token' * bool(token)}")
+            print_json({**where._asdict(), "store": str(layout), "token": True}, one_line=True)
+            return
+        print_line(f"Serving {layout} at {where.url}")
+        print_line(f"In a browser, open {where.page}" + " and give your token" * bool(token))
+        print_line(f"Your own commands on this machine find a token in {where.token_file}")
 
     running.serve(layout, ProbeViews(), host, port, token, announce)

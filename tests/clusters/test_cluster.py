@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import urllib3
+from distributed import Client, Security
 
 import featstore
 import probes
@@ -17,7 +19,7 @@ from bucket_support import NO_OTHER_SETTINGS, WRITER, free_ports
 from cluster_spy import watched
 from cluster_support import Processes
 from featstore import FeatstoreError, InputError, SettingError, progress
-from featstore.cluster import connecting
+from featstore.cluster import connecting, team
 from featstore.devices import WORKER_NUMBER, resolve_device
 from featstore.writing.entry_writer import EntryWriter
 from support import FORMS, PART_ROWS, ROOT, SENTENCES, change_embedding, vocabulary
@@ -105,7 +107,7 @@ def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client
     assert "zebra" not in vocabulary(model)
     change_embedding(model, lambda weights: weights[0].fill(1e6))
     build(client=client)
-    assert caplog.text.count("Layer 0 has values too large for float16") == 1
+    assert caplog.text.count("Layer 0 has values too large or too fine for float16") == 1
     assert len(list(Path().glob("store/features/*/0/*"))) == 1
     build(store="alone")
     assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
@@ -223,6 +225,7 @@ def test_workers_on_this_machine(command, model, corpus, build, monkeypatch):
 
 def test_threads_and_gpus_are_shared_out(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Any LocalCluster leaves it set.
     with connecting.local_client(2) as client:
         client.wait_for_workers(2)
         names = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", WORKER_NUMBER]
@@ -255,3 +258,24 @@ def test_a_scheduler_that_dies_is_an_error_and_no_hang(build, tmp_path, caplog):
         alone.scheduler.kill()
         with pytest.raises(FeatstoreError, match="scheduler has gone"):
             building.result(100)
+
+
+def test_only_the_command_can_reach_its_own_cluster():
+    with connecting.local_client(1) as client:
+        info = client.scheduler_info()
+        (address, worker), *_ = info["workers"].items()
+        assert {each[:6] for each in (info["address"], address, worker["nanny"])} == {"tls://"}
+        assert Path(worker["local_directory"]).parents[1].stat().st_mode & 0o077 == 0
+        with pytest.raises(OSError):  # noqa: PT011
+            Client(info["address"], security=Security.temporary(), timeout=1, set_as_default=False)
+        page = f"http://127.0.0.1:{info['services']['dashboard']}/json/identity.json"
+        assert urllib3.request("GET", page).status == 404
+
+
+def test_a_build_stops_when_every_worker_is_paused_for_memory(build, monkeypatch, tmp_path):
+    monkeypatch.setattr(team, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    with Processes(tmp_path).start() as processes:
+        processes.add_worker("--memory-limit", "50MB")
+        processes.wait()
+        with pytest.raises(FeatstoreError, match=r"paused every worker.*--memory-limit"):
+            build(client=processes.client)

@@ -7,7 +7,7 @@ from support import FORMS, SENTENCES, SPLITS, TAGS
 
 
 @pytest.mark.parametrize("argument", ["corpus", "train"])
-def test_a_list_keeps_its_order_and_is_split_in_runs(model, argument):
+def test_a_list_keeps_its_order_and_is_split(model, argument):
     words = encoders.build("store", model, **{argument: iter(SENTENCES)}).features.words
     assert list(words["form"]) == list(FORMS)
     splits = words.groupby("split", sort=False)["sentence"].nunique()
@@ -60,6 +60,14 @@ def test_changed_lists_are_noticed(model):
         ([{"form": ["a"], "tag": []}], InputError, "1 words, but 0 values of tag"),
         ([{"form": ["a"], "split": ["x"]}], InputError, "cannot be named 'split'"),
         ([{"text": "a"}], InputError, "under one of: form, tokens, words"),
+        ([("the dog barks", "yes"), ("no", "no")], InputError, "a text and its label"),
+        ([("好吃", "yes"), ("难吃", "no")], InputError, "a text and its label"),
+        ([["yes", "the dog barks"], ["no", "a cat"]], InputError, "a text and its label"),
+        ([("the dog barks", 1, "x")], InputError, "a text and its label"),
+        ([(["the", "dog"], ["DET", "NOUN"])], InputError, "words and then their tags"),
+        ([[["the", "dog"], ["DET", "NOUN"]]], InputError, "words and then their tags"),
+        ([(["a", "b", "c"], ["X", "Y", "Z"])], InputError, "'form': words, 'label': tags"),
+        ([(["the", "dog"], "yes")], InputError, "'form': words, 'label': tags"),
         ([], InputError, "no sentences"),
         ({"tokens": [["a"]]}, SettingError, "has the keys train, dev"),
         ({"train": "file.txt"}, SettingError, "Paths and lists cannot be mixed"),
@@ -74,3 +82,17 @@ def test_a_gap_in_an_array_makes_no_new_class(model):
     sentences = [{"form": ["a", "dog"], "n": np.array(n)} for n in ([1, 0], [1, np.nan])]
     words = encoders.build("store", model, test=sentences).features.words
     assert list(words["n"].dropna()) == ["1", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [[("New York", "X"), ("sleeps", "Y")]],
+        [[["New York", "X"], ["sleeps", "Y"]], [["now", "Z"]]],
+        [["New York", "sleeps"], ["now"]],
+        [{"form": ("New York", "sleeps")}],
+    ],
+)
+def test_what_only_resembles_a_mistake_is_read(model, given):
+    words = encoders.build("store", model, given).features.words
+    assert list(words["form"][:2]) == ["New York", "sleeps"]

@@ -90,13 +90,15 @@ def test_a_single_file_is_split_by_document_and_says_so(model, command):
 
 
 def test_the_split_of_a_single_file_never_changes():
-    splits, unit = split_sentences(np.zeros(20, np.int64))
+    splits, unit = split_sentences(np.zeros(20, np.int64), np.arange(20), np.full(20, 9))
     assert (unit, "".join(map(str, splits))) == ("sentence", "00120000000201000000")
 
 
 @given(sizes=st.lists(st.integers(1, 30), min_size=3, max_size=60))
 def test_any_documents_give_three_splits_near_their_shares(sizes):
-    splits, _ = split_sentences(np.repeat(np.arange(len(sizes)), sizes))
+    splits, _ = split_sentences(
+        np.repeat(np.arange(len(sizes)), sizes), np.arange(sum(sizes)), np.full(sum(sizes), 9)
+    )
     counts = np.bincount(splits, minlength=3)
     assert counts.min() > 0
     assert np.all(np.abs(counts[1:] - sum(sizes) / 10) <= sum(sizes) / 20 + 1)

@@ -98,3 +98,27 @@ def test_what_a_format_cannot_hold_is_refused(features, corpus):
         features.select(upos="NOUN").export("x.hdf5")
     with pytest.raises(SettingError, match=r"must end in one of \.hdf5"):
         features.export("x.csv")
+
+
+def test_words_stay_text_in_a_spreadsheet_and_exact_in_parquet(model):
+    forms = ["=1+1", "+x", "-LRB-", "@home", "\t=2", "a=b", "'s", "null"]
+    features = encoders.build("store", model, [{"form": forms, "=tag": forms}]).features
+    for name in ("words.csv", "words.parquet"):
+        features.export("lm.npy", words=name, overwrite=True)
+    table = pd.read_csv("words.csv", keep_default_na=False)
+    assert (
+        list(table["form"]) == list(table["'=tag"]) == [*(f"'{f}" for f in forms[:5]), *forms[5:]]
+    )
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("words.parquet").drop(columns="row"), features.words
+    )
+
+
+def test_unfinished_layers_are_not_passed_over(build, encoder_calls, command):
+    build(layers=[0])
+    encoder_calls.fail_at = len(encoder_calls.layers) + 2
+    with pytest.raises(KeyboardInterrupt):
+        build()
+    assert "Layers 1-2 of lm on tiny are unfinished" in command("export --out a.npy", 1).stderr
+    assert not Path("a.npy").exists()
+    command("export --out a.npy --layers 0")

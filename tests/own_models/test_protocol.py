@@ -98,9 +98,10 @@ def test_a_wrong_answer_stores_nothing(spoil, message, tmp_path):
     assert not list(tmp_path.glob("store/features/*"))
 
 
-def test_vectors_that_depend_on_the_batch_are_reported(caplog):
+def test_vectors_that_depend_on_the_batch_are_made_one_sentence_at_a_time(caplog):
     leaking = Counting(lambda results: [[np.add(a, len(results)), b] for a, b in results])
-    encoders.build("store", leaking, SENTENCES)
+    values = encoders.build("store", leaking, SENTENCES).features.layer(0).compute()
+    assert list(values[:, 0]) == [len(form) + 1 for form in FORMS]
     assert "other vectors in a batch than alone" in caplog.text
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import encoders
 import featstore
+from encoders.config import ModelConfig
 from encoders.huggingface.splitter import TokenizerSplitter
 from encoders.pieces.alignment import Pieces, align_text
 from encoders.pieces.windows import cut_windows
@@ -66,7 +67,7 @@ def test_natural_text_keeps_every_piece_and_gives_each_word_those_that_touch_it(
     tokenizer = roomy[1].tokenizer
     sentence = Sentence(words, no_space_after=glued)
     text, spans = sentence.written()
-    (pieces,) = align_text([sentence], TokenizerSplitter(tokenizer))
+    (pieces,) = align_text([sentence], TokenizerSplitter(tokenizer, ModelConfig()))
     options = {"add_special_tokens": False, "split_special_tokens": True}
     encoded = tokenizer(text, return_offsets_mapping=True, **options)
     known = [
@@ -85,7 +86,7 @@ def test_natural_text_keeps_every_piece_and_gives_each_word_those_that_touch_it(
 
 def test_a_word_that_spells_a_special_token_stays_text(tiny):
     plain = Plain.load(tiny)
-    tokenizer, splitter = plain.tokenizer, TokenizerSplitter(plain.tokenizer)
+    tokenizer, splitter = plain.tokenizer, TokenizerSplitter(plain.tokenizer, ModelConfig())
     words = [*tokenizer.all_special_tokens, f"x{tokenizer.pad_token}y"]
     splits = splitter.split_words(words)
     for word, split in zip(words, splits, strict=True):
@@ -105,7 +106,7 @@ def test_a_word_that_spells_a_special_token_stays_text(tiny):
 def test_tokens_added_to_a_vocabulary_keep_their_ids_beside_special_ones():
     tokenizer = tiny_tokenizer("unigram")
     tokenizer.add_tokens(["covid"])
-    (split,) = TokenizerSplitter(tokenizer).split_words(["</s>covid"])
+    (split,) = TokenizerSplitter(tokenizer, ModelConfig()).split_words(["</s>covid"])
     assert tokenizer.convert_ids_to_tokens(split.ids) == ["▁", "<", "/", "s", ">", "covid"]
 
 

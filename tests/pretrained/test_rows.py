@@ -41,7 +41,6 @@ ARCHITECTURES = {
     "gpt_neox": WIDE,
     "llama": DECODER,
     "longformer": WIDE | {"attention_window": 4},
-    "mamba": {"hidden_size": 16, "num_hidden_layers": 3},
     "mixtral": DECODER | {"num_local_experts": 3},
     "modernbert": WIDE | {"pad_token_id": 0},
     "opt": SIZES | {"ffn_dim": 24, "word_embed_proj_dim": 8},

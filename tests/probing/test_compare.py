@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import probes
 from featstore import InputError
 from probing_support import COARSE, made_up_splits, plant
-from support import imports_of
+from support import imports_of, tagged_sentences
 
 
 @pytest.fixture(scope="module")
@@ -51,30 +51,58 @@ def test_the_test_is_on_sentences_averaged_over_matching_seeds(compare, caplog, 
     assert row["seed_differences"] == pytest.approx(by_seed)
     assert row["difference"] == pytest.approx(by_seed.mean())
     assert row["sd_difference"] == pytest.approx(by_seed.std(ddof=1))
-    expected = stats.permutation_test(
-        [side.mean(axis=0) for side in sides],
-        lambda a, b, axis: (a - b).sum(axis),
-        permutation_type="samples",
-        rng=0,
-    )
-    assert 0.02 < expected.pvalue < 0.9
-    assert (row["p"], row["trials"]) == (pytest.approx(expected.pvalue, abs=0.03), 10_000)
+    assert (row["test"], row["trials"], row["needs_seeds"]) == ("multi-bootstrap", None, False)
+    assert (row["p"] < 0.05) == (row["difference_low"] * row["difference_high"] > 0)
     (back,) = compare("--model b --layer 1 --against target=es")
     assert (back["difference"], back["p"]) == (-row["difference"], row["p"])
     assert chunks_read == []
     assert "torch" not in imports_of("compare", "--model", "a", "--against", "layer=1")
 
 
-def test_one_against_many_is_one_family(compare, command):
-    rows = compare("--model a --layer 2 --against layer=all --trials 4999")
+def test_one_seed_on_much_data_gets_the_randomization_test(command):
+    splits = made_up_splits() | {"train": tagged_sentences(500, 5)}
+    probes.run(plant("m", splits, noise=(2.5, 2.4, 0.5)), "1-3")
+    close, far = json.loads(
+        command("compare --layer 1 --against layer=2,3 --trials 4999 --json").stdout
+    )
+    expected = stats.permutation_test(
+        [
+            p.eval("label == predicted").groupby(p["sentence"]).sum()
+            for p in predictions(close["ids"] + close["other_ids"])
+        ],
+        lambda a, b, axis: (a - b).sum(axis),
+        permutation_type="samples",
+        rng=0,
+    )
+    assert 0.02 < expected.pvalue < 0.95
+    assert (close["test"], close["p"]) == (
+        "randomization",
+        pytest.approx(expected.pvalue, abs=0.03),
+    )
+    assert (far["p"], far["p_holm"], far["marks"]) == (1 / 5000, 2 / 5000, "***")
+    said = command("compare --layer 1 --against layer=2,3 --trials 99").stderr
+    assert "no corrected p can fall below 0.02" in said
+
+
+def test_one_seed_on_little_data_gets_no_marks_and_is_told_what_to_run(compare, command):
+    alone, several = (
+        command(f"compare --model a --layer 2 --against layer=1 --seed {seeds}")
+        for seeds in ("0", "0,1,2")
+    )
+    assert ("*" in alone.stdout, "--seed 0,1,2,3,4" in alone.stderr) == (False, True)
+    assert ("***" in several.stdout, "--seed" in several.stderr) == (True, False)
+    page = probes.report("store", "report", model="a", seed=0, probe="linear").read_text()
+    assert "--seed 0,1,2,3,4" in page
+    assert not any("^{*" in table.read_text() for table in Path("report/tables").glob("*.tex"))
+
+
+def test_one_against_many_is_one_family(compare):
+    rows = compare("--model a --layer 2 --against layer=all")
     assert [(row["layer"], row["other_layer"]) for row in rows] == [(2, 0), (2, 1)]
-    assert (rows[1]["p"], rows[1]["p_holm"]) == (1 / 5000, 2 / 5000)
+    assert min(row["p_holm"] for row in rows) == 2 * min(row["p"] for row in rows)
     rows = compare("--model a --against model=b")
     assert [(row["layer"], row["other_layer"]) for row in rows] == [(0, 0), (1, 1), (2, 2)]
     assert len(compare("--model a --layer all --against layer=all")) == 3
-    assert "no corrected p can fall below 0.02" in (
-        command("compare --model a --against layer=1 --trials 99").stderr
-    )
 
 
 def test_anything_can_differ_and_ids_will_do(compare):
@@ -206,8 +234,10 @@ def test_pairs_of_means_and_baselines():
         method="percentile",
         rng=0,
     )
-    interval = tests.loc[0, ["difference_low", "difference_high"]]
-    assert list(interval) == pytest.approx(plain.confidence_interval, abs=0.005)
+    margin = (tests["difference_high"][0] - tests["difference_low"][0]) / 2
+    # The training words, which these seeds share, add their own luck.
+    share = top["words"].iloc[0] / top["train_words"].iloc[0]
+    assert margin == pytest.approx(2 * plain.standard_error * (1 + share) ** 0.5, rel=0.1)
     for pair, said in [
         ((top, low[low["seed"] == 0]), "other seeds"),
         ((top[1:], low), "more results for some seeds"),

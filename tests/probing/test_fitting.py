@@ -32,7 +32,7 @@ def cache_of(vectors, memory=10**9, device="cpu"):
 def task_of(labels):
     rows = np.arange(len(labels))
     splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
-    return Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]))
+    return Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]), 0)
 
 
 def fitted_together(vectors, labellings, probe="linear", seed=0, device="cpu"):
@@ -136,6 +136,6 @@ def test_cuda_agrees_with_the_cpu(probe):
 def test_whitening_the_words_or_the_weights_trains_the_same_probe(probe, monkeypatch):
     mixed = X @ np.random.default_rng(1).standard_normal((X.shape[1],) * 2) + 3
     held = fitted(mixed, NOISY, probe)
-    monkeypatch.setattr("probes.training.fitting._MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.training.fitting.MOST_ROWS_HELD", 0)
     streamed = fitted(mixed, NOISY, probe)
     assert held.history[0].loss == pytest.approx(streamed.history[0].loss, rel=1e-3)

@@ -19,7 +19,7 @@ RANDOM = np.random.default_rng(0)
 X = (3 * RANDOM.standard_normal((456, 10)) + 1).astype(np.float32)
 Y = (X @ RANDOM.standard_normal((10, 3)) + 3 * RANDOM.gumbel(size=(456, 3))).argmax(axis=1)
 SPLITS = [Split(r, Y[r].astype(np.int32), 0) for r in np.split(np.arange(456), [256, 356])]
-TASK = Task("made up", list("abc"), *SPLITS, pa.array([]))
+TASK = Task("made up", list("abc"), *SPLITS, pa.array([]), 0)
 
 
 def fitted(probe, vectors=X, device="cpu", **flags):

@@ -84,9 +84,9 @@ def test_the_figures_hold_the_stored_numbers(study):
     }
     assert lines(items["Accuracy against encoder data"])["es-*"][1000] == best("es-10")
     by_data = lines(items["Accuracy against probe data"])
-    baselines = 100 * rows.groupby("train_fraction")["baseline"].first()
+    baselines = 100 * rows.groupby("train_fraction")["baseline"].mean()
     assert by_data["es-1000"] == {10: best("es-1000", 0.1), 100: best("es-1000")}
-    assert by_data["most frequent tag"] == {10: baselines[0.1], 100: baselines[1]}
+    assert by_data["most frequent tag"] == pytest.approx({10: baselines[0.1], 100: baselines[1]})
     tenth = items["Points over baseline"].chart.groups[1].points[0]
     assert tenth.y + baselines[0.1] == best(tenth.x, 0.1)
     selectivity = rows.query(
@@ -301,3 +301,18 @@ def test_a_report_replaces_its_own_files_and_no_others(command):
     assert "They have: step" in command("report --x epoch", 1).stderr
     Path("map.tsv").write_text("NOUN\topen\n")
     assert "does not have all the tags" in command("report --classes map.tsv", 1).stderr
+
+
+def test_selectivity_is_over_the_seeds_that_have_a_control():
+    features = plant("m")
+    controlled = probes.run(features, 1, seed=[0, 1], control=True)
+    probes.run(features, 1, seed=2)
+    (items,) = outline("store").values()
+    expected = pytest.approx(100 * controlled["selectivity"].mean())
+    assert lines(items["Selectivity by layer"])["m"]["1"] == expected
+    cells = dict(zip(items["All scores"].headers, items["All scores"].rows[0], strict=True))
+    assert [cells[n].value for n in ("selectivity", "seeds with a control", "seeds")] == [
+        expected,
+        2,
+        3,
+    ]

@@ -104,7 +104,9 @@ def test_a_sweep_reads_only_its_layer_and_that_once(features, chunks_read):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    monkeypatch.setattr("probes.training.fitting._MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.training.fitting.MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.training.settings.MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.training.fitting._LEAST_STEPS", 1)
 
 
 def test_tasks_on_the_same_words_share_their_passes(features, chunks_read, streamed):
@@ -113,8 +115,9 @@ def test_tasks_on_the_same_words_share_their_passes(features, chunks_read, strea
     assert chunks_read.count((1, 0, 0)) == 2 + 2 * both["epochs"].max()
 
 
-def test_few_training_words_are_read_once_for_all_epochs(features, chunks_read):
-    both = probes.run(features, layers=[1], task="upos,xpos", memory=0)
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
+def test_few_training_words_are_read_once_for_all_epochs(features, chunks_read, probe):
+    both = probes.run(features, layers=[1], task="upos,xpos", memory=0, probe=probe)
     assert chunks_read.count((1, 0, 0)) == 3 + both["epochs"].max()
 
 
@@ -135,7 +138,8 @@ def test_format_chunks_memory_and_other_tasks_change_nothing(model, corpus, requ
     sweep = probes.run(other, 0, ["upos", "Number", "xpos"], probe=probe, seed=[1, 0], memory=9000)
     assert list(sweep["task"] + sweep["seed"].astype(str))[-3:] == ["Number0", "xpos1", "xpos0"]
     np.testing.assert_equal(saved(sweep.iloc[-1], "other")[0], saved(alone)[0])
-    assert not np.array_equal(*(saved(sweep.iloc[n], "other")[0]["output.bias"] for n in (-1, -2)))
+    biases = (saved(sweep.iloc[n], "other")[0]["output.bias"] for n in (-1, -2))
+    assert np.array_equal(*biases) == (probe == "linear"), "A solved probe draws nothing."
 
 
 def test_everything_that_decides_a_result_is_in_its_key(features):

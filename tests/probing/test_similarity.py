@@ -64,14 +64,14 @@ def test_memory_changes_the_passes_and_no_result(chunks_read):
     chunks_read.clear()
     roomy = probes.similarity(a, b)
     once = len(chunks_read)
-    assert once == 5, "Each layer is one chunk."
+    assert once == 3 * 5, "Each layer is one chunk: for outliers, for a first row, and for sums."
     copy = featstore.open("copy")
     tight = probes.similarity(copy.features("a"), copy.features("b"), memory=0)
-    assert len(chunks_read) == once + 12
+    assert len(chunks_read) == once + 5 + 2 * 12
     assert roomy.equals(tight)
     mirrored = probes.similarity(b, a)
     assert mirrored["cached"].all()
-    assert len(chunks_read) == once + 12
+    assert len(chunks_read) == once + 5 + 2 * 12
     assert mirrored.sort_values(["other_layer", "layer"])["id"].tolist() == roomy["id"].tolist()
 
 
@@ -111,3 +111,12 @@ def test_other_words_are_refused(command):
 def test_one_layer_against_all():
     a, _ = two_models()
     assert list(probes.similarity(a, layers=1, against_layers="all")["other_layer"]) == a.layers
+
+
+def test_on_few_words_chance_is_shown_and_svcca_is_not(command):
+    layers = np.random.default_rng(0).standard_normal((2, WORDS, 100))
+    features = plant_arrays("m", made_up_splits(), layers)
+    row = probes.similarity(features, where="split=dev").iloc[1]
+    assert row["cka"] == pytest.approx(row["cka_baseline"], abs=0.02)
+    assert (row["cka"] > 0.3, np.isnan(row["svcca"] or np.nan)) == (True, True)
+    assert "CKA by chance" in command("similarity --where split=dev").stdout

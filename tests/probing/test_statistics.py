@@ -11,7 +11,6 @@ from sklearn import metrics
 
 import featstore
 import probes
-from featstore.results.metrics import bootstrap_interval
 from featstore.storage.layout import Layout
 from featstore.storage.results import all_results
 from probes.comparing.statistics import holm, randomization_p, trials_for
@@ -49,20 +48,6 @@ def test_the_trials_let_a_whole_family_reach_the_smallest_level(family):
     trials = trials_for(family)
     assert max(holm([1 / (trials + 1)] * family)) < 0.001
     assert (trials == 10_000) == (family <= 10)
-
-
-def test_the_interval_agrees_with_scipys_bootstrap_over_sentences():
-    random = np.random.default_rng(0)
-    words = random.integers(1, 30, 400)
-    right = random.binomial(words, random.beta(1, 0.3, 400))
-    expected = stats.bootstrap(
-        (right, words),
-        lambda r, w, axis: r.sum(axis) / w.sum(axis),
-        paired=True,
-        method="percentile",
-        rng=0,
-    ).confidence_interval
-    assert bootstrap_interval(right, words) == pytest.approx(tuple(expected), abs=0.003)
 
 
 def test_f1_and_confusions_equal_scikit_learns(command):

@@ -235,3 +235,10 @@ def test_a_store_that_cannot_be_written_still_transfers(command):
     unstored = rows_of(command, line)
     results.unlink()
     assert unstored == rows_of(command, line)
+
+
+def test_a_probe_of_one_import_is_for_imports_of_that_model_alone():
+    result = probes.load("store", probes.run(plant("m"), 1)["id"][0])
+    assert len(result.predict(same := plant("m", made_up_splits(9), "other"))) == len(same)
+    with pytest.raises(InputError, match="--model-name of the import"):
+        result.predict(plant("unrelated", made_up_splits(9), "other"))

@@ -13,13 +13,14 @@ from featstore.features import unwrap
 from probes.parsing import parse_layer_sets
 from probes.tasks.label_maps import given_map
 from probes.tasks.loading import load
-from probes.tasks.spec import TaskSpec, parse_where
+from probes.tasks.spec import TaskSpec
+from probes.tasks.where import parse_where
 from probing_support import COARSE, made_up_splits, plant, sentences
 
 
-def task_of(features, name="upos", **settings):
+def task_of(features, name="upos", seed=0, **settings):
     entry, rows = unwrap(features)
-    return load(entry, rows, TaskSpec(name, **settings), entry)
+    return load(entry, rows, TaskSpec(name, **settings), entry, seed)
 
 
 def labels(task, split):
@@ -226,7 +227,60 @@ def test_layers_as_people_write_them():
 
 
 def test_heads_keep_the_order_of_numbers_that_stored_weights_have(model):
-    lines = (f"{n}\tw\t_\tX\t_\t_\t{n - 1}\tdep\t_\t_\n" for n in range(1, 13))
-    Path("chain.conllu").write_text(("".join(lines) + "\n") * 10)
+    lines = (f"{n}\tw{{0}}\t_\tX\t_\t_\t{n - 1}\tdep\t_\t_\n" for n in range(1, 13))
+    Path("chain.conllu").write_text("\n".join(map("".join(lines).format, range(10))))
     features = encoders.build("store", model, "chain.conllu").features
     assert task_of(features, "head").classes == [str(n) for n in range(12)]
+
+
+def test_each_seed_draws_its_own_sample_and_control_whatever_the_model():
+    first, other = plant("m"), plant("other")
+
+    def sample(features, seed, fraction):
+        return set(task_of(features, seed=seed, train_fraction=fraction).train.rows)
+
+    for seed in range(3):
+        assert sample(other, seed, 0.1) == sample(first, seed, 0.1) < sample(first, seed, 0.5)
+    assert len({frozenset(sample(first, seed, 0.1)) for seed in range(3)}) == 3
+    controls = [
+        list(task_of(f, seed=s, control=True).gold) for f, s in ((first, 1), (other, 1), (first, 0))
+    ]
+    assert controls[0] == controls[1] != controls[2]
+    rows = probes.run(first, 1, train_fraction=0.05, seed=range(4), control=True)
+    assert rows["baseline"].nunique() > 1
+    assert rows["sd_accuracy"][0] > 0.01
+    (test,) = probes.compare("store", pairs=[(rows, "form")]).itertuples()
+    assert test.seed_differences == pytest.approx(list(rows["accuracy"] - rows["baseline"]))
+
+
+def test_seed_0_has_the_sample_and_the_control_of_the_first_release():
+    features = plant("m")
+    task = task_of(features, train_words=12, control=True)
+    assert list(task.train.rows) == [76, 77, 78, 350, 351, 352, 664, 665, 666, 668, 669, 670]
+    assert "".join(task.classes[n][0] for n in task.train.labels) == "DNANNADVNDDN"
+
+
+@pytest.mark.parametrize(
+    ("where", "query"),
+    [
+        ("position>0", "position > 0"),
+        (["position >= 1", "position<3.5"], "1 <= position <= 3"),
+        (["upos!=DET,ADJ", "position<=2"], "upos not in ['DET', 'ADJ'] and position <= 2"),
+        ("Number!=_", "upos == 'NOUN'"),
+    ],
+)
+def test_where_compares_numbers_and_excludes_values(where, query):
+    features = plant("m")
+    row = probes.run(features, 1, "xpos", where=where).iloc[0]
+    expected = features.words.query(f"split == 'test' and {query}").index
+    assert list(probes.load("store", row["id"]).predictions()["row"]) == list(expected)
+    assert list(probes.results("store", where=row["where"].split())["id"]) == [row["id"]]
+
+
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [("position", "with its quotes"), ("position>x", "one number"), ("upos>1", "has no order")],
+)
+def test_a_comparison_that_means_nothing_is_refused(command, where, said):
+    plant("m")
+    assert said in command(f"probe --layer 1 --where '{where}'", 2).stderr

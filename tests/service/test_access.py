@@ -13,6 +13,7 @@ import featstore
 from featstore import SettingError, StoreError
 from featstore.storage.records import crc32c
 from service_support import served_by_command
+from support import SCRIPT
 
 TOKEN = "a-token-for-these-tests-only"
 
@@ -50,6 +51,7 @@ def test_the_command_takes_a_token_and_shows_it_nowhere(store, command, monkeypa
     Path("token").write_text(f"{TOKEN}\r\n", "utf-16")
     flags = ("--port", 0, "--token-file", "token")
     with served_by_command(*flags, stderr=subprocess.PIPE) as (process, url):
+        monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-user").absolute()))
         said = command(f"ls --store {url}", code=1).output
         monkeypatch.setenv("FEATSTORE_TOKEN", f"{TOKEN}!")
         said += command(f"ls --store {url}", code=1).output
@@ -66,6 +68,46 @@ def test_the_command_takes_a_token_and_shows_it_nowhere(store, command, monkeypa
         assert process.returncode == 0
     assert TOKEN not in said
     assert not any(TOKEN.encode() in f.read_bytes() for f in Path("cache").rglob("*.json"))
+
+
+def test_by_default_only_the_owner_can_read(store, command, monkeypatch):
+    line = [SCRIPT, "serve", "--port", "0"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url, page, file = (process.stdout.readline().split()[-1] for _ in range(3))
+            assert urllib3.request("GET", f"{url}/v1/catalog").status == 401
+            assert urllib3.request("GET", f"{url}/?token=wrong").status == 401
+            assert urllib3.request("GET", f"{url}/page/{'0' * 32}/").status == 401
+            assert "tiny" in urllib3.request("GET", page).data.decode()
+            assert {Path(each).stat().st_mode & 0o077 for each in (file, Path(file).parent)} == {0}
+            command(f"ls --store {url}")
+            command(f"ls --store {url.replace('127.0.0.1', 'localhost')}")
+            monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-user").absolute()))
+            assert "needs a token" in command(f"ls --store {url}", code=1).output
+            monkeypatch.setenv("FEATSTORE_TOKEN", f"http://127.0.0.1:1/?token=other {page}")
+            command(f"ls --store {url}")
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert not Path(file).exists()
+
+
+@pytest.mark.parametrize("bound_by", ["nothing", "its address", "the usual store"])
+def test_another_service_learns_nothing_that_opens_ours(store, serve, monkeypatch, bound_by):
+    ours, other = serve(token=TOKEN), serve(token="the-token-of-another-lab")
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-user").absolute()))
+    written = f"{ours.url}/?token={TOKEN}" if bound_by == "its address" else TOKEN
+    monkeypatch.setenv("FEATSTORE_TOKEN", written)
+    monkeypatch.setenv("FEATSTORE_STORE", ours.url if bound_by == "the usual store" else "store")
+    assert len(featstore.open(ours.url).catalog()) == 3
+    with pytest.raises(StoreError, match=r"/\?token=TOKEN"):
+        featstore.open(other.url)
+    (seen,) = other.authorizations
+    assert TOKEN not in seen
+    for host in (ours.url, other.url):
+        headers = {"Authorization": seen, "Host": host.removeprefix("http://")}
+        assert ours.get("/v1/catalog", headers=headers).status == 401
+    forged = seen.replace(str(other.port), str(ours.port), 1)
+    assert ours.get("/v1/catalog", headers={"Authorization": forged}).status == 401
 
 
 def test_a_redirect_is_not_followed(service):
@@ -129,7 +171,7 @@ def test_a_path_from_a_service_never_becomes_a_file(service, features):
 
 
 def test_a_newer_service_or_another_program_is_named(service):
-    service.faults, service.faulty = [listing_with(lambda each: each.update(version=2))], "/names"
+    service.faults, service.faulty = [listing_with(lambda each: each.update(version=3))], "/names"
     with pytest.raises(StoreError, match="Upgrade featstore"):
         featstore.open(service.url)
     with pytest.raises(StoreError, match="is not featstore serve"):

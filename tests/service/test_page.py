@@ -45,7 +45,7 @@ def tags_on(page):
 
 def test_the_viewer_shows_each_layers_predictions(service, features, visit):
     found = probes.run(features, layers="all", task=["upos", "Number"])
-    page, _ = visit(service.url)
+    page, _ = visit(service.page)
 
     def assert_shows(task):
         number = int(page.input_value("[name=sentence]"))
@@ -73,14 +73,14 @@ def test_the_viewer_shows_each_layers_predictions(service, features, visit):
     assert assert_shows("Number")[1] > 0
 
 
-def test_the_page_stands_alone_and_its_python_runs(build, serve, visit, monkeypatch):
+@pytest.mark.parametrize("way_in", ["address", "password"])
+def test_the_page_stands_alone_and_its_python_runs(build, serve, visit, way_in):
     build()
     probes.run(features := build(model_name=ODD).features, layers="all")
     service = serve(token=TOKEN)
-    login = {"username": "", "password": TOKEN}
-    page, events = visit(
-        service.url, http_credentials=login, viewport={"width": 380, "height": 800}
-    )
+    login = {"username": "", "password": TOKEN} if way_in == "password" else None
+    url = service.url if login else service.page
+    page, events = visit(url, http_credentials=login, viewport={"width": 380, "height": 800})
     with page.expect_navigation():
         page.get_by_role("link", name=ODD).click()
     page.wait_for_selector("#charts img")
@@ -88,7 +88,8 @@ def test_the_page_stands_alone_and_its_python_runs(build, serve, visit, monkeypa
     assert min(page.evaluate("[...document.images].map(each => each.naturalWidth)")) > 0
     assert page.evaluate("document.documentElement.scrollWidth") == 380
     assert page.locator("main script").count() == 0
-    monkeypatch.setenv("FEATSTORE_TOKEN", TOKEN)
+    assert set(page.locator(".address").all_text_contents()) == {service.url}
+    assert page.context.cookies() == []
     exec(page.locator("#entry code").first.inner_text(), names := {})
     assert names["f"].model == ODD
     np.testing.assert_array_equal(names["vectors"], features.layer(2))
@@ -99,7 +100,7 @@ def test_the_page_stands_alone_and_its_python_runs(build, serve, visit, monkeypa
 
 def test_entries_and_results_appear_without_a_restart(build, serve, visit):
     featstore.open(create=True)
-    page, _ = visit(serve().url)
+    page, _ = visit(serve().page)
     assert "The store is empty" in page.inner_text("main")
     features = build().features
     page.reload()

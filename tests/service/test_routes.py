@@ -47,14 +47,18 @@ def test_rows_come_as_raw_bytes_with_an_etag_and_a_checksum(service, features):
 
 def test_stock_zarr_and_xarray_open_a_layer(service, features):
     url, expected = service.url + service.links(2)["zarr"], features.layer(2).compute()
-    np.testing.assert_array_equal(zarr.open_array(f"{url}/activations", mode="r")[:], expected)
-    np.testing.assert_array_equal(zarr.open(url, mode="r")["activations"][-3:], expected[-3:])
-    np.testing.assert_array_equal(xr.open_zarr(url)["activations"], expected)
+    login = {"storage_options": {"headers": service.headers}}
+    array = zarr.open_array(f"{url}/activations", mode="r", **login)
+    np.testing.assert_array_equal(array[:], expected)
+    group = zarr.open(url, mode="r", **login)
+    np.testing.assert_array_equal(group["activations"][-3:], expected[-3:])
+    np.testing.assert_array_equal(xr.open_zarr(url, **login)["activations"], expected)
 
 
 @pytest.mark.parametrize("status", [410, 500])
 def test_zarr_gets_an_error_and_no_fill_value_for_what_is_lost(service, store, status):
-    array = zarr.open_array(f"{service.url}{service.links(2)['zarr']}/activations", mode="r")
+    url = f"{service.url}{service.links(2)['zarr']}/activations"
+    array = zarr.open_array(url, mode="r", storage_options={"headers": service.headers})
     if status == 410:
         store.remove("lm", "tiny", layers=2)
     else:

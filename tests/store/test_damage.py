@@ -1,16 +1,20 @@
 """h5py and zarr hand back a fill value, or wrong bytes, for most of this."""
 
+import errno
+import fcntl
 import json
+import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 import featstore
 from featstore import StoreError
 from featstore.storage.parts import Parts
-from support import PART_ROWS, SENTENCES, change_embedding, part_files
+from support import PART_ROWS, SENTENCES, change_embedding, contents, part_files
 
 
 def stored_bytes(store, rows):
@@ -114,6 +118,36 @@ def test_a_damaged_name_never_lets_its_data_be_swept(store, build, model):
 @pytest.mark.parametrize("pattern", ["featstore.json", "names/entries/*.json"])
 def test_a_newer_format_version_is_refused(store, pattern):
     path = next(store.path.glob(pattern))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
-    with pytest.raises(StoreError, match=r"format version 2.*Upgrade featstore"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
+    with pytest.raises(StoreError, match=r"format version 3.*Upgrade featstore"):
         featstore.open().features()
+
+
+@pytest.mark.parametrize("format", ["hdf5"])
+def test_a_part_that_another_program_has_locked_or_opened_is_read(store, features):
+    expected = features.layer(1).compute()
+    first, second, *_ = part_files(store, 1)
+    with first.open("rb") as locked, h5py.File(second):
+        fcntl.flock(locked, fcntl.LOCK_EX)
+        np.testing.assert_array_equal(featstore.open()["lm", 1, "tiny"], expected)
+        assert store.verify().empty
+
+
+@pytest.mark.parametrize(
+    "code", [errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ENOLCK, errno.EMFILE]
+)
+def test_an_error_of_the_system_is_no_damage(store, monkeypatch, code):
+    part, opened, before = part_files(store, 1)[0], Path.open, contents(store.path)
+
+    def failing(path, *given, **named):
+        if path == part:
+            raise OSError(code, os.strerror(code), str(path))
+        return opened(path, *given, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", failing)
+        for read in (featstore.open()["lm", 1, "tiny"].compute, lambda: store.verify(repair=True)):
+            with pytest.raises(OSError, match=os.strerror(code)) as caught:
+                read()
+            assert not isinstance(caught.value, StoreError)
+    assert contents(store.path) == before

@@ -121,3 +121,15 @@ def test_a_copy_within_the_store_brings_its_labels(store):
     store.add_labels("tiny", {"upos": LENGTHS}, overwrite=True)
     store.copy(store.path, corpus="tiny", corpus_name="other", overwrite=True)
     assert list(store.features("lm", "other").words["upos"]) == LENGTHS
+
+
+@pytest.mark.parametrize("column", ["length", "upos"], ids=["added", "corrected"])
+def test_a_build_replaces_what_label_gave_only_with_overwrite(build, store, column):
+    store.add_labels("tiny", {column: ["x"] * len(FORMS)}, overwrite=True)
+    for split, sentences in SPLITS.items():
+        write_lengths(f"more/{split}.tsv", sentences)
+    other_files = {"corpus": "more", "corpus_name": "tiny", "columns": f"form,{column}"}
+    with pytest.raises(ConflictError, match=f"other labels for {column} than featstore label"):
+        build(**other_files)
+    assert set(store.features().words[column]) == {"x"}
+    assert list(build(**other_files, overwrite=True).features.words[column]) == LENGTHS

@@ -1,6 +1,9 @@
 """What docs/store-format.md promises to programs that do not use featstore."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -12,7 +15,8 @@ import zarr
 from distributed import Client, LocalCluster
 
 import featstore
-from support import FORMS, PART_ROWS, TAGS, part_files
+from featstore.storage import geometry
+from support import FORMS, PART_ROWS, ROOT, SCRIPT, TAGS, part_files
 
 
 def plain_read(path):
@@ -68,3 +72,60 @@ def test_workers_of_a_real_cluster_read_layers_and_selections(store, monkeypatch
         np.testing.assert_array_equal(client.compute(nouns.layer(2)).result(), expected)
         vectors, _ = client.submit(type(nouns).numpy, nouns, 2).result()
         np.testing.assert_array_equal(vectors, expected)
+
+
+WITH_FEW_FILES = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))\n"
+
+
+@pytest.fixture
+def many_parts(monkeypatch):
+    """Of many chunks each, which HDF5 does not put in one run."""
+    monkeypatch.setattr(geometry, "PART_ROWS", (256, 256))
+    monkeypatch.setattr(geometry, "CHUNK_BYTES", 16)
+    values = np.random.default_rng(0).standard_normal((60 * 256 + 3, 2), np.float32)
+    np.save("lm-layer4.npy", values)
+    given = [[(f"w{n}", "X")] * 3 for n in range(len(values) // 3)]
+    settings = {"model_name": "lm", "columns": "form,upos", "dtype": "float32"}
+
+    def store(path="store"):
+        featstore.open(path, create=True).import_files("lm-layer4.npy", given, **settings)
+        return featstore.open(path).info()["layers"][0]["path"]
+
+    return values, store
+
+
+def read_with_few_files(program):
+    program = f"{WITH_FEW_FILES}{program}\nimport numpy; numpy.save('read.npy', vectors)"
+    path = os.pathsep.join([str(SCRIPT.parent), os.environ["PATH"]])
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"PATH": path})
+    return np.load("read.npy")
+
+
+def test_a_layer_of_more_parts_than_a_process_may_open(many_parts):
+    values, store = many_parts
+    whole = f"import h5py; vectors = h5py.File({store()!r})['activations'][:]"
+    np.testing.assert_array_equal(read_with_few_files(whole), values)
+    shutil.move("store", "moved")
+    assert featstore.open("moved").verify().empty
+    with pytest.raises(OSError, match="external"):
+        plain_read(featstore.open("moved").info()["layers"][0]["path"])
+    np.testing.assert_array_equal(plain_read(store("moved")), values)
+
+
+def test_the_manuals_recipe_reads_it_also_after_a_move(many_parts):
+    values, store = many_parts
+    store("elsewhere")
+    shutil.move("elsewhere", "store")
+    recipe = (ROOT / "docs" / "store-format.md").read_text().split("```")[1].removeprefix("python")
+    np.testing.assert_array_equal(read_with_few_files(recipe), values)
+
+
+def test_it_is_never_a_number_while_a_part_is_lost_and_is_whole_after_the_repair(many_parts):
+    values, store = many_parts
+    path = store()
+    part_files(featstore.open(), 4)[7].write_bytes(b"")
+    Path(path).unlink()
+    featstore.open().verify(repair=True)
+    with pytest.raises(OSError, match="external"):
+        plain_read(path)
+    np.testing.assert_array_equal(plain_read(store()), values)

@@ -3,10 +3,16 @@ import pytest
 import torch
 
 import featstore
+import probes
 from featstore.storage.precision import safe_dtype, widen
+from probing_support import one_word_sentences, plant_arrays
 from support import SENTENCES, SPLITS, change_embedding, plain_layers, write_corpus
 
 NORMAL = np.random.default_rng(0).standard_normal((500, 20), np.float32)
+
+
+def with_unit(values):
+    return np.column_stack([NORMAL, values]).astype(np.float32)
 
 
 @pytest.mark.parametrize(
@@ -17,8 +23,19 @@ NORMAL = np.random.default_rng(0).standard_normal((500, 20), np.float32)
         (NORMAL * 1e4, "float32"),
         (NORMAL * 1e-2 + 5, "float32"),
         (NORMAL * np.array([100, *[1e-6] * 19], np.float32), "float32"),
+        (with_unit(1 + 1e-4 * np.sign(NORMAL[:, 0])), "float32"),
+        (with_unit(1 + 1e-4 * (np.arange(500) == 77)), "float32"),
+        (with_unit(np.where(np.arange(500) % 9, 1 + 1e-4 * NORMAL[:, 0], 3000)), "float32"),
+        (with_unit(1e-9 * NORMAL[:, 0]), "float32"),
+        (with_unit(np.zeros(500)), "float16"),
+        (with_unit(NORMAL[:, 0].clip(2)), "float16"),
+        (with_unit(NORMAL[:, 0] + 10), "float16"),
     ],
-    ids=["ordinary", "tiny", "little headroom", "large mean", "one huge unit"],
+    ids=[
+        *("ordinary", "tiny", "little headroom", "large mean", "one huge unit", "one fine unit"),
+        *("a rare fine signal", "a fine unit with outliers", "one tiny unit", "a dead unit"),
+        *("a sparse unit", "one unit with a mean"),
+    ],
 )
 def test_float16_only_where_it_is_safe(values, dtype):
     assert safe_dtype(values) == dtype
@@ -44,7 +61,7 @@ def test_a_late_overflow_encodes_only_that_layer_again(build, model, corpus, enc
     values = build().features.layer(0).compute()
     np.testing.assert_array_equal(values, plain_layers(model, [*SENTENCES, ["zebra"]])[0])
     assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
-    assert "Layer 0 has values too large for float16" in caplog.text
+    assert "Layer 0 has values too large or too fine for float16" in caplog.text
     assert encoder_calls.layers[-1] == [0]
     assert build().encoded_sentences == 0
     assert len(list(featstore.open().path.glob("features/*/0/*"))) == 1
@@ -61,3 +78,13 @@ def test_every_finite_float16_is_read_back_exactly(flushes):
     finally:
         torch.set_flush_denormal(False)
     assert wide.tobytes() == narrow.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("ordinary_rows", [0, 64])
+def test_a_label_in_one_fine_unit_survives_the_default_storage(small_parts, ordinary_rows):
+    labels = np.arange(len(NORMAL)) % 2
+    values = with_unit(1 + 1e-4 * (2 * labels - 1))
+    values[:ordinary_rows, -1] = NORMAL[:ordinary_rows, 0]
+    features = plant_arrays("m", one_word_sentences(labels, 300, 100), [values])
+    np.testing.assert_array_equal(features.layer(0), values)
+    assert probes.run(features, 0, where="sentence>63")["accuracy"][0] == 1

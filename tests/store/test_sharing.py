@@ -1,5 +1,7 @@
 """Several processes and people on one store."""
 
+import json
+import os
 import shutil
 import signal
 import subprocess
@@ -14,7 +16,7 @@ import pytest
 import featstore
 import probes
 from featstore import FeatstoreError
-from support import SENTENCES, change_embedding, contents, plain_layers
+from support import SCRIPT, SENTENCES, change_embedding, contents, needs, plain_layers
 
 PROBE = {"layers": [0], "epochs": 1, "device": "cpu"}
 
@@ -181,3 +183,18 @@ def test_rm_deletes_nothing_behind_a_link_that_leaves_the_store(store, moved):
         store.remove("lm", "tiny")
     assert contents(outside) == before
     assert store.catalog().empty
+
+
+@pytest.mark.parametrize("format", ["hdf5"])
+def test_a_build_that_has_nothing_to_write_needs_no_right_to_write(build):
+    store = build(layers=[0, 1], meta={"size": "small"}).features._entry.layout.root
+    subprocess.run(["chmod", "-R", "a-w", store], check=True)
+    as_a_user = [needs("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+    def run(*flags):
+        line = [*as_a_user, SCRIPT, "build", "--model", "lm", "--corpus", "tiny", "--json", *flags]
+        return subprocess.run(line, capture_output=True, text=True, check=False)
+
+    assert json.loads(run("--layers", "1", "--meta", "size=small").stdout)["encoded_sentences"] == 0
+    for flags in (["2"], ["1", "--meta", "size=large"], ["1", "--format", "zarr"]):
+        assert "Permission denied" in run("--layers", *flags).stderr

@@ -292,3 +292,18 @@ def test_too_little_memory_is_explained_and_other_settings_may_follow(monkeypatc
         with pytest.raises(MemoryError, match="smaller --batch-size"):
             train_tiny("lm")
     assert not train_tiny("lm", batch_size=1).cached
+
+
+@pytest.mark.parametrize("says_so", [True, False], ids=["this release", "an earlier release"])
+def test_a_checkpoint_is_not_taken_for_the_finished_model(says_so):
+    settings = {"epochs": 2, "keep_checkpoints": True}
+    train_tiny("lm", **settings)
+    for path in [] if says_so else Path("model").rglob("config.json"):
+        config = json.loads(path.read_text())
+        del config["training"]["is_checkpoint"]
+        path.write_text(json.dumps(config))
+    assert train_tiny("lm", **settings).cached
+    with pytest.raises(ConflictError, match="checkpoint after epoch 1"):
+        train_tiny("lm", "model/checkpoint-1", **settings)
+    again = train_tiny("lm", "model/checkpoint-1", **settings, overwrite=True)
+    assert len({(f / "model.safetensors").read_bytes() for f in (again.path, Path("model"))}) == 1

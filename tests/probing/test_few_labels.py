@@ -1,0 +1,59 @@
+"""The default probe against what a researcher would write: scikit-learn, with C chosen on dev."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+import probes
+from probes.training.logistic import PENALTIES
+from probing_support import one_word_sentences, plant_arrays
+
+
+def planted(train, width, classes, signal, seed=0, held_out=1000):
+    random = np.random.default_rng(seed)
+    labels = random.permutation(train + 2 * held_out) % classes
+    means = random.standard_normal((classes, width)) * signal / width**0.5
+    vectors = (means[labels] + random.standard_normal((len(labels), width))) * random.uniform(
+        0.1, 10, width
+    )
+    splits = one_word_sentences(labels, train, held_out)
+    return plant_arrays("m", splits, [vectors + 3], dtype="float32")
+
+
+def peer(features, strengths):
+    (x, y), *others = (features.select(split=s).numpy(0, "upos") for s in ("train", "dev", "test"))
+    scaler = StandardScaler().fit(x.astype(float))
+    dev, test = ((scaler.transform(x), y) for x, y in others)
+    fits = (
+        LogisticRegression(C=c, max_iter=999, tol=1e-6).fit(scaler.transform(x), y)
+        for c in strengths
+    )
+    best = max(fits, key=lambda each: each.score(*dev))
+    return best.score(*test), best.predict(test[0])
+
+
+@pytest.mark.parametrize(
+    ("train", "width", "classes", "signal"),
+    [(50, 200, 8, 5), (50, 8, 3, 2), (200, 400, 8, 4), (1000, 100, 2, 1), (6000, 400, 5, 2)],
+)
+def test_it_is_within_a_point_of_a_tuned_logistic_regression(train, width, classes, signal):
+    features = planted(train, width, classes, signal, held_out=3000)
+    row = probes.run(features, 0).iloc[0]
+    assert row["accuracy"] > peer(features, np.logspace(-4, 2, 7))[0] - 0.01
+    assert (row["penalty"] in PENALTIES) == (train < 4096)
+
+
+@pytest.mark.parametrize("width", [20, 300])
+def test_its_penalty_is_one_over_scikit_learns_c(width):
+    features = planted(100, width, 4, 3)
+    row = probes.run(features, 0).iloc[0]
+    predicted = probes.load("store", row["id"]).predictions()["predicted"]
+    assert np.mean(predicted == peer(features, [1 / row["penalty"]])[1]) > 0.98
+
+
+@pytest.mark.parametrize("flags", [{"probe": "mlp"}, {"epochs": 40}])
+def test_a_probe_that_descends_also_learns_from_fifty_rows(flags):
+    features = planted(50, 200, 8, 7)
+    solved, other = (probes.run(features, 0, **each)["accuracy"][0] for each in ({}, flags))
+    assert other > solved - 0.1 > 0.6
