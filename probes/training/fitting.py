@@ -149,18 +149,23 @@ def _solve(
     }
     histories: list[list[DevScore]] = [[] for _ in tasks]
     best: dict[int, Trained] = {}
-    stalls = [0] * len(tasks)
+    stalls, losses = [0] * len(tasks), [np.inf] * len(tasks)
     for penalty in PENALTIES:
         found = {n: next(each) for n, each in active.items() if stalls[n] < _PENALTY_PATIENCE}
         if not found:
             break
-        scores = score(source, list(found.values()), [tasks[n].dev for n in found], normalisation)
-        for (n, weights), dev in zip(found.items(), scores, strict=True):
+        candidates = [weights for pair in found.values() for weights in pair]
+        splits = [tasks[n].dev for n, pair in found.items() for _ in pair]
+        scores = iter(score(source, candidates, splits, normalisation))
+        for n, pair in found.items():
+            scored = [(weights, next(scores)) for weights in pair]
+            weights, dev = max(scored, key=lambda each: each[1].rank(settings))
             (history := histories[n]).append(dev)
             if n not in best or dev.rank(settings) > best[n].dev.rank(settings):
                 best[n], stalls[n] = Trained(weights, history, len(history), dev, penalty), 0
             else:
-                stalls[n] += dev.loss > history[-2].loss
+                stalls[n] += scored[0][1].loss > losses[n]
+            losses[n] = scored[0][1].loss
     return list(best.values())
 
 

@@ -24,6 +24,7 @@ from probes.training.settings import ProbeSettings
 
 _LARGEST_SGD_NORM = 5.0
 """OpenNMT-py clips gradients here, without which a rate of 1 diverges."""
+_CLEAR_GAIN, _CLEAR_DROP = 0.005, 0.05
 
 
 class DevScore(NamedTuple):
@@ -54,15 +55,16 @@ class Learner:
         self.best: Weights = {}
         self.best_epoch = 0
         self.rival: DevScore | None = None
-        """Another attempt's score. If the first epoch of this one is worse, it gives up."""
+        """Another attempt's score, which the first epoch must clearly beat for this to go on."""
         self.best_dev = DevScore(0, math.inf)
 
     @property
     def stopped(self) -> bool:
-        settings, rival = self.settings, self.rival
-        if rival and self.history and self.history[0].rank(settings) < rival.rank(settings):
-            return True
-        return self._stalls >= settings.patience
+        if self.rival and self.history:
+            bar = DevScore(self.rival.accuracy + _CLEAR_GAIN, self.rival.loss * (1 - _CLEAR_DROP))
+            if self.history[0].rank(self.settings) < bar.rank(self.settings):
+                return True
+        return self._stalls >= self.settings.patience
 
     def _start(self) -> Weights:
         counts = np.bincount(self.task.train.labels, minlength=len(self.task.classes))

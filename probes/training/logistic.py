@@ -36,8 +36,11 @@ class LogisticPath:
         self._components = product(units, self._basis)
         self._variances, self._scale = squares / len(units), scale
 
-    def solutions(self, labels: Tensor, classes: int) -> Iterator[Weights]:
-        """For centred features, under each of PENALTIES. Each begins at the one before."""
+    def solutions(self, labels: Tensor, classes: int) -> Iterator[tuple[Weights, Weights]]:
+        """For centred features, under each of PENALTIES: with the fitted bias, and without.
+
+        A penalty shrinks the weights but not the bias, which on few rows then drowns rare classes.
+        """
         inputs = self._components
         if not labels.bincount(minlength=classes).all():
             # An online code must give the classes to come some chance: each gets an average row.
@@ -53,10 +56,11 @@ class LogisticPath:
                 inputs, labels, weights, variances, is_weight * penalty / len(labels)
             )
             matrix = self._basis @ weights[:-1]
-            yield {
+            plain = {
                 "output.weight": self._scale[:, None] * matrix,
-                "output.bias": weights[-1] - self._offset @ matrix,
+                "output.bias": -self._offset @ matrix,
             }
+            yield plain | {"output.bias": plain["output.bias"] + weights[-1]}, plain
 
 
 def _minimum(

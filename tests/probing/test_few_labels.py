@@ -1,5 +1,7 @@
 """The default probe against what a researcher would write: scikit-learn, with C chosen on dev."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -21,14 +23,14 @@ def planted(train, width, classes, signal, seed=0, held_out=1000):
     return plant_arrays("m", splits, [vectors + 3], dtype="float32")
 
 
-def peer(features, strengths):
+def peer(features, strengths, biases=(1,)):
     (x, y), *others = (features.select(split=s).numpy(0, "upos") for s in ("train", "dev", "test"))
     scaler = StandardScaler().fit(x.astype(float))
     dev, test = ((scaler.transform(x), y) for x, y in others)
-    fits = (
-        LogisticRegression(C=c, max_iter=999, tol=1e-6).fit(scaler.transform(x), y)
-        for c in strengths
-    )
+    fits = []
+    for c, bias in itertools.product(strengths, biases):
+        fits.append(LogisticRegression(C=c, max_iter=999, tol=1e-6).fit(scaler.transform(x), y))
+        fits[-1].intercept_ *= bias
     best = max(fits, key=lambda each: each.score(*dev))
     return best.score(*test), best.predict(test[0])
 
@@ -49,7 +51,7 @@ def test_its_penalty_is_one_over_scikit_learns_c(width):
     features = planted(100, width, 4, 3)
     row = probes.run(features, 0).iloc[0]
     predicted = probes.load("store", row["id"]).predictions()["predicted"]
-    assert np.mean(predicted == peer(features, [1 / row["penalty"]])[1]) > 0.98
+    assert np.mean(predicted == peer(features, [1 / row["penalty"]], (1, 0))[1]) > 0.98
 
 
 @pytest.mark.parametrize("flags", [{"probe": "mlp"}, {"epochs": 40}])
@@ -57,3 +59,11 @@ def test_a_probe_that_descends_also_learns_from_fifty_rows(flags):
     features = planted(50, 200, 8, 7)
     solved, other = (probes.run(features, 0, **each)["accuracy"][0] for each in ({}, flags))
     assert other > solved - 0.1 > 0.6
+
+
+def test_classes_that_the_sample_has_few_of_are_not_drowned_by_the_bias():
+    random = np.random.default_rng(0)
+    labels = np.concatenate([np.repeat(range(6), [30, 8, 3, 3, 3, 3]), np.arange(2000) % 6])
+    vectors = random.standard_normal((6, 300))[labels] * 0.35 + random.standard_normal((2050, 300))
+    features = plant_arrays("m", one_word_sentences(labels, 50, 1000), [vectors], dtype="float32")
+    assert probes.run(features, 0)["accuracy"][0] > peer(features, np.logspace(-4, 2, 7))[0] + 0.03
