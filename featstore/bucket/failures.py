@@ -52,7 +52,7 @@ def _of_answer(bucket: str, status: int, code: str, writing: bool) -> Exception:
         return StoreError(f"{bucket} is in another region ({code}). Set $AWS_DEFAULT_REGION.")
     if code == "RequestTimeTooSkewed":
         return StoreError(f"{bucket} finds this machine's clock wrong. Set the clock.")
-    if status in (401, 403):
+    if status == 403:  # S3 never answers 401.
         rights = "put and delete" if writing else "list and get"
         return RefusedError(f"{bucket} denies access. {_KEYS}, for keys that may {rights} objects.")
     if code in ("NoSuchKey", "404") or status == 416:
