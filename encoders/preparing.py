@@ -40,7 +40,8 @@ class Prepared(NamedTuple):
 
 def source_of(given: Arguments) -> tuple[Source[SentenceFile], str]:
     """With the corpus's name."""
-    options = ReadOptions.parse(given["columns"], given["corpus_format"], given["encoding"])
+    reading = ("columns", "corpus_format", "encoding", "text_column", "split_column", "header")
+    options = ReadOptions.parse(*(given[name] for name in reading))
     corpus, train, dev, test = (given[name] for name in ("corpus", "train", "dev", "test"))
     source = given_source(corpus, train, dev, test, given["labels"], options)
     return source, source.name if given["corpus_name"] is None else given["corpus_name"]

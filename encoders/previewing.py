@@ -3,18 +3,24 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from encoders.building import arguments_of
 from encoders.preparing import prepared, source_of, target_of
 from featstore import Store
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.given import Given
 from featstore.corpora.source import SentenceFile, Source
-from featstore.corpora.summary import label_counts, sample_sentence, split_counts
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
+from featstore.storage.records import Record
 from featstore.writing.corpus_writer import staged_corpus
 from featstore.writing.entry_writer import EntryWriter
 from featstore.writing.space import free_bytes
+
+_COMMONEST = 5
+_SENTENCES_TO_CHOOSE_FROM = 20
+_TELLING_LENGTH = 5
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,41 @@ def _of_corpus(layout: Layout, source: Source[SentenceFile], corpus: Corpus) -> 
     record = corpus.record
     return Preview(
         corpus=record.name,
-        files=[{"name": f.name, "split": s, "format": f.describe()} for s, f in source.files],
+        files=[{"name": f.name, "split": s, "format": f.description} for s, f in source.files],
         sentences=record.sentences,
         words=record.words,
-        splits=split_counts(corpus),
-        tasks=label_counts(corpus),
-        sample=sample_sentence(corpus),
+        splits=_split_counts(corpus),
+        tasks=_label_counts(corpus),
+        sample=_sample_sentence(corpus),
         warnings=[*record.notices, *record.warnings],
         free_bytes=free_bytes(layout.root),
     )
+
+
+def _split_counts(corpus: Corpus) -> dict[str, dict[str, int]]:
+    return {
+        split: {
+            "sentences": int(corpus.in_split(split).sum()),
+            "words": len(corpus.split_rows(split)),
+        }
+        for split in corpus.record.splits
+    }
+
+
+def _label_counts(corpus: Corpus) -> dict[str, Record]:
+    summary = {}
+    for name, table in corpus.label_tables.items():
+        counts = table.column(name, corpus.rows).drop_null().value_counts()
+        values, words = (field.to_numpy(zero_copy_only=False) for field in counts.flatten())
+        commonest = list(map(str, values[np.argsort(-words, kind="stable")[:_COMMONEST]]))
+        summary[name] = {"words": int(words.sum()), "classes": len(words), "commonest": commonest}
+    return summary
+
+
+def _sample_sentence(corpus: Corpus) -> dict[str, list[object]]:
+    """The first that is long enough to show a shift: its words, and each column that labels one."""
+    first = range(min(corpus.record.sentences, _SENTENCES_TO_CHOOSE_FROM))
+    spans = (corpus.rows_of(range(number, number + 1)) for number in first)
+    rows = max(spans, key=lambda span: min(len(span), _TELLING_LENGTH))
+    columns = {name: corpus.column(name, rows) for name in ("form", *corpus.label_tables)}
+    return {name: each.to_pylist() for name, each in columns.items() if each.null_count < len(rows)}

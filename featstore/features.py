@@ -157,10 +157,12 @@ class Features:
 
         table = pa.table({name: self._entry.column(name, self._rows) for name in columns})
         frame: pd.DataFrame = table.to_pandas()
-        # Only these integer columns can have gaps, which would turn them into floats.
-        for name in {"head", "multiword_length"}.intersection(columns):
-            if pa.types.is_integer(table[name].type):
-                frame[name] = frame[name].astype(pd.Int32Dtype())
+        # Gaps would turn whole numbers into floats.
+        for name in {"multiword_length", *self.tasks}.intersection(columns):
+            if pa.types.is_integer(kind := table[name].type):
+                frame[name] = frame[name].astype(
+                    pd.Int32Dtype() if kind == pa.int32() else pd.Int64Dtype()
+                )
         return frame
 
 

@@ -45,7 +45,11 @@ class ListFingerprint:
 
     def extend(self, values: list[object]) -> None:
         if values:
-            self._hash.update(canonical(values)[1:-1] + b",")
+            self.update(canonical(values)[1:-1] + b",")
+
+    def update(self, items: bytes) -> None:
+        """In their canonical spelling, each with a comma after it."""
+        self._hash.update(items)
 
     def result(self) -> str:
         return self._hash.hexdigest()[:ID_LENGTH]

@@ -105,6 +105,9 @@ class Store:
         columns: Columns = None,
         corpus_format: str | None = None,
         encoding: str | None = None,
+        text_column: str | None = None,
+        split_column: str | None = None,
+        header: bool | None = None,
         layers: LayerChoice = None,
         format: str | None = None,
         dtype: str = DEFAULT_DTYPE,
@@ -119,7 +122,9 @@ class Store:
         from featstore.writing.request import Storing
 
         layout, paths = self._layout.local(), given_paths(files)
-        options = ReadOptions.parse(columns, corpus_format, encoding)
+        options = ReadOptions.parse(
+            columns, corpus_format, encoding, text_column, split_column, header
+        )
         source = given_source(corpus, train, dev, test, labels, options)
         model = default_name(paths[0]) if model_name is None else model_name
         corpus_name = source.name if corpus_name is None else corpus_name
@@ -135,6 +140,9 @@ class Store:
         columns: Columns = None,
         corpus_format: str | None = None,
         encoding: str | None = None,
+        text_column: str | None = None,
+        split_column: str | None = None,
+        header: bool | None = None,
         split: str | None = None,
         overwrite: bool = False,
     ) -> dict[str, int]:
@@ -145,7 +153,9 @@ class Store:
         """
         from featstore.writing.labels import add_labels
 
-        options = ReadOptions.parse(columns, corpus_format, encoding)
+        options = ReadOptions.parse(
+            columns, corpus_format, encoding, text_column, split_column, header
+        )
         return add_labels(self._layout.local(), corpus, labels, options, split, overwrite)
 
     def verify(

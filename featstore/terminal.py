@@ -86,11 +86,18 @@ entry_options = together(
 )
 reading_options = together(
     click.option("--columns", metavar="NAMES", help="Of a table, as in form,sem; _ skips one."),
+    click.option("--text-column", metavar="NAME", help="The column of a table that has the texts."),
+    click.option(
+        "--split-column", metavar="NAME", help="One that has the splits, such as is_test."
+    ),
+    click.option(
+        "--header/--no-header", default=None, help="Whether a table's first row names its columns."
+    ),
     click.option(
         "--corpus-format",
         type=click.Choice(CORPUS_FORMATS),
         metavar="NAME",
-        help=f"{', '.join(CORPUS_FORMATS)}.  [default: by content]",
+        help=f"{', '.join(CORPUS_FORMATS)}.  [default: by extension, else by content]",
     ),
     click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: UTF-8]"),
 )

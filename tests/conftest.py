@@ -38,6 +38,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    # The longest go first, or one worker would end on them while the other waits.
+    longest = ("test_the_examples_run", "test_a_study_ends_with_its_report")
+    items.sort(key=lambda item: not item.name.startswith(longest))
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection walks all that torch and transformers have defined.
 

@@ -3,8 +3,12 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from featstore.corpora.given import given_source
+from featstore.corpora.ingest import ingest
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.source import find_source
 
@@ -16,8 +20,8 @@ def write(name, content):
     return path
 
 
-def files_of(path, columns=None, format=None, encoding=None, labels=()):
-    options = ReadOptions.parse(columns, format, encoding)
+def files_of(path, columns=None, format=None, encoding=None, labels=(), **others):
+    options = replace(ReadOptions.parse(columns, format, encoding), **others)
     return find_source([Path(path)], {}, options, list(map(Path, labels))).files
 
 
@@ -103,3 +107,28 @@ WRITERS = {
 """The task that holds the tags, and a function from tagged sentences to the file's text."""
 
 HOLD_SPACES = ("conllu", "conllup", "conllx", "wnut", "header", "jsonl", "csv", "quoted csv")
+
+TEXTS = [f"the {a} heron stood by the {b}" for a in ("grey", "old", "wet") for b in "abcd"]
+
+
+def read(corpus, columns=None, **options):
+    """Each sentence in the order of its source: its text, split, words and labels."""
+    settings = replace(ReadOptions.parse(columns), **options)
+    with TemporaryDirectory() as folder:
+        stored = ingest(given_source(corpus, *[None] * 4, settings), "c", Path(folder))
+        names = ("split", "form", *stored.label_tables)
+        columns = {name: stored.column(name, stored.rows).to_pylist() for name in names}
+        texts, edges = stored.texts(range(stored.record.sentences)), stored.boundaries
+        once = ("split", *stored.record.sentence_labels)
+        return [
+            {"text": texts[n]}
+            | {
+                c: v[edges[n]] if c in once else v[edges[n] : edges[n + 1]]
+                for c, v in columns.items()
+            }
+            for n in stored.source_order()
+        ]
+
+
+def column(corpus, name, **options):
+    return [sentence[name] for sentence in read(corpus, **options)]

@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 import encoders
 import probes
+from corpus_support import read
 from featstore.corpora.formats.lines import read_lines
 from featstore.results.baselines import baselines_of
 from featstore.results.tasks import load_task
@@ -66,3 +68,32 @@ def test_pmb_with_its_fourth_split(model):
     classes = real_corpus("semtag-classes.tsv")
     assert probes.run(built.features, task="sem", label_map=classes, epochs=1)["classes"][0] == 13
     assert probes.run(built.features, task="ccg", epochs=1)["classes"][0] == 294
+
+
+@pytest.mark.parametrize(
+    ("path", "flags", "sentences", "task", "classes"),
+    [
+        ("truth/cities.csv.gz", {}, [1_196, 150, 150], "city", 748),
+        ("truth/common_claim_true_false.csv.gz", {}, [3_560, 445, 445], "label", 2),
+        ("places", {"split_column": "is_test"}, [31_668, 7_917], "entity_type", 3),
+        ("sick", {"text_column": "sentence_A"}, [4_500, 500, 4_927], "entailment_judgment", 3),
+        ("halueval", {"text_column": "chatgpt_response"}, [3_605, 451, 451], "hallucination", 2),
+        ("semeval2010-task8", {}, [8_000, 2_717], "relation", 19),
+        ("wnut17", {}, [3_394, 1_009, 1_287], "label", 13),
+        ("up-ewt", {}, [2_002, 2_077], "upos", 17),
+    ],
+)
+def test_other_public_sets(path, flags, sentences, task, classes):
+    preview = encoders.preview("store", corpus=real_corpus(path), **flags)
+    assert [split["sentences"] for split in preview.splits.values()] == sentences
+    assert preview.tasks[task]["classes"] == classes
+
+
+def test_answers_of_many_lines_are_the_same_in_csv_and_tsv():
+    table = pd.read_json(next(real_corpus("halueval").glob("*.gz")), lines=True, dtype=False)
+    table = table[["chatgpt_response", "hallucination"]]
+    for name, separator in (("a.csv", ","), ("a.tsv", "\t")):
+        table.to_csv(name, sep=separator, index=False)
+        found = read(name)
+        assert [each["text"] for each in found] == list(table["chatgpt_response"])
+        assert sum(each["hallucination"] == "yes" for each in found) == 815

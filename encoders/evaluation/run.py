@@ -66,6 +66,9 @@ def evaluate(
     columns: Columns = None,
     corpus_format: str | None = None,
     encoding: str | None = None,
+    text_column: str | None = None,
+    split_column: str | None = None,
+    header: bool | None = None,
     task: str | None = None,
     beam: int = DEFAULT_BEAM,
     name: str | None = None,
@@ -83,7 +86,7 @@ def evaluate(
     require_integer("beam", beam, 1)
     check_device(device)
     saved = _read_scorable(folder)
-    options = ReadOptions.parse(columns, corpus_format, encoding)
+    options = ReadOptions.parse(columns, corpus_format, encoding, text_column, split_column, header)
     text = held_out_text(saved, source, target, options, task)
     weights = file_fingerprint(folder / WEIGHTS)
 
@@ -119,6 +122,9 @@ def evaluate(
             columns=columns,
             corpus_format=corpus_format,
             encoding=encoding,
+            text_column=text_column,
+            split_column=split_column,
+            header=header,
             overwrite=overwrite,
             device=device,
         )

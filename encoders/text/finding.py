@@ -1,6 +1,5 @@
 """From `--source` and `--target` to the files that they mean."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,13 +11,11 @@ from encoders.text.reading import Text
 from featstore.corpora.corpus import choose_task
 from featstore.corpora.files import CorpusFile, inspect_file, require_file
 from featstore.corpora.finding.split_names import SPLIT_WORDS, split_of
-from featstore.corpora.formats.plain import Plain
+from featstore.corpora.formats.text import PLAIN
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.source import find_source
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
-
-log = logging.getLogger(__name__)
 
 _SENTENCES_TO_INSPECT = 10_000
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
@@ -45,13 +42,11 @@ def find_text(
                 f"With --target, {listed(paths)} must be plain text, a sentence a line. For "
                 "word2tag on a treebank, give --task instead."
             )
-        return Text(objective, (CorpusFile(paths[0], Plain(), options.encoding),), paths[1], task)
+        return Text(objective, (CorpusFile(paths[0], PLAIN, options),), paths[1], task)
     if objective.parallel and not objective.tags:
         raise SettingError("translation needs --target: the source's translation, line by line.")
     found = find_source([path], {}, options).files
     files = tuple(file for own, file in found if own in (None, split))
-    for doubt in (doubt for file in files[:1] for doubt in file.doubts):
-        log.warning("%s", doubt)
     if not files:
         raise InputError(f"{path} has no file with {split} in its name. Name the file to use.")
     if not objective.tags:
@@ -92,7 +87,7 @@ def _task_of(file: CorpusFile, task: str | None) -> str:
         {
             name
             for sentence in islice(file.sentences(lambda _: None), _SENTENCES_TO_INSPECT)
-            for name, labels in sentence.labels.items()
+            for name, labels in sentence.all_labels().items()
             if any(label is not None for label in labels)
         }
     )

@@ -10,9 +10,9 @@ from encoders.objectives import Objective
 from encoders.text.paragraphs import split_paragraph
 from featstore import progress
 from featstore.corpora.files import CorpusFile
-from featstore.corpora.formats.fields import split_words
-from featstore.corpora.formats.lines import read_lines
-from featstore.corpora.splitting import SPLITS, assign_splits
+from featstore.corpora.formats.lines import blamed_on, read_lines, split_words
+from featstore.corpora.labels import IGNORED
+from featstore.corpora.splitting import SPLITS, Texts
 from featstore.errors import InputError, listed
 
 NO_TAG = "_"
@@ -63,9 +63,12 @@ class Text:
                 yield from self._line_by_line(self.sources[0].path, self.target, bar.advance)
 
     def _in_part(self, part: str) -> Iterable[bool]:
-        every = ((file, each) for file in self.sources for each in file.sentences(lambda _: None))
-        splits, _ = assign_splits(every)
-        return [code == SPLITS.index(part) for code in splits]
+        texts = Texts()
+        for file in self.sources:
+            with blamed_on(file, file.unit):
+                for index, sentence in enumerate(file.sentences(lambda _: None)):
+                    texts.add(sentence, is_first=index == 0)
+        return [code == SPLITS.index(part) for code in texts.splits()[0]]
 
     def _of_sources(self, on_bytes: Callable[[int], None]) -> Iterator[Example]:
         line = 0
@@ -74,8 +77,8 @@ class Text:
                 line += 1
                 follows = number > 0 and not sentence.starts_document
                 if self.task is not None:
-                    labels = sentence.labels.get(self.task, [None] * len(sentence.forms))
-                    tags = [NO_TAG if label is None else str(label) for label in labels]
+                    labels = sentence.all_labels().get(self.task, [None] * len(sentence.forms))
+                    tags = [NO_TAG if each in (None, IGNORED) else str(each) for each in labels]
                     yield Example(sentence.forms, tags, follows, line)
                     continue
                 paragraph = self.cuts_lines and file.is_plain
@@ -86,7 +89,7 @@ class Text:
     def _line_by_line(
         self, source: Path, target: Path, on_bytes: Callable[[int], None]
     ) -> Iterator[Example]:
-        encoding = self.sources[0].encoding
+        encoding = self.sources[0].options.encoding
         sides = [_without_final_blanks(path, encoding, on_bytes) for path in (source, target)]
         for line, (words, targets) in enumerate(zip_longest(*sides), 1):
             if words is None or targets is None:

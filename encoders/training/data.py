@@ -131,7 +131,7 @@ class TrainingText:
     @staticmethod
     def _surveyed(text: Text, purpose: str) -> Survey:
         found = survey(text)
-        kind = "parallel lines" if text.target else text.sources[0].describe()
+        kind = "parallel lines" if text.target else text.sources[0].description
         log.info("Read %s as %s%s: %s sentences.", text, kind, purpose, f"{found.sentences:,}")
         if found.blank:
             log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)

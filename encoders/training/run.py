@@ -55,6 +55,9 @@ def train(
     columns: Columns = None,
     corpus_format: str | None = None,
     encoding: str | None = None,
+    text_column: str | None = None,
+    split_column: str | None = None,
+    header: bool | None = None,
     task: str | None = None,
     tokenize: str | None = None,
     truecase: bool | None = None,
@@ -98,7 +101,7 @@ def train(
     check_device(device)
     if config.kind.embeddings_only:
         require_extra("gensim", "skipgram", "The skipgram objective")
-    options = ReadOptions.parse(columns, corpus_format, encoding)
+    options = ReadOptions.parse(columns, corpus_format, encoding, text_column, split_column, header)
     files = find_text(config.kind, source, target, "train", options, config.task)
     config = replace(config, task=files.task)
     dev = None

@@ -138,15 +138,6 @@ class Corpus:
         choices = listed([*self.label_tables, *WORD_COLUMNS, *SENTENCE_COLUMNS], most=100)
         raise NotFoundError(f"{self.record.name} has no column {name!r}. Choose from: {choices}.")
 
-    def labels_changed_in(self, other: "Corpus", column: str) -> int:
-        """How many words have a label here, and another or none in `other`, on the same words."""
-        changed = 0
-        for start in range(0, self.record.words, GROUP_ROWS):
-            rows = range(start, min(start + GROUP_ROWS, self.record.words))
-            old, new = (corpus.column(column, rows).cast(pa.string()) for corpus in (self, other))
-            changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
-        return changed
-
     def require_split(self, split: Any) -> Rows:
         """Its rows."""
         if split not in self.record.splits:
@@ -165,7 +156,11 @@ class Corpus:
 
     def texts(self, sentences: Rows) -> list[str]:
         """Each of the ascending sentences as it was written."""
-        return [sentence.written()[0] for sentence in self.sentences(sentences)]
+        rebuilt = [sentence.written()[0] for sentence in self.sentences(sentences)]
+        if "text" not in self.sentence_table.names:
+            return rebuilt
+        exact = self.sentence_table.column("text", sentences).to_pylist()
+        return [text or words for text, words in zip(exact, rebuilt, strict=True)]
 
     def name_sentence(self, sentence: int) -> str:
         """For a message: its number, its id, its place in the source and its beginning."""
@@ -192,14 +187,11 @@ class Corpus:
 
 
 def choose_task(task: str | None, tasks: list[str], corpus: object) -> str:
-    """The label column meant: as named, else upos, else the only one.
-
-    A table of two columns has `label`, and the same again under the name in its header.
-    """
-    if task is None and ("upos" in tasks or len(tasks) == 1):
-        return "upos" if "upos" in tasks else tasks[0]
-    if task is None and len(tasks) == 2 and "label" in tasks:
-        return "label"
+    """The label column meant: as named, else upos, else `label`, else the only one."""
+    if task is None and (usual := [name for name in ("upos", "label") if name in tasks]):
+        return usual[0]
+    if task is None and len(tasks) == 1:
+        return tasks[0]
     if task not in tasks:
         problem = "has several tasks" if task is None else f"has no task {task!r}"
         raise NotFoundError(f"{corpus} {problem}. Choose --task from: {listed(tasks, 100)}.")

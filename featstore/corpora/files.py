@@ -1,24 +1,19 @@
 """One corpus file, with any files that hold its labels, and its sentences."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from pathlib import Path
 
 from featstore.corpora.formats.detection import choose_parser
-from featstore.corpora.formats.fields import split_words
-from featstore.corpora.formats.lines import blamed_on, malformed, read_lines
-from featstore.corpora.formats.parser import Parser
-from featstore.corpora.formats.plain import Plain
-from featstore.corpora.formats.sample import Sample
+from featstore.corpora.formats.limits import Allowance
+from featstore.corpora.formats.lines import Parser, Stream, blamed_on, read_lines, split_words
+from featstore.corpora.formats.text import PLAIN
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Sentence, as_labels
 from featstore.errors import InputError, NotFoundError, listed
 from featstore.fingerprints import file_fingerprint
-
-OnBytes = Callable[[int], None]
 
 # The names of stored corpora depend on this list, so it must not grow.
 _EXTENSIONS = re.compile(
@@ -27,21 +22,22 @@ _EXTENSIONS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class CorpusFile:
     path: Path
     parser: Parser
-    encoding: str | None = None
+    options: ReadOptions
     label_files: tuple[tuple[str, Path], ...] = ()
     """Each with its column's name. Line for line, they have a tag for each word."""
-    doubts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return str(self.path)
 
-    @property
-    def name(self) -> str:
-        return self.path.name
+    def __post_init__(self) -> None:
+        self.name, self.unit = self.path.name, self.parser.unit
+        self.description, self.notices = self.parser.description, list(self.parser.notices)
+        if names := [name for name, _ in self.label_files]:
+            self.description = f"words with files of labels ({listed(names)})"
 
     @property
     def paths(self) -> list[Path]:
@@ -49,57 +45,69 @@ class CorpusFile:
 
     @property
     def is_plain(self) -> bool:
-        return isinstance(self.parser, Plain) and not self.label_files
+        return self.parser is PLAIN and not self.label_files
 
     @property
     def identity(self) -> list[object]:
-        reading = [type(self.parser).__name__, asdict(self.parser), self.encoding, self.doubts]
         columns = [name for name, _ in self.label_files]
-        return [self.name, reading, columns, list(map(file_fingerprint, self.paths))]
+        return [self.name, asdict(self.options), columns, list(map(file_fingerprint, self.paths))]
 
     @property
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.paths)
 
-    def describe(self) -> str:
-        if self.label_files:
-            return f"words with files of labels ({listed(name for name, _ in self.label_files)})"
-        return self.parser.describe()
-
-    def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]:
-        keep_tabs, found = self.parser.keeps_tabs, False
-        lines = read_lines(self.path, on_bytes, encoding=self.encoding, keep_tabs=keep_tabs)
-        with closing(lines), blamed_on(self.path):
-            sentences = self.parser.read(lines)
+    def sentences(self, on_bytes: Callable[[int], None]) -> Iterator[Sentence]:
+        stream = Stream(self.path, self.options.encoding, on_bytes)
+        self.notices = list(self.parser.notices)
+        with blamed_on(self.path, self.unit):
+            sentences = self.parser.read(stream)
             for name, path in self.label_files:
                 sentences = self._labelled(sentences, name, path, on_bytes)
-            for sentence in sentences:
-                found = True
-                yield sentence
-        if not found:
-            raise InputError(f"{self.path} holds no sentences. Check that it is the right file.")
+            yield from with_words(self, sentences, stream.allowance, self.notices)
 
     def _labelled(
-        self, sentences: Iterator[Sentence], name: str, path: Path, on_bytes: OnBytes
+        self, sentences: Iterator[Sentence], name: str, path: Path, on_bytes: Callable[[int], None]
     ) -> Iterator[Sentence]:
-        with closing(read_lines(path, on_bytes, encoding=self.encoding)) as lines:
-            pairs = zip_longest(sentences, (line for line in lines if line[1]))
-            for count, (sentence, line) in enumerate(pairs):
-                if sentence is None or line is None:
-                    short, long = (path, self.path) if line is None else (self.path, path)
-                    raise InputError(
-                        f"{short} ends after {count:,} sentences, but {long} goes on. Each line "
-                        "of words needs its line of labels: check that the files are a pair."
-                    )
-                if len(tags := split_words(line[1])) != len(sentence.forms):
-                    raise malformed(
-                        path,
-                        line[0],
-                        f"there are {len(tags)} labels, but {len(sentence.forms)} words in line "
-                        f"{sentence.line} of {self.path}. Give each word one, with spaces between.",
-                    )
-                sentence.labels[name], sentence.starts_document = as_labels(tags), False
-                yield sentence
+        lines = read_lines(path, on_bytes, encoding=self.options.encoding)
+        pairs = zip_longest(sentences, (line for line in lines if line[1]))
+        for count, (sentence, line) in enumerate(pairs):
+            if sentence is None or line is None:
+                short, long = (path, self.path) if line is None else (self.path, path)
+                raise InputError(
+                    f"{short} ends after {count:,} sentences, but {long} goes on. Each line "
+                    "of words needs its line of labels: check that the files are a pair."
+                )
+            if len(tags := split_words(line[1])) != len(sentence.forms):
+                raise InputError(
+                    f"{path}, line {line[0]}: there are {len(tags)} labels, but "
+                    f"{len(sentence.forms)} words in line {sentence.line} of {self.path}. Give "
+                    "each word one, with spaces between."
+                )
+            sentence.labels[name], sentence.starts_document = as_labels(tags), False
+            yield sentence
+
+
+def with_words(
+    source: object, sentences: Iterable[Sentence], allowance: Allowance, notices: list[str]
+) -> Iterator[Sentence]:
+    """Empty words and texts are left out, and `notices` says so."""
+    empty, first, found, opens = 0, None, False, None
+    for sentence in sentences:
+        if "" in (forms := sentence.forms) or not forms:
+            empty, first = empty + max(forms.count(""), 1), first or sentence.line
+            allowance.spend(0, 200)  # It costs about as much time as so many characters.
+            sentence.forms = list(filter(None, forms))
+            sentence.labels = {k: list(compress(v, forms)) for k, v in sentence.labels.items()}
+        opens = sentence if sentence.starts_document else opens
+        if sentence.forms:
+            if opens:
+                sentence.starts_document, sentence.document_id = True, opens.document_id
+            sentence.characters, found, opens = allowance.earn(len(sentence.forms)), True, None
+            yield sentence
+    if not found:
+        raise InputError(f"{source} holds no sentences. Check that it is the right one.")
+    if empty:
+        notices.append(f"Empty words or texts are left out: {empty:,}, from line {first} on.")
 
 
 def without_extensions(name: str) -> str:
@@ -114,25 +122,6 @@ def require_file(path: Path) -> Path:
     return path
 
 
-def sample_of(path: Path, encoding: str | None) -> Sample:
-    with closing(read_lines(require_file(path), encoding=encoding)) as lines:
-        return Sample.of(path.name, lines)
-
-
 def inspect_file(path: Path, options: ReadOptions) -> CorpusFile:
-    sample = sample_of(path, options.encoding)
     with blamed_on(path):
-        parser = choose_parser(sample, options)
-    doubts = (f"{path.name} is read as {parser.describe()}, but {d}" for d in sample.doubts)
-    misread = _encoding_doubts(sample, options.encoding)
-    return CorpusFile(path, parser, options.encoding, doubts=(*misread, *doubts))
-
-
-def _encoding_doubts(sample: Sample, encoding: str | None) -> list[str]:
-    """One flag covers all files, and some of them may be UTF-8 after all."""
-    text = "\n".join(line for _, line in sample.rows)
-    with suppress(UnicodeError):
-        if encoding and not encoding.startswith("utf") and text.encode(encoding).decode() != text:
-            advice = "If it is, save all the files as UTF-8, and leave out --encoding."
-            return [f"{sample.name} is read as {encoding}, but looks like UTF-8. {advice}"]
-    return []
+        return CorpusFile(path, choose_parser(require_file(path), options), options)

@@ -1,22 +1,22 @@
 """What a user can say about how corpus files are read."""
 
-import codecs
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from featstore.corpora.sentence import RESERVED_COLUMNS
 from featstore.errors import SettingError, require_choice
 
 CORPUS_FORMATS = (
-    *("conllu", "conllx", "columns", "csv", "slash", "underscore"),
-    *("ptb", "ccgbank", "jsonl", "sentences", "text"),
+    *("conllu", "conllx", "columns", "punctuated", "csv", "jsonl", "parquet", "sentences"),
+    *("slash", "underscore", "pipe", "ptb", "ccgbank", "fasttext", "text"),
 )
 SKIP = "_"
 TWO_COLUMNS = ("form", "label")
 PLACE_COLUMNS = ("sentence", "document", "split", "position")
+"""Of a table: they say where a word belongs."""
 NOT_LABELS = ("form", SKIP, *PLACE_COLUMNS)
-"""Of a table: they say where a word belongs, and are not labels."""
 
 Columns = str | Sequence[str] | None
 
@@ -26,20 +26,24 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     format: str | None = None
     encoding: str | None = None
+    text_column: str | None = None
+    split_column: str | None = None
+    header: bool | None = None
 
     @classmethod
-    def parse(cls, columns: Columns, format: str | None, encoding: str | None) -> "ReadOptions":
-        if format is not None:
-            require_choice("corpus_format", format, CORPUS_FORMATS)
-        if encoding is not None:
-            try:
-                io.TextIOWrapper(io.BytesIO(), encoding)
-                encoding = codecs.lookup(encoding).name
-            except (LookupError, TypeError, ValueError):
-                raise SettingError(
-                    f"There is no encoding {encoding!r}. Give one such as cp1252, latin-1 or gbk."
-                ) from None
-        return cls(None if columns is None else _parse_columns(columns), format, encoding)
+    def parse(cls, columns: Columns, *others: Any) -> "ReadOptions":
+        """Takes the fields in their order."""
+        given = cls(None if columns is None else _parse_columns(columns), *others)
+        if given.format is not None:
+            require_choice("corpus_format", given.format, CORPUS_FORMATS)
+        if not all(isinstance(n, str | None) for n in (given.text_column, given.split_column)):
+            raise SettingError("Give text_column and split_column as the name of one column each.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), given.encoding or "utf-8")
+        except (LookupError, TypeError, ValueError):
+            problem = f"There is no encoding {given.encoding!r}."
+            raise SettingError(f"{problem} Give one such as cp1252, latin-1 or gbk.") from None
+        return given
 
 
 def _parse_columns(columns: str | Sequence[str]) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """What every corpus reader yields."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Label = str | int | None
+Features = tuple[tuple[str, str], ...]
+"""A word's, as in (("Case", "Nom"), ("Person", "1"))."""
 
 NO_LABEL = ("_", "")
 
@@ -18,7 +20,11 @@ RESERVED_COLUMNS = frozenset(
 """Columns that the store provides itself, so no label may be named so."""
 
 
-def as_labels(values: Iterable[str]) -> list[Label]:
+def as_labels(values: Sequence[str]) -> list[Label]:
+    if "_" not in values and "" not in values:
+        return list(values)
+    if values.count("_") == len(values):
+        return [None] * len(values)
     return [None if value in NO_LABEL else value for value in values]
 
 
@@ -34,6 +40,8 @@ class Sentence:
     forms: list[str] = field(default_factory=list)
     labels: dict[str, list[Label]] = field(default_factory=dict)
     """A value per word for each column; one that labels no word here may be absent."""
+    features: list[Features] = field(default_factory=list)
+    """More labels, of which each word has only a few."""
     id: str | None = None
     starts_document: bool = False
     document_id: str | None = None
@@ -44,10 +52,19 @@ class Sentence:
     """Its place in a stored corpus."""
     line: int = field(default=0, compare=False)
     """Where it begins in its file."""
+    characters: int = field(default=0, compare=False)
+    """Roughly, of its file."""
+    text: str | None = None
+    """Exactly as written, where the words were cut from it."""
     split: str | None = None
     """Where the file itself says so."""
     has_own_labels: bool = False
     """They belong to the whole sentence, and each word repeats them."""
+
+    def all_labels(self) -> dict[str, list[Label]]:
+        words = list(map(dict, self.features))
+        names = {name for word in words for name in word}
+        return self.labels | {name: [word.get(name) for word in words] for name in names}
 
     def written(self) -> tuple[str, list[tuple[int, int]]]:
         """The natural text, and where in it each word's token starts and stops."""
@@ -61,7 +78,7 @@ class Sentence:
         return text, spans
 
     def read_comment(self, line: str) -> None:
-        key, _, value = (part.strip() for part in line.lstrip("#").partition("="))
+        key, _, value = map(str.strip, line.lstrip("#").partition("="))
         if key == "sent_id":
             self.id = value or None
         elif key in ("newdoc", "newdoc id", "newdoc_id"):

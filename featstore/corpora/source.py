@@ -2,32 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from featstore.corpora.files import CorpusFile, inspect_file, without_extensions
-from featstore.corpora.finding.folders import Placed, by_their_names, folder_files, joined
-from featstore.corpora.finding.pairs import paired
+from featstore.corpora.finding.folders import Placed, by_their_names, folder_files, joined, paired
 from featstore.corpora.finding.patterns import expand, fixed_part, is_pattern
 from featstore.corpora.finding.split_names import SPLIT_ORDER, split_of, without_split
+from featstore.corpora.formats.lines import OnBytes
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Sentence
+from featstore.corpora.tables.schema import OF_TEXTS
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import fingerprint
 from featstore.paths import absolute, last_part
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raise it when the same file would be read differently: stored corpora are then read again."""
 
 
 class SentenceFile(Protocol):
     """A corpus file, or sentences in memory that stand in for one."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    description: str
+    unit: str
+    """What the `line` of its sentences counts."""
+    notices: list[str]
+    """What was left out, once `sentences` has ended."""
 
     @property
     def identity(self) -> list[object]:
@@ -36,13 +41,7 @@ class SentenceFile(Protocol):
     @property
     def size(self) -> int: ...
 
-    @property
-    def doubts(self) -> Sequence[str]:
-        """Other ways in which it could have been meant."""
-
-    def describe(self) -> str: ...
-
-    def sentences(self, on_bytes: Callable[[int], None]) -> Iterator[Sentence]: ...
+    def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]: ...
 
 
 File = TypeVar("File", bound=SentenceFile, covariant=True)
@@ -82,9 +81,7 @@ def find_source(
     elif corpus:
         files = _whole_corpus(corpus, options)
     else:
-        files = [
-            (s, file) for s, each in given.items() for file in joined(_expanded(each), options)
-        ]
+        files = [(s, file) for s in given for file in joined(_expanded(given[s]), options)]
     _check_together(files)
     return Source(name_of(first, is_whole=bool(corpus)), tuple(files))
 
@@ -119,10 +116,7 @@ def _with_labels(
         raise SettingError(f"Give --labels once for each file of words, in this order: {order}.")
     if None in given and len(named := {split_of(path) for _, path in words}) > 1 and all(named):
         words = [(split_of(path), path) for _, path in words]
-
-    def rank(split: str | None) -> int:
-        return SPLIT_ORDER.index(split) if split else 0
-
+    rank = [None, *SPLIT_ORDER].index
     if all(map(split_of, labels)):
         words.sort(key=lambda placed: rank(placed[0]))
         labels = sorted(labels, key=lambda path: rank(split_of(path)))
@@ -134,21 +128,17 @@ def _check_together(files: Placed) -> None:
     counts = Counter(path.resolve() for _, file in files for path in file.paths)
     if (twice := counts.most_common(1)[0])[1] > 1:
         raise SettingError(f"{twice[0]} is given twice. The splits must be different files.")
-    kinds = {file.is_plain: file for _, file in files}
+    kinds = {(file.is_plain, OF_TEXTS in file.description): file for _, file in files}
     if len(kinds) > 1:
-        formats = listed(f"{file.path} is {file.describe()}" for file in kinds.values())
-        raise InputError(
-            f"The files differ in format: {formats}. Check them, or give --corpus-format."
-        )
+        formats = listed(f"{file.path} is {file.description}" for file in kinds.values())
+        raise InputError(f"The files differ in format: {formats}. Give --corpus-format.")
 
 
 def name_of(paths: Sequence[Path], *, is_whole: bool) -> str:
     """Of a split's file: en_ewt-ud for en_ewt-ud-train.conllu, the folder's for train.conllu."""
     first = paths[0]
     if len(paths) > 1 or is_pattern(first):
-        folders = [
-            absolute(fixed_part(path) if is_pattern(path) else path.parent) for path in paths
-        ]
+        folders = [absolute(fixed_part(p) if is_pattern(p) else p.parent) for p in paths]
         return Path(os.path.commonpath(folders)).name
     if is_whole:
         return without_extensions(last_part(first))

@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
@@ -10,43 +11,96 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.corpora.finding.split_names import SPLIT_ORDER, named_split
+from featstore.corpora.finding.split_names import SPLIT_ORDER
+from featstore.corpora.formats.limits import BadLineError
 from featstore.corpora.sentence import Sentence
-from featstore.errors import InputError, listed
 from featstore.rows import Indices
 
 SPLITS = ("train", "dev", "test")
 
 _SHARE_HELD_OUT = 0.1
+_MOST_SHARED = 0.1
+"""Of a split's words. Real corpora repeat some short sentences, such as "Thanks"."""
 _ENOUGH_DOCUMENTS = 10
 _TELLING_LENGTH = 5
 _NO_LETTER = re.compile(r"[\W_]+")
 
 
 class Texts:
-    """What a split needs to know of each sentence."""
+    """What a split, and a check of one, need to know of each sentence."""
 
-    def __init__(self) -> None:
+    def __init__(self, to_split: bool = True) -> None:
+        self.to_split = to_split
         self.documents, self.copies, self.lengths = array("q"), array("q"), array("q")
-        self.labels: dict[str, array[int]] = {}
+        self._named, self._document = array("b"), -1
+        self._labels: dict[str, array[int]] = defaultdict(lambda: array("q"))
         """For each column, a hash of the label that all a sentence's words have."""
 
-    def add(self, sentence: Sentence, document: int) -> None:
-        for column, values in sentence.labels.items():
-            hashes = self.labels.setdefault(column, array("q"))
-            # A sentence with several labels, or none, is like no other.
-            hashes.extend(range(len(hashes), len(self.documents)))
-            if values.count(values[0]) == len(values) and values[0] is not None:
-                hashes.append(hash(str(values[0])))
-        self.documents.append(document)
+    def add(self, sentence: Sentence, is_first: bool = False) -> None:
+        count = len(self.copies)
         self.copies.append(copy_key(sentence.forms))
         self.lengths.append(len(sentence.forms))
+        if not self.to_split:
+            return
+        if count and bool(self._named) != (sentence.split is not None):
+            problem = "some sentences have a split and others have none. Give each one."
+            raise BadLineError(sentence.line, problem)
+        if sentence.split is not None:
+            self._named.append(SPLIT_ORDER.index(sentence.split))
+        self._document += is_first or sentence.starts_document
+        self.documents.append(self._document)
+        for column, values in sentence.labels.items():
+            if values[0] == values[-1] is not None and values.count(values[0]) == len(values):
+                # A sentence with several labels, or none, is like no other.
+                (hashes := self._labels[column]).extend(range(len(hashes), count))
+                hashes.append(hash(str(values[0])))
 
-    @property
-    def have_document_labels(self) -> bool:
-        every = np.arange(len(self.documents))
-        columns = (np.append(each, every[len(each) :]) for each in self.labels.values())
-        return any(label_documents(np.array(self.documents), every, each) for each in columns)
+    def splits(self) -> tuple[NDArray[np.int8], str]:
+        """An index into SPLIT_ORDER for each sentence, and how it was chosen."""
+        if self._named:
+            return np.array(self._named, np.int8), "by its own column"
+        documents, every = np.array(self.documents), np.arange(len(self.documents))
+        columns = (np.append(each, every[len(each) :]) for each in self._labels.values())
+        are_labelled = any(label_documents(documents, every, each) for each in columns)
+        others = np.array(self.copies), np.array(self.lengths)
+        splits, unit = split_sentences(documents, *others, labels_documents=are_labelled)
+        return splits, f"80/10/10 by {unit}"
+
+
+class Overlap:
+    """Notices held-out sentences that training has too, or near copies of them."""
+
+    def __init__(self, texts: Texts, splits: NDArray[np.int8]) -> None:
+        """`splits` has an index into SPLIT_ORDER for each sentence."""
+        self._copies, self._lengths = np.array(texts.copies), np.array(texts.lengths)
+        self._in = {split: splits == code for code, split in enumerate(SPLIT_ORDER)}
+
+    def warnings(self, corpus: str, trained_on: str | None = None) -> list[str]:
+        """Of so much overlap that every probe should say it."""
+        train = f"the train split of {trained_on}" if trained_on else "its train split"
+        return [
+            f"{share:.0%} of the {split} words of {corpus} are in sentences that {train} has too, "
+            "which inflates scores."
+            for split in ("dev", "test")
+            if (share := self._shared(split)[1]) > _MOST_SHARED
+        ]
+
+    def notices(self, corpus: str) -> list[str]:
+        """Of less."""
+        count, share = self._shared("test")
+        if not count or share > _MOST_SHARED:
+            return []
+        return [
+            f"{count:,} of the {self._in['test'].sum():,} test sentences of {corpus} also occur "
+            f"in train. They hold {share:.1%} of the test words."
+        ]
+
+    def _shared(self, split: str) -> tuple[int, float]:
+        """How many sentences of the split train has too, and their share of its words."""
+        if not (own := self._in[split]).any():
+            return 0, 0.0
+        shared = np.isin(self._copies[own], self._copies[self._in["train"]])
+        return int(shared.sum()), float(np.average(shared, weights=self._lengths[own]))
 
 
 def copy_key(forms: Iterable[str]) -> int:
@@ -65,28 +119,6 @@ def label_documents(documents: Indices, sentences: Indices, labels: NDArray[Any]
     _, first, numbers = np.unique(documents, return_index=True, return_inverse=True)
     mixed = varies(labels)[varies(sentences)]
     return len(first) > 1 and len(mixed) > 0 and bool(mixed.mean() <= 0.1)
-
-
-def assign_splits(sentences: Iterable[tuple[object, Sentence]]) -> tuple[NDArray[np.int8], str]:
-    """For unsplit files' sentences, each with its file: an index into SPLIT_ORDER, and how."""
-    texts, named, document, last = Texts(), array("b"), -1, None
-    for file, sentence in sentences:
-        document += file is not last or sentence.starts_document
-        last = file
-        if texts.documents and bool(named) != (sentence.split is not None):
-            problem = "some sentences have a split and others have none. Give each one."
-            raise InputError(f"{file}, line {sentence.line}: {problem}")
-        if sentence.split is not None:
-            if (split := named_split(sentence.split)) is None:
-                problem = f"the split {sentence.split[:80]!r} is none of {listed(SPLIT_ORDER)}."
-                raise InputError(f"{file}, line {sentence.line}: {problem} Rename it.")
-            named.append(SPLIT_ORDER.index(split))
-        texts.add(sentence, document)
-    if named:
-        return np.array(named, np.int8), "by its own column split"
-    columns = map(np.array, (texts.documents, texts.copies, texts.lengths))
-    splits, unit = split_sentences(*columns, labels_documents=texts.have_document_labels)
-    return splits, f"80/10/10 by {unit}"
 
 
 def split_sentences(

@@ -1,12 +1,14 @@
 """Parquet tables: named by their content, checksummed, and read by row group."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -75,6 +77,11 @@ class Table:
             write_file(copy.path, content := self.content())
             copy.seal(crc32c(content))
 
+    @property
+    def names(self) -> list[str]:
+        with self._open() as file:
+            return list(file.schema_arrow.names)
+
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         """The values at ascending rows."""
         return pa.chunked_array(list(self.by_group(name, rows)))
@@ -105,7 +112,9 @@ class Table:
                     # By position: pyarrow takes a dot in a column's name for nesting.
                     position = file.schema_arrow.get_field_index(name)
                     values = file.reader.read_row_group(group, [position], use_threads=False)
-                    yield values.column(0).take(as_indices(wanted) - start).combine_chunks()
+                    if not isinstance(wanted, range) or len(wanted) < len(values):
+                        values = values.take(as_indices(wanted) - start)
+                    yield values.column(0).combine_chunks()
 
     def _open(self) -> pq.ParquetFile:
         self.verify()
@@ -133,9 +142,9 @@ class TableWriter:
         folder.mkdir(parents=True, exist_ok=True)
         self._aside = folder / f"{kind}-{fingerprint(schema.names)}{PARTIAL}"
         self._file = pq.ParquetWriter(self._aside, schema, compression="zstd")
-        self._buffers: list[list[object]] = [[] for _ in schema]
+        self._held: list[pa.Table] = []
         self._hashes = [ListFingerprint() for _ in schema]
-        self.rows = 0
+        self.rows = self._written = 0
 
     def __enter__(self) -> Self:
         return self
@@ -145,17 +154,15 @@ class TableWriter:
         self._aside.unlink(missing_ok=True)
         self._stack.close()
 
-    def extend(self, *columns: Iterable[object]) -> None:
-        before = len(self._buffers[0])
-        for buffer, values in zip(self._buffers, columns, strict=True):
-            buffer.extend(values)
-        self.rows += len(self._buffers[0]) - before
-        if len(self._buffers[0]) >= GROUP_ROWS:
+    def extend(self, *columns: Sequence[object] | pa.Array | pa.ChunkedArray) -> None:
+        self._held.append(pa.table(list(columns), schema=self._schema))
+        self.rows += len(self._held[-1])
+        if self.rows - self._written >= GROUP_ROWS:
             self._flush()
 
     def pad_to(self, rows: int) -> None:
-        while self.rows < rows:
-            self.extend(*[[None] * min(rows - self.rows, GROUP_ROWS)] * len(self._schema))
+        while (count := min(rows - self.rows, GROUP_ROWS)) > 0:
+            self.extend(*(pa.nulls(count, kind) for kind in self._schema.types))
 
     def finish(self) -> str:
         self._flush()
@@ -170,8 +177,17 @@ class TableWriter:
         return table.name
 
     def _flush(self) -> None:
-        if self._buffers[0]:
-            self._file.write_table(pa.table(self._buffers, schema=self._schema))
-            for buffer, content in zip(self._buffers, self._hashes, strict=True):
-                content.extend(buffer)
-                buffer.clear()
+        if self.rows > self._written:
+            table = pa.concat_tables(self._held).combine_chunks()
+            self._file.write_table(table)
+            for column, content in zip(table.columns, self._hashes, strict=True):
+                content.update(_as_json(column.combine_chunks()))
+        self._held, self._written = [], self.rows
+
+
+def _as_json(values: pa.Array) -> pa.Buffer:
+    """Each value with a comma after it. Only the distinct ones pass through Python."""
+    encoded = values.dictionary_encode(null_encoding="encode")
+    lines = json.dumps(encoded.dictionary.to_pylist(), separators=(",\n", ":"), allow_nan=False)
+    items = pa.array(f"{lines[1:-1]},".split("\n"), pa.string()).take(encoded.indices)
+    return items.buffers()[2][: pc.sum(pc.binary_length(items)).as_py()]

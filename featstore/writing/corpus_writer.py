@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.ingest import ingest
 from featstore.corpora.source import SentenceFile, Source
@@ -12,6 +15,7 @@ from featstore.errors import listed
 from featstore.scratch import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
 from featstore.storage.names import CorpusName, corpus_names, read_corpus_name, write_corpus_name
+from featstore.storage.tables import GROUP_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +60,21 @@ def changed_labels(layout: Layout, corpus: Corpus, *, is_copy: bool = False) -> 
         return {}
     stored = Corpus.stored(layout, old)
     return {
-        column: stored.labels_changed_in(corpus, column)
+        column: _count_changed(stored, corpus, column)
         for column, table in stored.label_tables.items()
         if new.labels.get(column, table.name) not in (table.name, old.corrected.get(column))
         and table.is_intact()
     }
+
+
+def _count_changed(stored: Corpus, other: Corpus, column: str) -> int:
+    """How many words have a stored label, and another or none in `other`."""
+    changed = 0
+    for start in range(0, stored.record.words, GROUP_ROWS):
+        rows = stored.rows[start : start + GROUP_ROWS]
+        old, new = (corpus.column(column, rows).cast(pa.string()) for corpus in (stored, other))
+        changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
+    return changed
 
 
 def _held(layout: Layout, new: CorpusName, *, is_copy: bool) -> CorpusName | None:

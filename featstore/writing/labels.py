@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from featstore.corpora.aligning import LabelsByRow, labels_from_files, labels_from_values
 from featstore.corpora.corpus import Corpus
+from featstore.corpora.labels import LabelType, label_of
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Label
 from featstore.errors import ConflictError, InputError, NotFoundError, SettingError, listed
@@ -17,6 +18,7 @@ from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.storage.names import CorpusName, corpus_names, write_corpus_name
 from featstore.storage.tables import GROUP_ROWS, TableWriter
+from featstore.writing.aligning import labels_from_files, labels_from_values
 
 
 def add_labels(
@@ -35,18 +37,27 @@ def add_labels(
         of_sentences = set(corpus.record.sentence_labels)
     else:
         raise SettingError('Give a path (with columns), or labels by name: {"ner": [...]}.')
+    if "label" in corpus.label_tables and any(
+        given.get("label") == given[column] for column in given.keys() - corpus.label_tables
+    ):
+        del given["label"]  # The second name of a new column in a table of two.
     if not given:
         raise InputError("No labels were found. Name a file's columns, as in --columns form,ner.")
     with layout.names_lock():
         current = _stored(layout, name)
         if current.record.words_id != corpus.record.words_id:
             raise ConflictError(f"{name} was replaced meanwhile. Add the labels again.")
-        merged = {column: _merged(current, column, given, overwrite) for column in given}
+        kinds = {column: LabelType(column, column in of_sentences) for column in given}
+        merged = {c: _merged(current, kind, given[c], overwrite) for c, kind in kinds.items()}
+        merged = {
+            column: values for column, values in merged.items() if not kinds[column].is_left_out
+        }
         tables = {column: _write(current, column, values) for column, values in merged.items()}
         of_sentences |= set(current.record.sentence_labels) - given.keys()
+        of_sentences -= given.keys() - merged.keys()
         record = replace(current.record, sentence_labels=sorted(of_sentences))
         write_corpus_name(layout, _with_tables(record, tables))
-    return {column: len(values) - values.count(None) for column, values in merged.items()}
+    return {column: len(values) - values.null_count for column, values in merged.items()}
 
 
 def _with_tables(record: CorpusName, tables: dict[str, str]) -> CorpusName:
@@ -71,30 +82,32 @@ def _stored(layout: Layout, name: str) -> Corpus:
     return Corpus.stored(layout, records[0])
 
 
-def _merged(corpus: Corpus, column: str, given: LabelsByRow, overwrite: bool) -> list[Label]:
+def _merged(corpus: Corpus, kind: LabelType, new: dict[int, Label], overwrite: bool) -> pa.Array:
     """Rows that were not spoken of keep their labels, so splits can be added one by one."""
-    table, new = corpus.label_tables.get(column), given[column]
-    values: list[Label] = [None] * corpus.record.words
-    if table and len(new) == len(values) and not table.is_intact():
-        table = None
-    if table:
-        values = corpus.column(column, corpus.rows).to_pylist()
-    changed = sum(values[r] is not None and str(values[r]) != str(new[r]) for r in new)
+    table, column = corpus.label_tables.get(kind.name), kind.name
+    old: list[Label] = [None] * corpus.record.words
+    if table and (len(new) < len(old) or table.is_intact()):
+        old = corpus.column(column, corpus.rows).to_pylist()
+    are_heads = all(isinstance(label, int | None) for label in (*new.values(), *old))
+
+    def encoded(labels: list[Label]) -> pa.DictionaryArray:
+        array = pa.array(labels, "int32") if are_heads else pa.array(map(label_of, labels), "utf8")
+        kind.see((found := array.dictionary_encode()).dictionary)
+        return found
+
+    both = encoded(old), encoded([new.get(row, label) for row, label in enumerate(old)])
+    before, after = map(kind.typed, both)
+    changed = len(before) - before.null_count - pc.sum(pc.equal(before, after), min_count=0).as_py()
     if changed and not overwrite:
         raise ConflictError(
             f"{corpus.record.name} has {column} already, and {changed:,} of its labels would "
             "change. Give the column another name, or replace it for every model with --overwrite."
         )
-    for row, label in new.items():
-        values[row] = label
-    return values
+    return after
 
 
-def _write(corpus: Corpus, column: str, values: list[Label]) -> str:
-    numbers = not any(isinstance(value, str) for value in values)
-    schema = pa.schema({column: pa.int32() if numbers else pa.string()})
-    with TableWriter(corpus.folder, "label", schema) as table:
+def _write(corpus: Corpus, column: str, values: pa.Array) -> str:
+    with TableWriter(corpus.folder, "label", pa.schema({column: values.type})) as table:
         for start in range(0, len(values), GROUP_ROWS):
-            group = values[start : start + GROUP_ROWS]
-            table.extend(group if numbers else [v if v is None else str(v) for v in group])
+            table.extend(values[start : start + GROUP_ROWS])
         return table.finish()

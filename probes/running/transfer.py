@@ -8,7 +8,8 @@ import numpy as np
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.overlap import Overlap
+from featstore.corpora.sentence import Sentence
+from featstore.corpora.splitting import SPLITS, Overlap, Texts
 from probes.grouping import grouped
 from probes.running.jobs import Job
 from probes.running.shelf import Shelf
@@ -52,8 +53,11 @@ def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
 
 
 def _shared_sentences(trained: Corpus, tested: Corpus) -> list[str]:
-    overlap = Overlap()
+    texts, splits = Texts(to_split=False), []
     for corpus, split in ((trained, "train"), (tested, "test")):
         for forms in compress(chain.from_iterable(corpus.scan_forms()), corpus.in_split(split)):
-            overlap.add(forms, split)
-    return overlap.warnings(tested.record.name, trained.record.name)
+            texts.add(Sentence(forms))
+            splits.append(SPLITS.index(split))
+    return Overlap(texts, np.array(splits, np.int8)).warnings(
+        tested.record.name, trained.record.name
+    )

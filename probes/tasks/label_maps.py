@@ -40,7 +40,7 @@ def given_map(given: GivenMap) -> LabelMap | None:
 
 
 def _read(path: Path) -> LabelMap:
-    lines = [line for line in read_lines(path, has_encoding_flag=False) if line[1].strip()]
+    lines = [line for line in read_lines(path) if line[1].strip()]
     # The way to split that fits most lines, since "," and "#" are tags too.
     splitters = [_delimited("\t"), _delimited(","), _delimited(";"), str.split]
     split = max(splitters, key=lambda each: sum(len(each(text)) == 2 for _, text in lines))

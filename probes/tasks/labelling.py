@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, listed
@@ -14,6 +15,8 @@ from probes.tasks.spec import TaskSpec
 from probes.trees import gold
 
 NO_LABEL_CLASS = "(none)"
+
+_MOST_NUMBERS_AS_CLASSES = 50
 
 
 def tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
@@ -55,6 +58,12 @@ def whole_trees(corpus: Corpus, rows: Rows) -> Labelling:
 
 def _tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
     labelling = Labelling.of_column(corpus, spec.column)
+    is_measured = pa.types.is_floating(corpus.column(spec.column, range(0)).type)
+    if is_measured and len(labelling.values) > _MOST_NUMBERS_AS_CLASSES:
+        raise InputError(
+            f"{spec.column} holds {len(labelling.values):,} different numbers, and a probe "
+            "predicts classes. Put them in bins, and add those with store.add_labels."
+        )
     if not spec.label_map and spec.missing != "class":
         return labelling  # In the column's own order, which for numbers is not that of text.
     names: list[str | None] = list(labelling.values)

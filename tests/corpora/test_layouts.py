@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from corpus_support import WRITERS, files_of, sentences_of, tagged, write
+from corpus_support import WRITERS, sentences_of, tagged, write
 from featstore import InputError, SettingError
 from support import tagged_sentences
 
@@ -30,7 +30,9 @@ ID=wsj_0202.1 PARSER=GOLD NUMPARSE=1
 
 
 def labels_of(content, name="corpus", **options):
-    return [{"form": s.forms, **s.labels} for s in sentences_of(write(name, content), **options)]
+    return [
+        {"form": s.forms, **s.all_labels()} for s in sentences_of(write(name, content), **options)
+    ]
 
 
 def test_trees_lose_their_traces_and_keep_their_escapes():
@@ -101,7 +103,7 @@ def test_the_format_flag_wins_and_columns_rename():
     assert labels_of(text, format="text")[0] == {"form": text.split("\n")[0].split()}
     assert tagged("corpus", "pos", columns="form,pos") == ORDINARY
     with pytest.raises(SettingError, match="only rename"):
-        sentences_of("corpus", columns="form,pos,sem")
+        sentences_of("corpus", columns="pos,form")
 
 
 @pytest.mark.parametrize(
@@ -117,15 +119,15 @@ def test_the_format_flag_wins_and_columns_rename():
         ("a_DT/B-NP dog_NN/I-NP\n", "line 1: .* both / and _.*--corpus-format"),
         ('{"tokens": ["a", "b"], "pos": ["X"]}\n', "line 1: it has 2 words, but 1 values of pos"),
         ('{"tokens": ["a"]}\n{"tokens": ["a"\n', "line 2: this is not a JSON object"),
-        ('{"line": "a dog"}\n', "line 1: it needs a list of words"),
-        (json.dumps([{"tokens": ["a"]}]), "line 1: .*JSON Lines has one on each line"),
+        ('{"n": 1, "m": 2}\n', "line 1: no column has a text.*one of: n, m"),
+        (json.dumps([{"tokens": ["a"]}] * 2)[:-1], "line 1: .*its array is not closed"),
+        ("( (S (NP The dog)\n  (VP barks)))\n", r"line 1: .* is not a \(TAG word\) leaf"),
         ("sent,word,pos\n1,a,X\n2,b,X\n1,c,X\n", "line 4: sentence '1' comes back"),
         ("sent,position,word,pos\n1,2,a,X\n1,1,b,X\n", "line 3: position 1 follows 2"),
         ("sent,word,pos\n1,a,X\n1,,,X\n", "line 3: expected 3 comma-separated"),
         ("word,pos\n" + "a,X\n" * 300, "300 words and no blank line.*sentence ids"),
         ("tokens,pos\n\"['a', 'b']\",\"['X', 'Y']\"\n", "written as lists.*JSON Lines"),
         ("a DT\ndog NN\n\n# part two\n# note\nit PRP\n", "line 5: .*comment, or the word #"),
-        (b"PK\x03\x04 and so on", "zip archive or a workbook"),
     ],
     ids=lambda given: str(given)[-24:],
 )
@@ -135,25 +137,14 @@ def test_what_is_malformed_or_ambiguous_is_refused_with_its_cause(content, messa
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"),
-    [
-        ("".join(f"w{n} l{n}\n" for n in range(30)), "all have 2 space-separated fields"),
-        ("and/or his/her either/or dog\n", "--corpus-format slash"),
-        ("( (S (NP The dog)\n  (VP barks)))\n", "each leaf must be (TAG word)"),
-    ],
-)
-def test_text_that_could_be_something_else_says_so_until_told(content, doubt):
-    ((_, file),) = files_of(write("corpus", content))
-    assert file.is_plain
-    assert doubt in file.doubts[0]
-    assert not files_of("corpus", format="text")[0][1].doubts
-
-
-@pytest.mark.parametrize(
     "text",
     [
         "( He left early ) she said .\nNo .\n",
         "Yes , the word is out\nText me , please\n",
+        "and/or his/her either/or dog\n",
+        "".join(f"w{n} l{n}\n" for n in range(30)),
+        "".join(f"the {n} keys {v} here .\n" for n in "abcdefgh" for v in ("is", "are")),
+        "我们今天去公园散步。\n天气非常好。\n\n他在家里看书。\n" * 3,
         "{ sic } it ran\nit ran\n",
         "Hello .\nThanks !\n\nGo on\nI see\n",
     ],

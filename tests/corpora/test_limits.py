@@ -81,7 +81,7 @@ def endless(start, piece):
         (b"", b"(<T S 0 1> " * 2000 + b"\n", None, "deeper than the limit of 1,000"),
         (b"", b'{"tokens": ' + b"[" * 100_000 + b"\n", None, "nested too deeply"),
         (b"", b"a " * 60_000 + b"\n", None, "limit of 50,000 words"),
-        (b"", b"a" * 20_000 + b"\n", None, "limit of 10,000 characters"),
+        (b"", b"a" * 20_000 + b" b\n", None, "limit of 10,000 characters"),
         (
             b"word" + b"".join(b"\tc%d" % n for n in range(300)),
             b"\na" + b"\tX" * 300,
@@ -102,9 +102,37 @@ def test_what_is_over_a_limit_is_refused_in_bounded_memory(start, piece, format,
         tracemalloc.stop()
 
 
-def test_endless_blank_lines_are_refused():
-    with pytest.raises(InputError, match="limit of 2,000,000 blank lines"):
-        ingested(endless(b"a dog\n", b"\n"))
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [
+        (b"a dog\n", b"\n"),
+        (b"", b"-DOCSTART-\n"),
+        (b"", b",\n"),
+        (b"", b"# a comment\n"),
+        (b"a\tDT\n\n", b"-DOCSTART-\n"),
+        (b"a\tDT\n\n", b"-DOCSTART-\n" * 99 + b"a\tDT\n\n"),
+        (b"a\tDT\n\n", b"# a comment\n\n"),
+        (b"word,pos\na,DT\n", b",\n"),
+        (b"word,pos\na,DT\n", b"word,pos\n"),
+        (b"text,label\nit was a dog,1\n", b",\n"),
+        (b"text,label\nit was a dog,1\n", b",1\n"),
+        (b'text,label\nit was a dog,1\n"', b"\n"),
+        (b'{"tokens": ["a"]}\n', b'{"tokens": []}\n'),
+        (b'[{"tokens": ["a"]}', b" "),
+        (b"(S (NN dog))\n", b"(S (-NONE- *))\n"),
+        (SEEDS[0], b"1.1" + b"\t_" * 9 + b"\n\n"),
+    ],
+    ids=range(16),
+)
+def test_what_yields_no_word_counts_toward_a_limit(start, piece, monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_LINES", 30_000)
+    monkeypatch.setattr(limits, "SENTENCE_CHARACTERS", 2_000_000)
+    with pytest.raises(InputError, match=r"corpus, line \d+: .*limit"):
+        ingested(endless(start, piece))
+
+
+def test_the_empty_rows_of_a_whole_spreadsheet_are_within_the_limit():
+    assert ingested(write("a.csv", "text,label\nit was a dog,1\n" + ",\n" * 2**20)).words == 4
 
 
 @pytest.mark.parametrize("layout", sorted(set(WRITERS) - {"ccgbank"}))

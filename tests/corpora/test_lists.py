@@ -59,7 +59,7 @@ def test_changed_lists_are_noticed(model):
         ([[("a", "X", "Y")]], InputError, "columns='form,pos,ner'"),
         ([{"form": ["a"], "tag": []}], InputError, "1 words, but 0 values of tag"),
         ([{"form": ["a"], "split": ["x"]}], InputError, "cannot be named 'split'"),
-        ([{"text": "a"}], InputError, "under one of: form, tokens, words"),
+        ([{"form": ["a"]}, {"text": "a"}], InputError, "under one of: form, tokens, words"),
         ([("the dog barks", "yes"), ("no", "no")], InputError, "a text and its label"),
         ([("好吃", "yes"), ("难吃", "no")], InputError, "a text and its label"),
         ([["yes", "the dog barks"], ["no", "a cat"]], InputError, "a text and its label"),

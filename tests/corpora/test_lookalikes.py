@@ -18,11 +18,6 @@ def forms_of(content, **options):
     return [each.forms for each in sentences_of(write("corpus", content), **options)]
 
 
-def doubts_of(content, **options):
-    ((_, file),) = files_of(write("corpus", content), **options)
-    return " ".join(file.doubts)
-
-
 @pytest.mark.parametrize("separator", " ,;\t")
 @pytest.mark.parametrize("escape", ['\\"', '""'])
 @pytest.mark.parametrize("row_names", [False, True])
@@ -41,10 +36,13 @@ def test_the_quoting_and_row_names_of_r_are_undone(separator, escape, row_names)
     [
         ("Form\tVB\tB-VP", "{}\t{}\tB-NP", None),
         ("Text NNX B-VP", "{} {} B-NP", None),
-        ("Text\tNc", "{}\t{}", None),
-        ("Tokens\ttoken\tNNS", "{0}\t{0}\t{1}", "form,lemma,pos"),
-        ("Form\tform\tVB", "{0}\t{0}\t{1}", "form,lemma,pos"),
-        ("Word\t_\tVB", "{0}\t{0}\t{1}", "form,_,pos"),
+        ("Text\tNOUN", "{}\t{}", None),
+        ("Tokens\ttoken\tNOUN", "{0}\t{0}\t{1}", "form,lemma,pos"),
+        ("Form\tform\tVERB", "{0}\t{0}\t{1}", "form,lemma,pos"),
+        ("Word\t_\tVERB", "{0}\t{0}\t{1}", "form,_,pos"),
+        ("Oh\tINTJ", "{}\t{}", None),
+        ("No\tINTJ", "{}\t{}", None),
+        ("“\t``", "{}\t{}", None),
     ],
 )
 def test_a_first_word_that_a_header_could_have_is_kept(first, row, columns):
@@ -66,10 +64,17 @@ def test_a_title_changes_no_row(heading):
     assert tagged(write("corpus", f"{heading}\n{rows}"), "label") == ORDINARY
 
 
-@pytest.mark.parametrize("heading", ["V1\tV2", "0\t1", "Wort\tTag", "Title\t\nword\tNE"])
-def test_a_row_that_may_be_a_header_is_pointed_out(heading):
-    assert "If it is a header" in doubts_of(f"{heading}\n{TWO_COLUMNS}")
-    assert not doubts_of(TWO_COLUMNS)
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(
+    "heading", ["V1\tV2", "0\t1", "Wort\tTag", "word\tXY", "mot\tcatégorie", "MOT\tCAT", "Text\tNc"]
+)
+def test_a_row_that_may_be_a_header_is_asked_about(heading, lower):
+    rows = TWO_COLUMNS.lower() if lower else TWO_COLUMNS
+    content, words = f"{heading}\n{rows}", forms_of(rows)
+    with pytest.raises(InputError, match=r"line 1: .* a header.*--header.*--no-header"):
+        forms_of(content)
+    assert forms_of(content, header=True) == words
+    assert forms_of(content, header=False)[0] == [heading.split()[0], *words[0]]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +106,9 @@ def test_tagged_lines_may_all_begin_with_a_hashtag():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("word\tpos\tsplit\na\tDT\ttrain\nb\tNN\ttest\n", "line 3: the document or split changes"),
+        ("word\tpos\tsplit\na\tDT\ttrain\nb\tNN\ttest\n", "line 2: the document or split changes"),
+        ("a_DT\ndog_NN\n" * 9, "no blank line ends a sentence"),
+        ("DT\ta\nNN\tdog\n", "the words may come second"),
         ("The/DT/B-NP dog/NN/I-NP ran/VBD/B-VP\n", "line 1: .* have / twice"),
         ("The/NP/N dog/N saw/(S\\NP)/NP a/NP/N cat/N\n", "line 1: .* have / twice"),
     ],
@@ -111,17 +118,14 @@ def test_what_would_give_wrong_rows_is_refused(content, message):
         forms_of(content)
 
 
-@pytest.mark.parametrize(
-    ("content", "doubt"),
-    [
-        ("id,word,pos\n1,a,DT\n1,dog,NN\n2,it,PRP\n", "If id tells sentences apart"),
-        ("a_DT\ndog_NN\n" * 9, "which is then a sentence"),
-        ("DT\ta\nNN\tdog\n", "the words may come second"),
-        ("sentence,pos,ner\na dog,DT NN,O\nit ran off,PRP VB RP,O O\n", "each word: ner"),
-    ],
-)
-def test_what_may_be_meant_otherwise_is_said(content, doubt):
-    assert doubt in doubts_of(content)
+def test_an_id_that_repeats_tells_sentences_apart():
+    assert forms_of("id,word,pos\n1,a,DT\n1,dog,NN\n2,it,PRP\n") == [["a", "dog"], ["it"]]
+
+
+def test_a_column_without_a_label_for_each_word_is_named():
+    content = "sentence,pos,ner\na dog,DT NN,O\nit ran off,PRP VB RP,O O\n"
+    ((_, file),) = files_of(write("corpus", content))
+    assert file.notices == ["These have no label for each word, and are left out: ner."]
 
 
 def test_ids_part_equal_sentences_and_mark_multiword_tokens():

@@ -47,7 +47,7 @@ def test_a_format_is_found_by_content_however_it_was_saved(layout):
     for saved, save in SAVED_AS.items():
         path = write("corpus.TXT", save(written(sentences)))
         assert tagged(path, task) == sentences, saved
-        assert not files_of(path)[0][1].doubts, saved
+        assert not files_of(path)[0][1].notices, saved
 
 
 @pytest.mark.parametrize("layout", WRITERS)
@@ -94,15 +94,6 @@ def test_another_encoding_names_its_line_and_the_flag(layout):
     with pytest.raises(InputError, match=rf"corpus, line {line}: .*not UTF-8.*--encoding"):
         sentences_of(path)
     assert tagged(path, task, encoding="cp1252") == sentences
-
-
-def test_a_utf_8_file_among_others_is_not_garbled_silently():
-    text = "café\tNOUN\nouvert\tADJ\n"
-    write("data/train.tsv", text.encode("cp1252"))
-    write("data/test.tsv", text)
-    (_, train), (_, test) = files_of("data", encoding="cp1252")
-    assert not train.doubts
-    assert "looks like UTF-8" in test.doubts[0]
 
 
 def test_utf_16_without_its_mark_is_not_read_as_utf_8():

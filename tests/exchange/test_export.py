@@ -106,9 +106,9 @@ def test_words_stay_text_in_a_spreadsheet_and_exact_in_parquet(model):
     for name in ("words.csv", "words.parquet"):
         features.export("lm.npy", words=name, overwrite=True)
     table = pd.read_csv("words.csv", keep_default_na=False)
-    assert (
-        list(table["form"]) == list(table["'=tag"]) == [*(f"'{f}" for f in forms[:5]), *forms[5:]]
-    )
+    expected = [*(f"'{form}" for form in forms[:5]), *forms[5:]]
+    assert list(table["form"]) == expected
+    assert list(table["'=tag"]) == [cell.replace("\t", "") for cell in expected]
     pd.testing.assert_frame_equal(
         pd.read_parquet("words.parquet").drop(columns="row"), features.words
     )

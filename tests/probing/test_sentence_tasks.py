@@ -133,29 +133,20 @@ def test_a_line_without_a_text_is_named(command):
 @pytest.mark.parametrize(
     ("name", "header", "row", "said"),
     [
-        ("a.tsv", "sentence\ttags\n", "a b c d n{n}\tD N V T{n}\n", "holds no class"),
-        ("a.tsv", "", "a b c d n{n}\tD,N,V,N,T{n}\n", "holds no class"),
-        ("a.tsv", "question\tsentence\tlabel\n", "is {n} ?\tit is not {n}\tno\n", "Pairs"),
-        ("a.jsonl", "", '{{"text": "a b n{n}", "tags": "D N T{n}"}}\n', "holds no class"),
-        ("a.jsonl", "", '{{"text": "a n{n}", "tags": ["D", "N"], "by": "x"}}\n', "tags is a list"),
+        ("a.tsv", "sentence\ttags\n", "a b c d n{n}\tD N V T{n}\n", "5 words, but 4 values"),
+        ("a.tsv", "", "a b c d n{n}\tD,N,V,N,T{n}\n", "5 words, but 1 values"),
+        (
+            "a.tsv",
+            "question\tsentence\tlabel\n",
+            "is it a{n} or b\tit is not a{n}\tno\n",
+            "each of",
+        ),
+        ("a.jsonl", "", '{{"text": "a b c n{n}", "tags": "D N T{n}"}}\n', "4 words, but 3 values"),
     ],
 )
 def test_what_is_no_class_of_sentences_is_refused(name, header, row, said, command):
     Path(name).write_text(header + "".join(row.format(n=n) for n in range(30)))
     assert said in " ".join(command(f"build --corpus {name} --dry-run", code=1).stderr.split())
-
-
-@pytest.mark.parametrize(
-    ("name", "header", "row", "said"),
-    [
-        ("a.jsonl", "", '{{"tokens": ["a", "n{n}"], "label": "x"}}\n', "--corpus-format sentences"),
-        ("a.csv", "text,label\n", "so n{n},x\n", "--corpus-format sentences"),
-        ("a.csv", "text,label\n", "a b c n{n},0.{n}\n", "occur once"),
-    ],
-)
-def test_a_doubtful_reading_is_noted(name, header, row, said, command):
-    Path(name).write_text(header + "".join(row.format(n=n) for n in range(30)))
-    assert said in " ".join(command(f"build --corpus {name} --dry-run").output.split())
 
 
 def test_a_header_of_unknown_names_is_no_sentence():

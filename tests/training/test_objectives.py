@@ -70,8 +70,15 @@ def test_skipthought_predicts_the_next_sentence_and_never_across_documents():
 
 def test_a_language_model_carries_its_state_from_the_sentence_before():
     # Sentences of one word, in a cycle. Alone, each would be one of six: perplexity √6.
-    encoders.train(write_lines("text", list(LETTERS) * 200), "model", **LEARNS)
-    assert encoders.evaluate("model", write_lines("test", list(LETTERS) * 20)).perplexity < 1.2
+    encoders.train(
+        write_lines("text", list(LETTERS) * 200), "model", corpus_format="text", **LEARNS
+    )
+    assert (
+        encoders.evaluate(
+            "model", write_lines("test", list(LETTERS) * 20), corpus_format="text"
+        ).perplexity
+        < 1.2
+    )
 
 
 def test_a_bilm_learns_both_ways():

@@ -145,7 +145,7 @@ def test_all_objectives_sample_the_same_sentences_and_know_the_gaps(read):
     target = write_lines("target", [f"t{n}" for n in range(500)])
 
     def sample(out, **settings):
-        result = encoders.train(source, out, **UNTRAINED | settings)
+        result = encoders.train(source, out, corpus_format="text", **UNTRAINED | settings)
         numbers = [int(word[1:]) for word in read["train", "source"]]
         assert result.sentences == len(numbers)
         return numbers

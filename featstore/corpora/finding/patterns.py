@@ -12,12 +12,15 @@ from featstore.errors import NotFoundError, SettingError
 
 _NOT_DATA = re.compile(
     r"^[.~]|~$|\.(md|xml|log|py|sh|bak|pdf|html?|ya?ml|ipynb|zip|tar|tgz|tar\.(gz|bz2|xz)|xlsx?"
-    r"|pkl|bin|np[yz]|h5|hdf5|safetensors|parquet|arrow|md5|sha256)$|^(thumbs\.db|desktop\.ini)$",
+    r"|pkl|bin|np[yz]|h5|hdf5|safetensors|md5|sha256)$|^(thumbs\.db|desktop\.ini)$",
     re.IGNORECASE,
 )
 _PAPERWORK = re.compile(
     r"readme|licen[sc]e|^(copying|changelog|citation|manifest)\b", re.IGNORECASE
 )
+_COLUMNAR = (".parquet", ".arrow")
+_CACHE = re.compile(r"cache-\w+\.arrow")
+"""What the datasets library leaves in a saved folder when it is mapped or filtered."""
 _MOST_ALTERNATIVES = 10_000
 
 
@@ -27,7 +30,13 @@ def is_pattern(path: Path) -> bool:
 
 def data_files(paths: Iterable[Path]) -> list[Path]:
     files = (p for p in paths if not (p.is_dir() or _NOT_DATA.search(p.name) or _is_tensors(p)))
-    return [path for path in files if split_of(path) or not _PAPERWORK.search(path.name)]
+    found = [path for path in files if split_of(path) or not _PAPERWORK.search(path.name)]
+    # Beside text files these are copies, or vectors. And JSON beside them is about the corpus.
+    columnar = [path for path in found if path.suffix.lower() in _COLUMNAR]
+    others = [path for path in found if path.suffix.lower() not in _COLUMNAR]
+    if columnar and all(p.suffix.lower() == ".json" and not split_of(p) for p in others):
+        return [path for path in columnar if not _CACHE.fullmatch(path.name)]
+    return others
 
 
 def expand(path: Path) -> list[Path]:

@@ -12,6 +12,7 @@ SPLIT_WORDS = {
 SPLIT_ORDER = ("train", "dev", "test", "eval")
 
 _IN_NAMES = SPLIT_WORDS | {"testa": "dev", "testb": "test"}  # As CoNLL-2002 and 2003 have them.
+_IN_CELLS = _IN_NAMES | {"tr": "train", "va": "dev", "te": "test", "trial": "dev"}
 
 
 def split_of(path: Path) -> str | None:
@@ -20,7 +21,16 @@ def split_of(path: Path) -> str | None:
 
 
 def named_split(name: str) -> str | None:
-    return _IN_NAMES.get(name.lower())
+    return _IN_CELLS.get(name.lower())
+
+
+def marked_split(column: str, mark: str) -> str | None:
+    """By a truth value in a column such as is_test."""
+    match = re.fullmatch("(?:is|in)[-_ ]?([a-z]+)|([a-z]+)", column.lower())
+    split = match and _IN_NAMES.get(match[1] or match[2])
+    if split and mark.lower() in ("false", "0", "no"):
+        return "test" if split == "train" else "train"
+    return split if mark.lower() in ("true", "1", "yes") else None
 
 
 def without_split(stem: str) -> str:

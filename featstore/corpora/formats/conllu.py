@@ -1,15 +1,15 @@
-"""CoNLL-U, the format of Universal Dependencies, with CoNLL-U Plus and the older CoNLL-X."""
+"""CoNLL-U, the format of Universal Dependencies, with its extensions and the older CoNLL-X."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
+from itertools import compress, count, islice
+from typing import Any
 
 from featstore.corpora.formats import limits
 from featstore.corpora.formats.limits import BadLineError
-from featstore.corpora.formats.lines import Line, paragraphs
-from featstore.corpora.formats.parser import Parser
-from featstore.corpora.formats.sample import Sample
+from featstore.corpora.formats.lines import Line, Parser, Stream, paragraphs
+from featstore.corpora.formats.sample import Sample, share
 from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Multiword, Sentence, as_labels
 
 FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
@@ -20,134 +20,122 @@ _DECLARATION = re.compile(r"# *global\.columns *=(.*)")
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
+_TAGS = ("LEMMA", "UPOS", "XPOS", "DEPREL")
+_NUMBERS = {str(number): number for number in range(1000)}
+_IDS = list(_NUMBERS)[1:]
 
-_Word = tuple[int, list[str]]
+
+def treebank(sample: Sample, format: str | None) -> Parser:
+    rows = [line.split("\t") for line in sample.lines]
+    width = len(rows[0]) if rows else len(FIELDS)
+    signs = (len(r) == len(FIELDS) and (r[8].isdigit() or _has_bare_feature(r[5])) for r in rows)
+    looks_x = sample.extension != "conllu" and (width == _SHORT_CONLLX or any(signs))
+    if declared := _declared_fields(sample):
+        reader = _Treebank("CoNLL-U Plus", declared)
+    elif format == "conllx" or (format is None and looks_x):
+        reader = _Treebank("CoNLL-X", FIELDS[:width] if width == _SHORT_CONLLX else FIELDS)
+    elif share(len(row) > len(FIELDS) for row in rows) > 0.5 and (fields := _of_roles(sample)):
+        reader = _Treebank("CoNLL-U with propositions", fields)
+    else:
+        reader = _Treebank("CoNLL-U", FIELDS)
+    return Parser(reader.name, reader.read)
 
 
-@dataclass(frozen=True)
-class Conllu(Parser):
-    fields: tuple[str, ...] = FIELDS
-    is_x: bool = False
-    """Then features need not be Name=Value, and the whole field is the column `feats`."""
+class _Treebank:
+    def __init__(self, name: str, fields: tuple[str, ...]) -> None:
+        self.name, self.fields = name, fields
+        # There features need not be Name=Value, and the whole field is the column `feats`.
+        self.is_x = name == "CoNLL-X"
+        # A further column for each of a sentence's predicates.
+        self.has_roles = name == "CoNLL-U with propositions"
+        taken = {*RESERVED_COLUMNS, *COLUMNS, *fields} - {*FIELDS}
+        self._features = lru_cache(2048)(partial(_features, self.is_x, taken))
 
-    @classmethod
-    def of(cls, sample: Sample, format: str | None) -> "Conllu":
-        if declared := _declared_fields(sample):
-            return cls(declared)
-        rows = [line.split("\t") for _, line in sample.rows]
-        width = len(rows[0]) if rows else len(FIELDS)
-        signs = (
-            len(row) == len(FIELDS) and (row[8].isdigit() or _has_bare_feature(row[5]))
-            for row in rows
-        )
-        looks_x = ".conllu" not in sample.name.lower() and (width == _SHORT_CONLLX or any(signs))
-        if format == "conllx" or (format is None and looks_x):
-            return cls(FIELDS[:_SHORT_CONLLX] if width == _SHORT_CONLLX else FIELDS, is_x=True)
-        return cls()
-
-    def describe(self) -> str:
-        return "CoNLL-X" if self.is_x else "CoNLL-U" if self.fields == FIELDS else "CoNLL-U Plus"
-
-    def read(self, lines: Iterable[Line]) -> Iterator[Sentence]:
-        sentence = Sentence()
-        for paragraph in paragraphs(lines):
-            words = self._read_tokens(paragraph, sentence)
+    def read(self, stream: Stream) -> Iterator[Sentence]:
+        sentence, width = Sentence(), len(self.fields)
+        for first, lines in paragraphs(stream.lines()):
+            start = 0
+            while start < len(lines) and self._is_comment(lines[start]):
+                sentence.read_comment(lines[start])
+                start += 1
+            numbers: Sequence[int] = range(first + start, first + len(lines))
+            cells = (joined := "\t".join(lines[start:])).split("\t")
+            # Most sentences are only words, which need not be looked at one by one.
+            is_usual = len(cells) == width * len(numbers) and cells[::width] == _IDS[: len(numbers)]
+            if not is_usual or " " in joined:
+                numbers, cells = self._words(zip(numbers, lines[start:], strict=True), sentence)
             # Comments that a blank line cuts off, such as newdoc, belong to the next sentence.
-            if words:
-                self._read_labels(words, sentence)
+            if numbers:
+                columns = {name: cells[n::width] for n, name in enumerate(self.fields)}
+                self._fill(sentence, numbers, columns)
                 yield sentence
                 sentence = Sentence()
 
-    @cached_property
-    def _extras(self) -> list[str]:
-        return [name for name in self.fields if name not in FIELDS]
-
-    def _split(self, number: int, line: str, next_id: int) -> list[str]:
-        """The ten usual fields, then the others."""
-        fields = line.split("\t")
-        if " " in line:
-            fields = [field.strip(" ") for field in fields]
-        if len(fields) != len(self.fields):
-            raise BadLineError(
-                number,
-                f"{self.describe()} has {len(self.fields)} tab-separated fields, but this line "
-                f"has {len(fields)}. Mend the line: {line[:80]!r}",
-            )
-        if len(line) > limits.VALUE_CHARACTERS:
-            limits.check_values(number, fields)
-        if self.fields == FIELDS:
-            return fields
-        named = {"ID": str(next_id)} | dict(zip(self.fields, fields, strict=True))
-        return [named.get(name, "_") for name in (*FIELDS, *self._extras)]
-
-    def _read_tokens(self, paragraph: list[Line], sentence: Sentence) -> list[_Word]:
-        """Fill in forms and spacing, and return the lines that are words."""
-        words: list[_Word] = []
-        multiword_end = multiword_line = 0
-        for number, line in paragraph:
-            if line.startswith("#") and (self.fields[0] == "ID" or _is_comment(line, self.fields)):
-                sentence.read_comment(line)
-                continue
-            position, next_id = len(words), len(words) + 1
-            fields = self._split(number, line, next_id)
-            if not fields[1]:
-                raise BadLineError(number, "the word (FORM) is empty. Fill it in.")
-            glued = "SpaceAfter=No" in fields[9].split("|")
-            if fields[0] == str(next_id):
-                words.append((number, fields))
-                sentence.forms.append(fields[1])
-                if glued:
-                    sentence.no_space_after.add(position)
-            elif (span := _RANGE.fullmatch(fields[0])) and (
-                multiword_end < next_id == int(span[1]) <= int(span[2]) < next_id + len(paragraph)
-            ):
-                multiword_end, multiword_line = int(span[2]), number
-                sentence.multiwords[position] = Multiword(fields[1], multiword_end - position)
-                sentence.no_space_after.update(range(position, multiword_end - (not glued)))
-            elif not _EMPTY_NODE.fullmatch(fields[0]):
-                raise BadLineError(
-                    number,
-                    f"word {next_id} should come next, but the id is {fields[0][:80]!r}. "
-                    "Check for a missing line, or a missing blank line between sentences.",
-                )
-        if multiword_end > len(words):
-            problem = "this multiword token runs past the end of its sentence."
-            raise BadLineError(multiword_line, f"{problem} Add its missing words.")
-        return words
-
-    def _read_labels(self, words: list[_Word], sentence: Sentence) -> None:
-        numbers, lines = zip(*words, strict=True)
-        sentence.line = numbers[0]
-        limits.check_size(numbers[0], len(words))
-        _, forms, lemmas, upos, xpos, features, heads, deprels, _, _, *extras = zip(
-            *lines, strict=True
+    def _is_comment(self, line: str) -> bool:
+        """Where the word comes first, it may itself begin with #."""
+        return line[0] == "#" and (
+            self.fields[0] == "ID" or line[1:2] == " " or line.count("\t") != len(self.fields) - 1
         )
-        labels, length = sentence.labels, len(words)
-        names, columns = (*COLUMNS, *self._extras), (upos, xpos, lemmas, heads, deprels, *extras)
-        labels.update(zip(names, map(as_labels, columns), strict=True))
-        if self.is_x:
-            labels["feats"] = as_labels(features)
-        for position, number in enumerate(numbers):
-            if forms[position] == lemmas[position] == "_" and upos[position] != "_":
-                labels["lemma"][position] = "_" if "LEMMA" in self.fields else None
-            try:
-                labels["head"][position] = _head(heads[position], length)
-                pairs = _features(features[position], self.is_x, self.fields)
-            except ValueError as problem:
-                raise BadLineError(number, str(problem)) from None
-            for name, value in pairs:
-                if name not in labels:
-                    labels[name] = [None] * length
-                    limits.check_columns(number, len(labels))
-                labels[name][position] = value
+
+    def _words(self, lines: Iterable[Line], sentence: Sentence) -> tuple[list[int], list[str]]:
+        """Takes in multiword tokens, and returns the numbers and cells of the lines of words."""
+        numbers, cells, width, end, end_line = list[int](), list[str](), len(self.fields), 0, 0
+        ids = self.fields.index("ID") if "ID" in self.fields else None
+        for number, line in (each for each in lines if not self._is_comment(each[1])):
+            fields, position = line.split("\t"), len(numbers)
+            fields = [field.strip(" ") for field in fields] if " " in line else fields
+            if self.has_roles and len(fields) >= width - 1:
+                fields = [*fields, *"_" * width][:width]
+            if len(fields) != width:
+                problem = f"{self.name} has {width} tab-separated fields, but this line has"
+                advice = f"Mend the line, or name the fields with --columns: {line[:80]!r}"
+                raise BadLineError(number, f"{problem} {len(fields)}. {advice}")
+            if ids is None or fields[ids] == str(position + 1):
+                numbers.append(number)
+                cells += fields
+            elif (span := _RANGE.fullmatch(fields[ids])) and (
+                end <= position == int(span[1]) - 1 < int(span[2]) <= limits.SENTENCE_WORDS
+            ):
+                named = dict(zip(self.fields, fields, strict=True))
+                end, end_line, is_glued = int(span[2]), number, _glues(named.get("MISC", ""))
+                sentence.multiwords[position] = Multiword(named["FORM"], end - position)
+                sentence.no_space_after.update(range(position, end - 1 + is_glued))
+            elif not _EMPTY_NODE.fullmatch(fields[ids]):
+                problem = f"word {position + 1} should come next, not {fields[ids][:80]!r}."
+                advice = "Check for a missing line, or a missing blank line between sentences."
+                raise BadLineError(number, f"{problem} {advice}")
+        if end > len(numbers):
+            problem = "this multiword token runs past the end of its sentence."
+            raise BadLineError(end_line, f"{problem} Add its missing words.")
+        return numbers, cells
+
+    def _fill(self, sentence: Sentence, lines: Sequence[int], columns: dict[str, Any]) -> None:
+        forms, labels, sentence.line = columns["FORM"], sentence.labels, lines[0]
+        # An empty word stays, as UD's mark for one, since heads count it.
+        sentence.forms = [form or "_" for form in forms] if "" in forms else forms
+        for name, values in columns.items():
+            if name in _TAGS or name not in FIELDS or (self.is_x and name == "FEATS"):
+                labels[name.lower() if name in FIELDS else name] = as_labels(values)
+        if "_" in forms and "lemma" in labels and "upos" in labels:
+            for place in (n for n, form in enumerate(forms) if form == columns["LEMMA"][n] == "_"):
+                labels["lemma"][place] = labels["upos"][place] and "_"
+        sentence.no_space_after.update(compress(count(), map(_glues, columns.get("MISC", ()))))
+        if "HEAD" in columns:
+            labels["head"] = _heads(columns["HEAD"], lines)
+        try:
+            sentence.features.extend(map(self._features, columns.get("FEATS", ())))
+        except ValueError as problem:
+            raise BadLineError(lines[len(sentence.features)], str(problem)) from None
 
 
 def has_treebank(sample: Sample) -> bool:
     if any(_DECLARATION.match(line) for _, line in sample.comments):
         return True
-    if not re.match(r"(1|1-\d+|0\.1) *\t", sample.first):
+    fields = next(sample.lines, "").split("\t")
+    if not re.fullmatch(r"(1|1-\d+|0\.1) *", fields[0]) or len(fields) < _SHORT_CONLLX:
         return False
-    fields = sample.first.split("\t")
+    if len(fields) > len(FIELDS):
+        return fields[6].isdigit() and bool(_of_roles(sample))
     return len(fields) == len(FIELDS) or (len(fields) == _SHORT_CONLLX and fields[6].isdigit())
 
 
@@ -168,43 +156,53 @@ def _declared_fields(sample: Sample) -> tuple[str, ...] | None:
     return None
 
 
+def _of_roles(sample: Sample) -> tuple[str, ...] | None:
+    """The fields up to the one that has as many predicates as there are columns after it."""
+    runs = islice(paragraphs(sample.stream().lines()), 50)
+    tables = [[line.split("\t") for line in run if line[0] != "#"] for _, run in runs]
+
+    def fits(rows: list[list[str]], place: int) -> bool:
+        found = sum(row[place:][:1] not in ([], ["_"]) for row in rows)
+        return len(rows[-1]) - place - 1 in (found, max(found, 1))
+
+    # Universal Propositions has them after MISC in English, and in its stead elsewhere.
+    for place in (len(FIELDS), len(FIELDS) - 1):
+        if share(fits(rows, place) for rows in tables if rows) >= 0.8:
+            return (*FIELDS[:place], "predicate")
+    return None
+
+
 def _has_bare_feature(text: str) -> bool:
     return text not in NO_LABEL and any("=" not in feature for feature in text.split("|"))
 
 
-def _is_comment(line: str, fields: Sequence[str]) -> bool:
-    """Where the word comes first, and may itself begin with #."""
-    return line.count("\t") != len(fields) - 1 or (len(fields) == 1 and line.startswith("# "))
+@lru_cache(maxsize=256)
+def _glues(misc: str) -> bool:
+    return "SpaceAfter=No" in misc.split("|")
 
 
-@lru_cache(maxsize=8192)
-def _head(text: str, length: int) -> int | None:
-    if text in NO_LABEL:
-        return None
-    if not _NUMBER.fullmatch(text) or int(text) > length:
-        raise ValueError(
-            f"the head must be a number from 0 to {length}, the words in this sentence, "
-            f"not {text[:80]!r}. Mend it, or check that the sentence is whole."
-        )
-    return int(text)
+def _heads(texts: list[str], lines: Sequence[int]) -> list[Any]:
+    heads: list[Any] = list(map(_NUMBERS.get, texts))
+    if None not in heads and max(heads) <= len(heads):
+        return heads
+    for line, text in zip(lines, texts, strict=True):
+        if text not in NO_LABEL and (not _NUMBER.fullmatch(text) or int(text) > len(texts)):
+            problem = f"the head must be a number from 0 to {len(texts)}, not {text[:80]!r}."
+            raise BadLineError(line, f"{problem} Mend it, or check that the sentence is whole.")
+    return [None if text in NO_LABEL else int(text) for text in texts]
 
 
-@lru_cache(maxsize=2048)
-def _features(text: str, is_x: bool, fields: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+def _features(is_x: bool, taken: set[str], text: str) -> tuple[tuple[str, str], ...]:
     pairs: dict[str, str] = {}
     for feature in () if text in NO_LABEL else text.split("|", limits.COLUMNS):
         name, _, value = feature.partition("=")
-        is_taken = (
-            name in RESERVED_COLUMNS or name in COLUMNS or (name in fields and name not in FIELDS)
-        )
         if is_x:
-            if name and value and not is_taken and name != "feats":
+            if name and value and name not in (*taken, "feats"):
                 pairs[name] = f"{pairs[name]},{value}" if pairs.get(name, value) != value else value
         elif not name or not value:
-            raise ValueError(
-                f"write the feature {feature[:80]!r} as Name=Value, or give --corpus-format conllx."
-            )
-        elif is_taken:
+            problem = f"write the feature {feature[:80]!r} as Name=Value"
+            raise ValueError(f"{problem}, or give --corpus-format conllx.")
+        elif name in taken:
             raise ValueError(f"the feature {name!r} has the name of a column. Rename it.")
         elif pairs.setdefault(name, value) != value:
             raise ValueError(f"the feature {name} is given twice. Write it as {name}=A,B.")

@@ -1,118 +1,117 @@
-"""Tells a file's format from its start. Its extension counts only where the start says nothing."""
+"""Tells a file's format: by its extension, or else by its start."""
 
-from featstore.corpora.formats import conllu, layouts
-from featstore.corpora.formats.brackets import Brackets, has_brackets
-from featstore.corpora.formats.ccgbank import Ccgbank, has_derivations
-from featstore.corpora.formats.fields import SPACE, TAB
-from featstore.corpora.formats.jsonl import JsonLines, has_objects, json_object
-from featstore.corpora.formats.layouts import COMMAS, is_tabbed, table_of
-from featstore.corpora.formats.parser import Parser
-from featstore.corpora.formats.plain import Plain
-from featstore.corpora.formats.sample import Sample
-from featstore.corpora.formats.sentence_labels import (
-    SENTEVAL,
-    LabelledObjects,
-    LabelledRows,
-    has_texts,
-    is_senteval,
-    plain_keys,
-)
-from featstore.corpora.formats.table import Table
-from featstore.corpora.formats.tagged import JOINERS, Tagged, find_tagging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from featstore.corpora.formats import conllu, text
+from featstore.corpora.formats.limits import BadLineError
+from featstore.corpora.formats.lines import Parser, Stream, split_words
+from featstore.corpora.formats.sample import Sample, count_words, extension_of, share
+from featstore.corpora.formats.trees import brackets, ccgbank, has_brackets, has_derivations
 from featstore.corpora.options import SKIP, ReadOptions
 from featstore.corpora.sentence import RESERVED_COLUMNS
-from featstore.errors import SettingError
+from featstore.corpora.tables.delimited import Delimited, is_delimited
+from featstore.corpora.tables.records import arrow_kind, table_file
+from featstore.errors import InputError, SettingError
 
-_BY_EXTENSION = {
-    "conllu": ("conllu", "conllup"),
-    "jsonl": ("jsonl", "ndjson"),
-    "ptb": ("mrg",),
-    "ccgbank": ("auto",),
-    "columns": ("tsv", "conll"),
-}
+_BY_EXTENSION = {"conllu": "conllu", "conllup": "conllu", "csv": "csv", "tsv": "csv"}
+_BY_EXTENSION |= {"mrg": "ptb", "prd": "ptb", "auto": "ccgbank"}
+_PACKED = ("zip", "tar", "tgz", "zst", "7z", "xlsx", "xls", "ods", "docx")
+_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+_JOINED_TAG = re.compile(r".[:#\\^+=][A-Z.,]+$")
+_CLASS = r"(-?[0-9]{1,2}|[A-Z]{2,20}(?::\w+)?)"
+_CLASS_MARKS = [
+    re.compile(x)
+    for x in (f"^{_CLASS}[ ,;]", f" {_CLASS}$", r"[,;@|] ?(\w{1,20})$", r"^\S+ +(\S+)$")
+]
+"""A label before a text, after it, after a separator, or after one word."""
 
 
-def choose_parser(sample: Sample, options: ReadOptions) -> Parser:
-    columns, format = options.columns, options.format or _format_of(sample, options.columns)
-    if format != "text" or options.format:
-        sample.doubts.clear()
+def choose_parser(path: Path, options: ReadOptions) -> Parser:
+    format, columns, extension = options.format, options.columns, extension_of(path)
+    if extension in _PACKED:
+        raise InputError(f"{path} is an archive or a workbook. Unpack it, or save it as CSV.")
+    if format == "parquet" or extension in ("parquet", "arrow") or arrow_kind(path):
+        return table_file(path, options, is_json=False)
+    start = next(Stream(path, options.encoding).blocks(), "")
+    is_json = extension in ("json", "jsonl", "ndjson") or _OBJECT.match(start)
+    if format == "jsonl" or (format in (None, "sentences") and is_json):
+        return table_file(path, options, is_json=True)
+    sample = Sample(path, options.encoding)
+    format = format or _format_of(sample, options)
+    if format in ("columns", "punctuated", "csv", "sentences"):
+        return Delimited(sample, options).parser
+    if options.text_column or options.split_column:
+        raise SettingError(f"{path} is no table, but {format}, so it has no columns to choose.")
     if format in ("conllu", "conllx"):
         if columns:
-            return table_of(sample, TAB, columns, has_ids=True)
-        return conllu.Conllu.of(sample, options.format)
-    if format == "sentences" or (format == "jsonl" and has_texts(sample)):
-        return _labelled_sentences(sample, columns)
-    if format == "jsonl":
-        return _json_lines(sample, columns)
+            return Delimited(sample, replace(options, header=False), is_treebank=True).parser
+        return conllu.treebank(sample, options.format)
+    if format in text.JOINERS:
+        tags = ["label"] if columns is None or len(columns) < 3 else columns[1:]
+        return text.tagged(sample, format, _label_names(columns, format, *tags))
     if format == "ccgbank":
-        return Ccgbank(_label_names(columns, format, "ccg", "pos"))
+        return ccgbank(_label_names(columns, format, "ccg", "pos"))
     if format == "ptb":
-        return Brackets(*_label_names(columns, format, "pos"))
-    if format in JOINERS:
-        return Tagged.of(sample, format, *_label_names(columns, format, "label"))
-    if format == "text":
-        _label_names(columns, format)
-        return Plain()
-    return table_of(sample, _separator(sample, format, columns), columns)
+        return brackets(*_label_names(columns, format, "pos"))
+    if format == "fasttext":
+        return text.fasttext(*_label_names(columns, format, "label"))
+    _label_names(columns, format)
+    return text.PLAIN
 
 
-def _format_of(sample: Sample, columns: tuple[str, ...] | None) -> str:
+def _format_of(sample: Sample, options: ReadOptions) -> str:
+    columns, named = options.columns, _BY_EXTENSION.get(sample.extension)
     if conllu.has_treebank(sample):
         return "conllu"
-    if columns and len(columns) == 1:
+    if (columns and (len(columns) == 1 or named == "conllu")) or options.text_column:
         return "columns"
-    if is_senteval(sample) and not columns:
-        return "sentences"
-    for format, found in (
-        ("jsonl", has_objects),
-        ("ccgbank", has_derivations),
-        ("ptb", has_brackets),
-    ):
-        if found(sample):
-            return format
-    named = next(
-        (name for name, ends in _BY_EXTENSION.items() if sample.has_extension(*ends)), None
-    )
-    if named == "conllu":
-        return "columns" if columns else named
-    if is_tabbed(sample) or sample.has_document_mark:
+    if named:
+        return named
+    if has_derivations(sample):
+        return "ccgbank"
+    if has_brackets(sample):
+        return "ptb"
+    if share(text.FASTTEXT_LABEL in line for line in sample.lines) > 0.5:
+        return "fasttext"
+    if sample.has_document_mark or share("\t" in line.lstrip() for line in sample.lines) > 0.5:
         return "columns"
-    if tagging := find_tagging(sample):
+    if tagging := text.find_tagging(sample, len(columns or ()) - 1):
         return tagging
-    if layouts.plain_separator(sample, COMMAS):
-        return "csv"
-    if layouts.plain_separator(sample, [SPACE]) or columns:
+    lines = [split_words(line.partition("\t")[0] or line) for line in sample.lines]
+    are_words = all(len(words) == 1 and count_words(words[0]) < 3 for words in lines)
+    is_table = columns or options.header or sample.extension == "conll"
+    if is_table or (are_words and sample.has_breaks and len(lines) > 3) or is_delimited(sample):
         return "columns"
-    if sample.has_extension("json") and sample.first.lstrip().startswith(("[", "{")):
-        return "jsonl"
-    if sample.has_extension("csv"):
-        sample.doubts[:] = ["it has no header. If it is a table, name its columns with --columns."]
-    return named or "text"
+    _require_plain(sample, lines, are_words)
+    return "text"
 
 
-def _json_lines(sample: Sample, columns: tuple[str, ...] | None) -> Parser:
-    parser = JsonLines.of(sample, columns)
-    has_only_words = sample.rows and len(parser.keys) == 1 and not columns
-    if has_only_words and (keys := plain_keys(json_object(*sample.rows[0]))):
-        sample.doubts.append(
-            f"if {keys[0][:80]} is a label for each sentence, give --corpus-format sentences."
-        )
-    return parser
+def _require_plain(sample: Sample, lines: list[list[str]], has_a_word_a_line: bool) -> None:
+    """Plain text is what nothing contradicts."""
+    words = [word for line in lines for word in line[:20]]
+    marks = [[match and match[1] for match in map(x.search, sample.lines)] for x in _CLASS_MARKS]
+    if not lines and sample.comments:
+        problem = "each line begins with #, up to the limit of what is looked at."
+    elif share(map(_JOINED_TAG.search, words)) > 0.8:
+        problem = f"{words[0][:80]!r} and its like look like tagged words. Write them as word/TAG."
+    elif len(lines) > 3 and (has_a_word_a_line or _are_classes(marks[-1])):
+        problem = "each line may be a word, but no blank line ends a sentence. If . ! and ? end "
+        problem += "them, give --corpus-format punctuated."
+    elif sample.has_breaks and len(lines) > 10 and {*map(len, lines)} in ({2}, {3}, {4}, {5}):
+        flag = f"--columns form,{'_,' * (len(lines[0]) - 2)}label"[:200]
+        problem = f"each line has {len(lines[0])} fields. If they are columns, name them: {flag}."
+    elif len(lines) > 3 and (labels := next(filter(_are_classes, marks[:-1]), None)):
+        problem = f"{labels[0]!r} and its like in each line look like labels. Set them off by tabs."
+    else:
+        return
+    first = (sample.rows or sample.comments)[0][0]
+    raise BadLineError(first, f"{problem} If each line is a text, give --corpus-format text.")
 
 
-def _labelled_sentences(sample: Sample, columns: tuple[str, ...] | None) -> Parser:
-    if has_objects(sample):
-        return LabelledObjects.of(sample, columns)
-    if is_senteval(sample):
-        return LabelledRows(Table(TAB, columns or SENTEVAL))
-    return table_of(sample, _separator(sample, "csv", columns), columns, of_sentences=True)
-
-
-def _separator(sample: Sample, format: str, columns: tuple[str, ...] | None) -> str:
-    if is_tabbed(sample) or not sample.rows or (columns and len(columns) == 1):
-        return TAB
-    choices = COMMAS if format == "csv" else (TAB, *COMMAS, SPACE)
-    return layouts.likeliest_separator(sample, choices, len(columns) if columns else None)
+def _are_classes(values: list[str | None]) -> bool:
+    return all(values) and 1 < len(set(values)) <= len(values) / 2
 
 
 def _label_names(columns: tuple[str, ...] | None, format: str, *usual: str) -> tuple[str, ...]:

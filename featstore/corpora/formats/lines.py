@@ -1,122 +1,198 @@
 """Text files, plain or compressed, as a stream of numbered lines."""
 
+import bz2
 import codecs
+import gzip
 import io
-from collections.abc import Callable, Generator, Iterable, Iterator
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from featstore.corpora.formats import compression
-from featstore.corpora.formats.limits import BLANK_LINES, LINE_CHARACTERS, BadLineError, check_size
+import webencodings
+
+from featstore.corpora.formats.limits import LINE_CHARACTERS, Allowance, BadLineError, check_words
+from featstore.corpora.sentence import Sentence
 from featstore.errors import InputError
 
 Line = tuple[int, str]
+OnBytes = Callable[[int], None]
 
-_LINES_PER_REPORT = 4096
-_MARKS = {
-    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
-    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_AS_NUL = "featstore.nul"
-# Text is decoded ahead of the line being read. As a NUL, a bad byte is found on its own line.
-codecs.register_error(_AS_NUL, lambda error: ("\0", error.end))
+BLANKS = " \t\r\n\f\v"
+"""str.strip() would also take a no-break space, which may be a word."""
+
+_BLOCK_BYTES = 1 << 16
+_XZ_MEMORY = 256 << 20
+"""Four times what `xz -9` needs."""
+_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+_JOINED_MARK = re.compile("(?<![^\r\n])\ufeff(?![ \t])")
+"""Of a file that was joined on, unless it is a word by itself."""
 
 
-def malformed(path: Path, number: int, problem: str) -> InputError:
-    return InputError(f"{path}, {BadLineError(number, problem)}")
+def malformed(path: object, number: int, problem: str, unit: str = "line") -> InputError:
+    return InputError(f"{path}, {unit} {number}: {problem}")
 
 
 @contextmanager
-def blamed_on(path: object) -> Iterator[None]:
+def blamed_on(path: object, unit: str = "line") -> Iterator[None]:
     try:
         yield
     except BadLineError as error:
-        raise InputError(f"{path}, {error}") from None
+        raise malformed(path, error.number, str(error), unit) from None
+
+
+@dataclass
+class Stream:
+    """One pass over a file. Whoever finds words in it tells the allowance."""
+
+    path: Path
+    encoding: str | None = None
+    on_bytes: OnBytes = lambda _: None
+    allowance: Allowance = field(default_factory=Allowance)
+
+    def blocks(self) -> Iterator[str]:
+        name, number, reported = self.encoding or "utf-8", 1, 0
+        with self.path.open("rb") as raw:
+            data = iter(partial(_decompressed(raw).read, _BLOCK_BYTES), b"")
+            usual = webencodings.Encoding(name, codecs.lookup(name))
+            try:
+                for block in webencodings.iter_decode(data, usual, "strict")[0]:
+                    number += block.partition("\0")[0].count("\n")
+                    if "\0" in block:
+                        raise UnicodeError
+                    self.on_bytes(raw.tell() - reported)
+                    reported = raw.tell()
+                    yield block
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):
+                    number += error.object[: error.start].count(b"\n")
+                problem = f"this is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
+                problem += "a corpus's encoding, as in --encoding cp1252 or --encoding utf-16-le."
+                raise malformed(self.path, number, problem) from None
+            except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+                problem = f"the compressed data is cut short or damaged ({error})."
+                raise malformed(self.path, number, f"{problem} Get the file again.") from None
+
+    def lines(self, blanks: str = BLANKS, lone_cr_is_space: bool = False) -> Iterator[Line]:
+        """They end at CR, LF or both, and lose any of `blanks` at their end."""
+        exact = chain.from_iterable(self._runs(lone_cr_is_space))
+        return enumerate(map(str.rstrip, exact, repeat(blanks)), 1)
+
+    def _runs(self, lone_cr_is_space: bool) -> Iterator[list[str]]:
+        """The whole lines of each block."""
+        rest, has_lf = "", False
+        for block in chain(self.blocks(), [""]):
+            text = rest + block
+            has_lf = has_lf or "\n" in block
+            stop = text.rfind("\n") + 1
+            if not (has_lf and lone_cr_is_space):
+                stop = max(stop, text.rfind("\r", 0, -2) + 1)
+            text, rest = (text[:stop], text[stop:]) if block else (text, "")
+            # Python's csv module on Windows often ends lines with CR CR LF.
+            text = text.replace("\r\r\n", "\r\n")
+            if has_lf and lone_cr_is_space:
+                text = text.replace("\r", " ")
+            text = _JOINED_MARK.sub("", text) if "\ufeff" in text else text
+            lines = io.StringIO(text, newline="").readlines()
+            if max(len(rest), len("".join(lines[:1])) - 1) > LINE_CHARACTERS:
+                problem = f"this line is over the limit of {LINE_CHARACTERS:,} characters."
+                raise BadLineError(self.allowance.lines + 1, f"{problem} Break it up.")
+            self.allowance.spend(len(lines), len(text))
+            yield lines
+
+
+class Parser(NamedTuple):
+    """What each format gives for a file."""
+
+    description: str
+    read: Callable[[Stream], Iterator[Sentence]]
+    """Raises BadLineError. An empty word or sentence is yielded as it is."""
+    notices: Sequence[str] = ()
+    unit: str = "line"
+    """What the number of a BadLineError counts."""
 
 
 def read_lines(
     path: Path,
-    on_bytes: Callable[[int], None] = lambda _: None,
+    on_bytes: OnBytes = lambda _: None,
     *,
     encoding: str | None = None,
-    keep_tabs: bool = False,
     lone_cr_is_space: bool = False,
-    has_encoding_flag: bool = True,
-) -> Generator[Line]:
-    """Lines end only at CR and LF, and lose their trailing spaces and tabs.
+) -> Iterator[Line]:
+    """Of a file in which every line counts, but for blank ones.
 
-    With `keep_tabs`, only a blank line loses its tabs. With `lone_cr_is_space`, a file that has
-    LF ends its lines only there, as line-aligned tools count them.
+    With `lone_cr_is_space`, a file that has LF ends its lines only there, as aligners count them.
     """
-    number = reported = last_with_text = 0
-    with path.open("rb") as raw, blamed_on(path):
-        try:
-            with _decoded(raw, encoding or "utf-8", lone_cr_is_space) as text:
-                for number, line in enumerate(iter(partial(text.readline, LINE_CHARACTERS), ""), 1):
-                    if "\0" in line or not (line.isascii() or _is_valid(line)):
-                        raise UnicodeError
-                    if len(line) == LINE_CHARACTERS and not line.endswith("\n"):
-                        problem = f"this line is over the limit of {LINE_CHARACTERS:,} characters."
-                        raise BadLineError(number, f"{problem} Put each sentence on a new line.")
-                    # The mark of a file that was joined on, unless it is a word by itself.
-                    if line[0] == "\ufeff" and line[1:2] not in " \t":
-                        line = line[1:]
-                    if lone_cr_is_space:
-                        line = line.replace("\r", " ")
-                    if line.isspace() and not line.strip(" \t\r\n\f\v"):
-                        if number - last_with_text > BLANK_LINES:
-                            problem = f"over the limit of {BLANK_LINES:,} blank lines in a row."
-                            raise BadLineError(number, f"this is {problem} Delete them.")
-                        yield number, ""
-                    else:
-                        last_with_text = number
-                        yield number, line.rstrip(" \r\n" if keep_tabs else " \t\r\n")
-                    if number % _LINES_PER_REPORT == 0:
-                        on_bytes(raw.tell() - reported)
-                        reported = raw.tell()
-                on_bytes(raw.tell() - reported)
-        except UnicodeError:
-            flag = ", or name its encoding, as in --encoding cp1252 or --encoding utf-16-le"
-            problem = f"this is not {encoding or 'UTF-8'} text. Save the file as UTF-8"
-            raise BadLineError(max(number, 1), f"{problem}{flag * has_encoding_flag}.") from None
-        except compression.DAMAGE as error:
-            problem = f"the compressed data is cut short or damaged ({error}). Get the file again."
-            raise BadLineError(number + 1, problem) from None
+    stream = Stream(path, encoding, on_bytes)
+    with blamed_on(path):
+        for number, line in stream.lines(BLANKS, lone_cr_is_space):
+            if line:
+                stream.allowance.earn(1 + line.count(" "))
+            yield number, line
 
 
-def paragraphs(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """Runs of lines between blank ones."""
-    run: list[Line] = []
-    characters = 0
-    for line in lines:
-        if line[1]:
+def split_words(text: str) -> list[str]:
+    spaced = text.replace("\t", " ").replace("\n", " ").replace("\r", " ")
+    return list(filter(None, spaced.split(" ")))
+
+
+def paragraphs(lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
+    """Runs of lines between blank ones, each with the number of its first."""
+    run: list[str] = []
+    number = 0
+    for number, line in lines:
+        if line:
             run.append(line)
-            # Half, since comments, ranges and empty nodes are lines but not words.
-            check_size(line[0], len(run) // 2, characters := characters + len(line[1]))
+            if not number & 4095:
+                # Half, since comments, ranges and empty nodes are lines but not words.
+                check_words(number, len(run) // 2)
         elif run:
-            yield run
-            run, characters = [], 0
+            yield number - len(run), run
+            run = []
     if run:
-        yield run
+        yield number + 1 - len(run), run
 
 
-def _decoded(raw: io.BufferedReader, encoding: str, prefer_lf: bool) -> io.TextIOWrapper:
-    stream = compression.decompressed(raw)
-    start = stream.peek(1)
-    if kind := compression.packed_as(start):
-        raise InputError(f"{raw.name} is {kind}. Unpack it, or save it as text, first.")
-    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
-    # Python's csv module on Windows often ends lines with CR CR LF.
-    only_lf = b"\r\r\n" in start or (prefer_lf and (b"\n" in start or b"\r" not in start))
-    newline = "\n" if only_lf else None
-    return io.TextIOWrapper(stream, encoding, _AS_NUL, newline)
+def _decompressed(raw: io.BufferedReader) -> io.BufferedReader:
+    start = raw.peek(10)
+    if start.startswith(b"\x1f\x8b"):
+        return io.BufferedReader(gzip.GzipFile(fileobj=raw))
+    if start.startswith(b"\xfd7zXZ\0"):
+        return io.BufferedReader(_Streams(raw, partial(lzma.LZMADecompressor, memlimit=_XZ_MEMORY)))
+    return io.BufferedReader(_Streams(raw, bz2.BZ2Decompressor)) if _BZIP2.match(start) else raw
 
 
-def _is_valid(line: str) -> bool:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+class _Streams(io.RawIOBase):
+    """bz2.open and lzma.open take a damaged later stream for the end of the file, silently."""
+
+    def __init__(self, raw: io.BufferedReader, new_stream: Callable[[], Any]) -> None:
+        self._raw, self._new_stream, self._stream = raw, new_stream, new_stream()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = b""
+            if self._stream.eof:
+                data = self._stream.unused_data.lstrip(b"\0")  # xz allows padding.
+                while not data:
+                    if not (block := self._raw.read(io.DEFAULT_BUFFER_SIZE)):
+                        return 0
+                    data = block.lstrip(b"\0")
+                self._stream = self._new_stream()
+            elif self._stream.needs_input and not (data := self._raw.read(io.DEFAULT_BUFFER_SIZE)):
+                raise EOFError("it ends too early")
+            try:
+                plain = self._stream.decompress(data, len(buffer))
+            except OSError as error:
+                raise EOFError(error) from None
+            if plain:
+                buffer[: len(plain)] = plain
+                return len(plain)

@@ -8,8 +8,9 @@ from typing import Any
 from featstore.corpora.corpus import Corpus
 from featstore.corpora.files import CorpusFile
 from featstore.corpora.finding.split_names import split_of
+from featstore.corpora.labels import label_of
 from featstore.corpora.options import ReadOptions
-from featstore.corpora.sentence import NO_LABEL, RESERVED_COLUMNS, Label
+from featstore.corpora.sentence import RESERVED_COLUMNS, Label
 from featstore.corpora.source import find_source
 from featstore.errors import InputError, SettingError, listed
 from featstore.meta import plain_scalar
@@ -61,7 +62,7 @@ def labels_from_files(
             covered += rows
             if sentence.has_own_labels:
                 of_sentences.update(sentence.labels)
-            for column, labels in sentence.labels.items():
+            for column, labels in sentence.all_labels().items():
                 given.setdefault(column, {}).update(zip(rows, labels, strict=True))
     given = {
         column: dict.fromkeys(covered) | labels
@@ -104,12 +105,9 @@ def _in_row_order(name: str, values: Iterable[Any], rows: Rows) -> list[Label]:
         if not pd.api.types.is_scalar(value) and value is not None:
             raise SettingError(f"{name} must hold one label per word, not {value!r}.")
         label = None if pd.isna(value) else plain_scalar(value)
-        if isinstance(label, float):
-            # pandas turns whole numbers into floats wherever some are missing.
-            if not label.is_integer():
-                raise SettingError(f"{name} holds {label}, but labels are classes. Put it in bins.")
-            label = int(label)
-        labels.append(None if label is None or label in NO_LABEL else str(label))
+        if isinstance(label, float) and not label.is_integer():
+            raise SettingError(f"{name} holds {label}, but labels are classes. Put it in bins.")
+        labels.append(label_of(label))
     return labels
 
 

@@ -1,0 +1,1 @@
+"""Tables, whether delimited, JSON, Arrow or in memory, and the sentences in their rows."""
