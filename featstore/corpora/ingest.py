@@ -101,7 +101,8 @@ def _splits(
 def _batches(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:
     batch, words, characters = [], 0, 0
     for sentence in sentences:
-        limits.check_words(sentence.line, len(sentence.forms))
+        if sentence.line:  # Lists have none, and are in memory already.
+            limits.check_words(sentence.line, len(sentence.forms))
         batch.append(sentence)
         words, characters = words + len(sentence.forms), characters + sentence.characters
         if words >= GROUP_ROWS or characters > limits.LINE_CHARACTERS:
@@ -130,7 +131,7 @@ def _check_lengths(batch: list[Sentence], sentences: pa.Table, words: pa.Table) 
     for column in (*sentences.select(["document_id", "sentence_id"]).columns, *words.columns):
         values = getattr(array := column.chunk(0), "dictionary", array)
         most = pc.max(pc.utf8_length(values)).as_py() if values.type == pa.string() else 0
-        if (most or 0) > limits.VALUE_CHARACTERS:
+        if (most or 0) > limits.VALUE_CHARACTERS and batch[-1].line:
             row = pc.index(pc.utf8_length(array.cast(pa.string())), most).as_py()
             line = batch[row if len(array) == len(batch) else edges.searchsorted(row, "right")].line
             problem = f"a word, label or id is over the limit of {limits.VALUE_CHARACTERS:,}"

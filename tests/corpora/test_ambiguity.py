@@ -125,3 +125,8 @@ def test_feather_is_read_and_huge_values_are_refused():
     pq.write_table(pa.table({"text": huge}), "a.parquet", compression="zstd", store_schema=False)
     with pytest.raises(InputError, match="limit"):
         read("a.parquet")
+
+
+def test_the_text_column_may_be_one_of_words():
+    write("a.csv", "sent,Wort,pos\n1,ein,DET\n1,Hund,NOUN\n2,ja,INTJ\n")
+    assert column("a.csv", "form", text_column="Wort") == [["ein", "Hund"], ["ja"]]

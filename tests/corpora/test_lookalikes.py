@@ -4,6 +4,7 @@ import gzip
 
 import pandas as pd
 import pytest
+import torch
 
 from corpus_support import WRITERS, files_of, sentences_of, tagged, write
 from featstore import InputError
@@ -175,7 +176,7 @@ def test_a_splits_folder_is_not_joined_blindly():
 def test_files_are_passed_over_for_what_they_are_and_not_for_a_name_alone():
     write("portuguese/train.pt", "o gato dorme\n")
     write("portuguese/test.pt", "o cão corre já\n")
-    write("portuguese/train-vectors.pt", b"PK\x03\x04")
+    torch.save(torch.zeros(2), "portuguese/train-vectors.pt")
     assert [file.name for _, file in files_of("portuguese")] == ["train.pt", "test.pt"]
     write("alone/manifest.tsv", TWO_COLUMNS)
     assert tagged("alone", "label") == ORDINARY

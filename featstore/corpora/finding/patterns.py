@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from zipfile import is_zipfile
 
 import bracex
 
@@ -29,7 +30,8 @@ def is_pattern(path: Path) -> bool:
 
 
 def data_files(paths: Iterable[Path]) -> list[Path]:
-    files = (p for p in paths if not (p.is_dir() or _NOT_DATA.search(p.name) or _is_tensors(p)))
+    files = (path for path in paths if not (path.is_dir() or _NOT_DATA.search(path.name)))
+    files = (p for p in files if p.suffix != ".pt" or not is_zipfile(p))  # Torch's, or Portuguese.
     found = [path for path in files if split_of(path) or not _PAPERWORK.search(path.name)]
     # Beside text files these are copies, or vectors. And JSON beside them is about the corpus.
     columnar = [path for path in found if path.suffix.lower() in _COLUMNAR]
@@ -60,14 +62,6 @@ def expand(path: Path) -> list[Path]:
 def fixed_part(pattern: Path) -> Path:
     """The folder in which a pattern begins."""
     return next(path for path in (pattern, *pattern.parents) if not is_pattern(path))
-
-
-def _is_tensors(path: Path) -> bool:
-    """A .pt file is PyTorch's, or else Portuguese."""
-    if path.suffix.lower() != ".pt" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4).startswith((b"PK\x03\x04", b"\x80"))
 
 
 def _alternatives(pattern: str) -> list[str]:

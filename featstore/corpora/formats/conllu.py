@@ -20,6 +20,7 @@ _DECLARATION = re.compile(r"# *global\.columns *=(.*)")
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
+_BARE = re.compile(r"(^|\|)(?!_$)[^=|]+(\||$)")
 _TAGS = ("LEMMA", "UPOS", "XPOS", "DEPREL")
 _NUMBERS = {str(number): number for number in range(1000)}
 _IDS = list(_NUMBERS)[1:]
@@ -28,7 +29,7 @@ _IDS = list(_NUMBERS)[1:]
 def treebank(sample: Sample, format: str | None) -> Parser:
     rows = [line.split("\t") for line in sample.lines]
     width = len(rows[0]) if rows else len(FIELDS)
-    signs = (len(r) == len(FIELDS) and (r[8].isdigit() or _has_bare_feature(r[5])) for r in rows)
+    signs = (len(r) == len(FIELDS) and (r[8].isdigit() or _BARE.search(r[5])) for r in rows)
     looks_x = sample.extension != "conllu" and (width == _SHORT_CONLLX or any(signs))
     if declared := _declared_fields(sample):
         reader = _Treebank("CoNLL-U Plus", declared)
@@ -170,10 +171,6 @@ def _of_roles(sample: Sample) -> tuple[str, ...] | None:
         if share(fits(rows, place) for rows in tables if rows) >= 0.8:
             return (*FIELDS[:place], "predicate")
     return None
-
-
-def _has_bare_feature(text: str) -> bool:
-    return text not in NO_LABEL and any("=" not in feature for feature in text.split("|"))
 
 
 @lru_cache(maxsize=256)

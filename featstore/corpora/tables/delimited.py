@@ -13,7 +13,7 @@ from featstore.corpora.formats.sample import DOCUMENT_MARK, Sample, are_tags, is
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Sentence
 from featstore.corpora.tables import header
-from featstore.corpora.tables.cells import SEPARATORS, SPACE, TAB, Dialect, Row, UnclosedQuoteError
+from featstore.corpora.tables.cells import SEPARATORS, SPACE, TAB, Dialect, Row
 from featstore.corpora.tables.rows import Record, Rows, WordRow
 from featstore.corpora.tables.schema import TEXTS, WORDS, Head, key, schema_of
 
@@ -35,7 +35,7 @@ class _Start:
         by_line = ((n, self.dialect.cells(line)) for n, line in sample.stream().lines())
         try:
             self._take(by_line if separator == SPACE else self.dialect.rows(sample.stream()))
-        except UnclosedQuoteError:
+        except BadLineError:  # As where a lone quote is a word.
             self._take(by_line)
         widths = Counter(len(cells) for _, cells in self.rows)
         # A row whose last labels are empty may have lost those cells.

@@ -97,7 +97,8 @@ def schema_of(head: Head, options: ReadOptions, given: Sequence[str] | None = No
             raise head.choose("the texts cannot be the splits", "--split-column")
     check_columns(head.line, len(roles) - roles.count(SKIP))
     column = head.columns[form := roles.index("form")]
-    name, texts = "form" if given else key(head.names[form]), _texts(column)
+    name = "text" if options.text_column else "form" if given else key(head.names[form])
+    texts = _texts(column)
     tags = [] if options.format == "sentences" else _tag_columns(head, roles, column)
     for cells in (head.columns[roles.index(name)] for name in ("form", *tags)):
         if share(map(_LIST.fullmatch, _texts(cells))) > 0.5:
@@ -106,7 +107,7 @@ def schema_of(head: Head, options: ReadOptions, given: Sequence[str] | None = No
     repeat = len(set(texts)) < 0.9 * len(texts)  # As words do, and short texts do not.
     has_breaks = head.has_gaps and (repeat or any(are_tags(_texts(c)) for c in head.columns))
     has_breaks |= "sentence" in roles or options.format == "punctuated"
-    if options.format == "sentences" or options.text_column or list in map(type, column):
+    if options.format == "sentences" or list in map(type, column):
         is_word_a_row = False
     elif share(count_words(text) > 1 for text in texts) <= 0.5:
         is_word_a_row = name in WORDS or (name == "text" and has_breaks)
