@@ -145,3 +145,9 @@ def test_the_longest_sentence_is_read(layout):
 def test_the_deepest_tree_is_read():
     depth = limits.TREE_DEPTH - 1
     assert sentences_of(write("a.mrg", f"{'(S ' * depth}(NN dog){')' * depth}"))[0].forms == ["dog"]
+
+
+def test_a_limit_that_is_met_while_looking_ahead_does_not_just_end_the_file():
+    rows = "text\tlabel\n" + "it was a fine day\t1\n" * 5000 + '"a ""b"" c"\t0\n'
+    with pytest.raises(InputError, match=r"line 5003: .*limit"):
+        ingested(write("a.tsv", rows + "a " * limits.LINE_CHARACTERS + "\t1\n"))

@@ -95,7 +95,7 @@ class Dialect:
                 characters += 100 + sum(map(len, cells))
                 if not (styles := _styles_of(taken, cells, styles)) or characters > CHARACTERS:
                     break
-        except BadLineError:
+        except _UnclosedError:
             return False
         return bool(styles)
 
@@ -118,12 +118,16 @@ class Dialect:
                 if len(taken) > 1:
                     problem = "a quote opens a cell here, and the next quote does not end it."
                     advice = "Put the whole cell in quotes, and double each quote within it."
-                    raise BadLineError(taken[0][0], f"{problem} {advice}") from None
+                    raise _UnclosedError(taken[0][0], f"{problem} {advice}") from None
                 cells = self.cells(taken[0][1].rstrip(BLANKS))
             if self.quotes_all and "NA" in cells:
                 bare = self._parsed("".join(line for _, line in taken).rstrip("\r\n"))
                 cells = [b if c == "NA" else c for c, b in zip(cells, bare, strict=False)]
             yield taken, cells
+
+
+class _UnclosedError(BadLineError):
+    """Unlike a limit that is met, it leaves the stream whole."""
 
 
 def _styles_of(
