@@ -104,7 +104,16 @@ def publish_corpus(
     if old is not None:
         if corpus.folder == layout.corpus(new.words_id) and not is_copy:
             return  # It came from the store, whose labels may have been changed since.
-        if changed := changed_labels(layout, corpus, is_copy=is_copy):
+        changed, stored = (
+            changed_labels(layout, corpus, is_copy=is_copy),
+            Corpus.stored(layout, old),
+        )
+        for column in [c for c, count in changed.items() if keep_other_labels and not count]:
+            # Only their type differs, and results depend on the stored table.
+            if not is_copy and not _count_changed(corpus, stored, column):
+                new = replace(new, labels=new.labels | {column: old.labels[column]})
+                del changed[column]
+        if changed:
             counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
             log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
         from_files = new.labels

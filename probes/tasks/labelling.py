@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, listed
@@ -16,7 +15,7 @@ from probes.trees import gold
 
 NO_LABEL_CLASS = "(none)"
 
-_MOST_NUMBERS_AS_CLASSES = 50
+_MOST_NUMBERS_AS_CLASSES = {"double": 50, "int64": 2000}
 
 
 def tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
@@ -58,8 +57,8 @@ def whole_trees(corpus: Corpus, rows: Rows) -> Labelling:
 
 def _tags(corpus: Corpus, spec: TaskSpec, used: Indices) -> Labelling:
     labelling = Labelling.of_column(corpus, spec.column)
-    is_measured = pa.types.is_floating(corpus.column(spec.column, range(0)).type)
-    if is_measured and len(labelling.values) > _MOST_NUMBERS_AS_CLASSES:
+    kind = str(corpus.column(spec.column, range(0)).type)
+    if len(labelling.values) > _MOST_NUMBERS_AS_CLASSES.get(kind, np.inf):
         raise InputError(
             f"{spec.column} holds {len(labelling.values):,} different numbers, and a probe "
             "predicts classes. Put them in bins, and add those with store.add_labels."

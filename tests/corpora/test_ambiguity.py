@@ -9,8 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from corpus_support import TEXTS, WRITERS, column, read, write
+import encoders
+import probes
+from corpus_support import TEXTS, WRITERS, column, read, sentences_of, write
 from featstore import InputError
+from featstore.corpora import source
+from featstore.corpora.labels import LabelType
 from support import tagged_sentences
 
 ORDINARY = tagged_sentences(12, 0)
@@ -130,3 +134,20 @@ def test_feather_is_read_and_huge_values_are_refused():
 def test_the_text_column_may_be_one_of_words():
     write("a.csv", "sent,Wort,pos\n1,ein,DET\n1,Hund,NOUN\n2,ja,INTJ\n")
     assert column("a.csv", "form", text_column="Wort") == [["ein", "Hund"], ["ja"]]
+
+
+def test_comments_above_a_commented_header_count():
+    write("a.tsv", "# newdoc id = d1\n# word\tpos\n" + WRITERS["wnut"][1](ORDINARY))
+    assert sentences_of("a.tsv")[0].document_id == "d1"
+
+
+def test_numbers_that_are_stored_as_text_keep_their_results(model, monkeypatch):
+    path = table("text,label", "{text} number {n},{bit}", count=60)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(source, "READER_VERSION", 2)
+        earlier.setattr(LabelType, "see", lambda *_: None)
+        probes.run(encoders.build("store", model, path, layers=[0]).features)
+    again = encoders.build("store", model, path, layers=[0]).features
+    assert (set(again.words["label"]), probes.run(again)["cached"][0]) == ({"0", "1"}, True)
+    anew = encoders.build("store", model, path, layers=[0], overwrite=True).features
+    assert set(anew.words["label"]) == {0, 1}

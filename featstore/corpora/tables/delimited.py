@@ -158,8 +158,10 @@ class Delimited:
         lone, number = self._lone, 0
         # A tab at the end of a line stands before an empty cell.
         ids, blanks = self._ids, BLANKS.replace(TAB, "") if self._separator == TAB else BLANKS
-        for number, line in islice(stream.lines(blanks), self._line, None):
-            if at_start and line.startswith(("#", '"#')) and self._is_comment(number, line):
+        for number, line in stream.lines(blanks):
+            if number <= self._line:  # Of titles and the header, only comments count.
+                yield number, line if line.startswith("#") else []
+            elif at_start and line.startswith(("#", '"#')) and self._is_comment(number, line):
                 yield number, line.rstrip(self._separator).strip('"')
             elif line.startswith(DOCUMENT_MARK):
                 at_start = True
