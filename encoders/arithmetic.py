@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from encoders.config import ModelConfig
-from featstore_torch.products import has_bf16
+from featstore.compute.products import has_bf16
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice, require_integer
-from featstore.meta import plain_scalar
+from featstore.spec import plain_scalar
 
 POOLINGS = ("mean", "first", "last")
 INPUTS = ("words", "text")

@@ -20,7 +20,7 @@ def fill_entry(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:
     if not entry.missing():
         return 0
     producer.load(corpus)
-    from featstore_torch.exactness import exact_inference
+    from featstore.compute.exactness import exact_inference
 
     with exact_inference():
         return _fill(entry, producer, corpus)

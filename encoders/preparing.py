@@ -19,7 +19,7 @@ from featstore.storage.layout import Layout
 from featstore.store import layout_of
 from featstore.writing.corpus_writer import staged_corpus
 from featstore.writing.entry_writer import known_facts, stored_fingerprints
-from featstore.writing.request import EntryRequest, Facts, Storing
+from featstore.writing.request import EntryRequest, ModelInfo, WriteOptions
 
 Arguments = Mapping[str, Any]
 """All those of `build`."""
@@ -34,7 +34,7 @@ MEMORY_ADVICE = (
 class Prepared(NamedTuple):
     layout: Layout
     request: EntryRequest
-    facts: Facts
+    facts: ModelInfo
     producer: Producer
 
 
@@ -75,7 +75,7 @@ def prepared(
     name = given["model_name"]
     name = default_name(model) + config.name_suffix if name is None else name
     meta = checked_meta(given["meta"] or {})
-    storing = Storing(name, corpus_name, given["format"], given["dtype"], meta, overwrite)
+    storing = WriteOptions(name, corpus_name, given["format"], given["dtype"], meta, overwrite)
     layout = target_of(given)
     with (
         memory_explained(f"{name}, {MEMORY_ADVICE}"),
@@ -92,7 +92,7 @@ def prepared(
         yield Prepared(layout, request, facts, producer)
 
 
-def _apart_from_others(layout: Layout, storing: Storing) -> dict[str, object]:
+def _apart_from_others(layout: Layout, storing: WriteOptions) -> dict[str, object]:
     """No hash sees every change to code in memory, so a new name or `overwrite` encodes anew."""
     earlier = max((f.get("overwrites", 0) for f in stored_fingerprints(layout, storing)), default=0)
     names = [storing.model_name, storing.corpus_name]

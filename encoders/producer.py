@@ -7,7 +7,7 @@ from featstore.corpora.corpus import Corpus
 from featstore.corpora.sentence import Sentence
 from featstore.rows import Indices, Vectors
 from featstore.storage.records import Record
-from featstore.writing.request import Facts, NumberWords
+from featstore.writing.request import ModelInfo, NumberWords
 
 
 class Batch(NamedTuple):
@@ -33,7 +33,7 @@ class Producer(Protocol):
     def fingerprint(self, corpus: Corpus) -> Mapping[str, object]:
         """Everything but the words that decides a value, under names fit for a message."""
 
-    def facts(self, corpus: Corpus) -> Facts:
+    def facts(self, corpus: Corpus) -> ModelInfo:
         """Asked for by the first build of an entry only."""
 
     def load(self, corpus: Corpus) -> None: ...

@@ -99,7 +99,7 @@ class _Encoding:
     def run(self, item: Order, threads: int) -> None:
         import torch
 
-        from featstore_torch.exactness import exact_inference
+        from featstore.compute.exactness import exact_inference
 
         part, rows, wanted = item
         if layers := self.writer.lacking(part, wanted):

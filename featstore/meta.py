@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from featstore.errors import SettingError
+from featstore.spec import plain_scalar
 
 MetaValue = str | int | float | bool
 
@@ -28,11 +29,6 @@ def _number_or_text(text: str) -> MetaValue:
             if math.isfinite(number) and (str(number) == text or "e-" in text.lower()):
                 return number
     return text
-
-
-def plain_scalar(given: Any) -> Any:
-    """Python's own for a NumPy or torch scalar, which JSON cannot hold."""
-    return given.item() if hasattr(given, "item") else given
 
 
 def checked_meta(meta: Mapping[str, Any]) -> dict[str, MetaValue]:

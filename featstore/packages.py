@@ -4,7 +4,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-PACKAGES = ("featstore", "featstore_torch", "encoders", "probes")
+PACKAGES = ("featstore", "encoders", "probes")
 ROOT = Path(__file__).parents[1]
 
 

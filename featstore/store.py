@@ -119,7 +119,7 @@ class Store:
         """Store activations from NeuroX, ELMo or NumPy files, as `featstore import` does."""
         from featstore.corpora.given import given_source
         from featstore.exchange.importing import default_name, given_paths, import_files
-        from featstore.writing.request import Storing
+        from featstore.writing.request import WriteOptions
 
         layout, paths = self._layout.local(), given_paths(files)
         options = ReadOptions.parse(
@@ -128,7 +128,9 @@ class Store:
         source = given_source(corpus, train, dev, test, labels, options)
         model = default_name(paths[0]) if model_name is None else model_name
         corpus_name = source.name if corpus_name is None else corpus_name
-        storing = Storing(model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite)
+        storing = WriteOptions(
+            model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite
+        )
         import_files(layout, paths, source, storing, layers)
         return self.features(model, corpus_name)
 

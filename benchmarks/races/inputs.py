@@ -12,11 +12,11 @@ import featstore
 from encoders.building import arguments_of
 from encoders.filling import Buffers, encode_rows
 from encoders.preparing import prepared, source_of
+from featstore.compute.exactness import exact_inference
 from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import Sentence
 from featstore.corpora.source import find_source
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
-from featstore_torch.exactness import exact_inference
 
 LAYER = 4
 

@@ -23,10 +23,10 @@ from encoders.text.pairs import Pairs
 from encoders.text.splits import Split
 from encoders.text.streams import Streams
 from featstore import progress
+from featstore.compute.exactness import exact_inference
 from featstore.devices import resolve_device
 from featstore.errors import InputError
 from featstore.rows import Indices
-from featstore_torch.exactness import exact_inference
 
 BATCH_WORDS = 8192
 """Counting each source word once per hypothesis."""

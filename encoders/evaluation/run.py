@@ -18,8 +18,8 @@ from featstore.corpora.source import name_of
 from featstore.devices import check_device
 from featstore.errors import InputError, require_integer
 from featstore.fingerprints import file_fingerprint, fingerprint
-from featstore.meta import plain_scalar
 from featstore.paths import PathLike, last_part
+from featstore.spec import plain_scalar
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.store import layout_of

@@ -18,9 +18,9 @@ from encoders.huggingface.files import Folder
 from encoders.huggingface.network import HiddenStates
 from encoders.huggingface.splitter import TokenizerSplitter, added_tokens
 from encoders.pieces.network import run_padded
+from featstore.compute.exactness import exact_inference
 from featstore.devices import resolve_device
 from featstore.errors import FeatstoreError, InputError, listed
-from featstore_torch.exactness import exact_inference
 
 log = logging.getLogger(__name__)
 

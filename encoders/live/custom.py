@@ -20,7 +20,7 @@ from featstore.corpora.sentence import Sentence
 from featstore.errors import InputError
 from featstore.fingerprints import canonical
 from featstore.rows import Indices, Vectors, spread
-from featstore.writing.request import Facts
+from featstore.writing.request import ModelInfo
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,8 @@ class CustomProducer:
         known = {"class": self._name, "widths": self._widths, "weights": self._weights}
         return {"encoder": ALGORITHM, **known, **own}
 
-    def facts(self, corpus: Corpus) -> Facts:
-        return Facts(self._widths, {"encoder": {"class": self._name}}, {})
+    def facts(self, corpus: Corpus) -> ModelInfo:
+        return ModelInfo(self._widths, {"encoder": {"class": self._name}}, {})
 
     def load(self, corpus: Corpus) -> None:
         """It is in memory already."""

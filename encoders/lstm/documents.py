@@ -17,9 +17,9 @@ from encoders.lstm.padded import BATCH_WORDS, taken
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
 from encoders.text.numbered import Padded
+from featstore.compute.transfers import upload
 from featstore.corpora.corpus import Corpus
 from featstore.rows import Indices, spread
-from featstore_torch.transfers import upload
 
 STRETCH_WORDS = 1024
 

@@ -14,7 +14,7 @@ from featstore.corpora.corpus import Corpus
 from featstore.corpora.sentence import Sentence
 from featstore.errors import SettingError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint, fingerprint
-from featstore.writing.request import Facts
+from featstore.writing.request import ModelInfo
 
 if TYPE_CHECKING:
     from encoders.lstm.runners import Run
@@ -66,13 +66,13 @@ class LstmProducer:
                 log.warning("%s marks no documents, so each file is one.", corpus.record.name)
         return parts
 
-    def facts(self, corpus: Corpus) -> Facts:
+    def facts(self, corpus: Corpus) -> ModelInfo:
         shape, untrained = self._model.shape, {"untrained": True, "seed": self._config.seed}
         training = untrained if self._config.untrained else self._model.training
         description = {"shape": shape.record(), "training": training}
         if precision := self._config.changed("precision"):
             description["encoder"] = precision
-        return Facts(shape.layer_widths, description, {})
+        return ModelInfo(shape.layer_widths, description, {})
 
     def load(self, corpus: Corpus) -> None:
         import torch

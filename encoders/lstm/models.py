@@ -12,7 +12,7 @@ from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.shape import Output, Shape
 from encoders.text.batches import TextBatch
 from encoders.text.numbered import Padded
-from featstore_torch.exactness import exact_inference
+from featstore.compute.exactness import exact_inference
 
 
 class Sequences(NamedTuple):

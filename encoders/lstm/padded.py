@@ -11,8 +11,8 @@ from encoders.batching import Batcher
 from encoders.lstm.network import StackedLstm
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
+from featstore.compute.transfers import download, upload
 from featstore.rows import Indices, Vectors
-from featstore_torch.transfers import download, upload
 
 BATCH_WORDS = 8192
 

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
+from featstore.compute.lanes import lanes
+from featstore.compute.products import Dense
 from featstore.rows import Indices
-from featstore_torch.lanes import lanes
-from featstore_torch.products import Dense
 
 BATCH_NODES = 512
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from featstore.compute.products import Dense
 from featstore.errors import SettingError
-from featstore_torch.products import Dense
 
 _MOST_BYTES_COPIED = 2 << 30
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from encoders.pieces.network import Network
-from featstore_torch.lanes import has_lanes, lanes
+from featstore.compute.lanes import has_lanes, lanes
 
 T = TypeVar("T")
 

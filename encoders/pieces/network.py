@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from encoders.arithmetic import largest_difference
+from featstore.compute.transfers import upload
 from featstore.errors import InputError
-from featstore_torch.transfers import upload
 
 TRIAL_PIECES = 12
 

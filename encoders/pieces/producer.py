@@ -17,7 +17,7 @@ from featstore.corpora.corpus import Corpus
 from featstore.corpora.sentence import Sentence
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.storage.records import Record
-from featstore.writing.request import Facts
+from featstore.writing.request import ModelInfo
 
 if TYPE_CHECKING:
     from encoders.pieces.network import Network
@@ -68,7 +68,7 @@ class PieceProducer:
             made_from["outputs"] = fingerprint(runner.behaviour.signature)
         return made_from
 
-    def facts(self, corpus: Corpus) -> Facts:
+    def facts(self, corpus: Corpus) -> ModelInfo:
         runner, config = self._loaded(corpus), self._config
         audit, first_seen = Counter[str](), dict[str, int]()
         for number, (sentence, pieces) in enumerate(self._scan(corpus)):
@@ -86,7 +86,7 @@ class PieceProducer:
             },
             "first_sentence": {key: first_seen[key] for key in keys if key in first_seen},
         }
-        return Facts(runner.behaviour.widths, description, {key: audit[key] for key in keys})
+        return ModelInfo(runner.behaviour.widths, description, {key: audit[key] for key in keys})
 
     def load(self, corpus: Corpus) -> None:
         self._loaded(corpus)

@@ -17,10 +17,10 @@ from encoders.pieces.network import TRIAL_PIECES, Network, check_batch, run_padd
 from encoders.pieces.splitter import Splitter
 from encoders.pieces.windows import Window, cut_windows
 from encoders.producer import Batch
+from featstore.compute.exactness import exact_inference
+from featstore.compute.transfers import download, upload
 from featstore.errors import SettingError
 from featstore.rows import Indices, spread
-from featstore_torch.exactness import exact_inference
-from featstore_torch.transfers import download, upload
 
 BATCH_PIECES = {"packed": 384, "cpu": 768, "other": 8192}
 """On a CPU, larger batches lose more to padding than their products gain. Unless the weights are

@@ -11,7 +11,7 @@ from encoders.lstm.shape import SOFTMAXES, Output, Shape
 from encoders.objectives import OBJECTIVES, Objective
 from encoders.training.recipes import DEFAULT_RECIPE, RECIPES
 from featstore.errors import SettingError, listed, require_choice, require_integer
-from featstore.meta import plain_scalar
+from featstore.spec import plain_scalar
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from featstore.remote import routes
 from featstore.remote.cache import Cache
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
-from featstore.storage.places import Place, in_bulk, lies_in
+from featstore.storage.places import StorePath, in_bulk, lies_in
 from featstore.storage.records import Record, read_record
 from featstore.storage.results import RESULT_FILES
 
@@ -45,7 +45,7 @@ class BucketLayout(Layout):
         depth = len(self.root.parts)
         return {path.parts[depth] for path in self.root.below(most=_ENOUGH_TO_TELL)}
 
-    def find(self, folder: Place, pattern: str) -> list[Place]:
+    def find(self, folder: StorePath, pattern: str) -> list[StorePath]:
         if not isinstance(folder, BucketPath):
             return super().find(folder, pattern)
         found = folder.glob(pattern)
@@ -54,11 +54,11 @@ class BucketLayout(Layout):
             self._known(folder).fetch_new(found, all_of=all_of)
         return [*found]
 
-    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
+    def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
         known = self._known(path).as_listed(path) if isinstance(path, BucketPath) else None
         return known or super().record(path, advice)
 
-    def table(self, folder: Place, name: str) -> "Table":
+    def table(self, folder: StorePath, name: str) -> "Table":
         assert isinstance(folder, BucketPath)
         return BucketTable(str(self), folder, name)
 
@@ -69,7 +69,7 @@ class BucketLayout(Layout):
         parts = self.parts(entry.id, layer, stored.generation)
         return BucketLayer(str(self), name, layer, stored, parts)
 
-    def delete(self, path: Place) -> None:
+    def delete(self, path: StorePath) -> None:
         if isinstance(path, BucketPath):
             in_bulk(path, BucketPath.unlink, [*path.below(), path])
         else:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from featstore.bucket import failures
 from featstore.bucket.session import file_system
 from featstore.errors import StoreError, UnreachableError
-from featstore.remote.retrying import persist
+from featstore.remote.retrying import retry
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Bucket:
                 return sync(system.loop, work, call)  # type: ignore[no-any-return]
 
         try:
-            return persist(str(self), attempt)
+            return retry(str(self), attempt)
         except UnreachableError as error:
             raise UnreachableError(
                 f"{error} Check the network and --endpoint, and run this again. What was stored "

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from featstore.errors import DamageError
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 
 COLUMNS = ("kind", "model", "corpus", "layer", "part", "path", "problem", "repaired", "then")
 
@@ -25,7 +25,7 @@ class Owner(NamedTuple):
 @dataclass(frozen=True)
 class Damage:
     kind: str
-    path: Place
+    path: StorePath
     problem: str
     repair: Callable[[], object] | None = field(repr=False)
     """None if there is nothing to drop."""
@@ -34,7 +34,7 @@ class Damage:
     owner: Owner = field(default_factory=Owner)
 
 
-def dropping(path: Place) -> Callable[[], object] | None:
+def dropping(path: StorePath) -> Callable[[], object] | None:
     """Also behind a link, since builds write through one, and would trust the file."""
     return partial(path.unlink, missing_ok=True) if path.exists() else None
 
@@ -44,7 +44,7 @@ def in_turn(*steps: Callable[[], object] | None) -> None:
         step()
 
 
-def problem_of(path: Place, read: Callable[[], object]) -> str | None:
+def problem_of(path: StorePath, read: Callable[[], object]) -> str | None:
     """What is wrong with a file that should be there, if `read` shows anything."""
     try:
         if path.exists():

@@ -9,7 +9,7 @@ from featstore.checking.damage import Damage, Owner, dropping, in_turn, problem_
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, Layer, Pending, all_entry_names, write_entry_name
 from featstore.storage.parts import GENERATION, Parts, read_generation
-from featstore.storage.places import Place, matching
+from featstore.storage.places import StorePath, matching
 
 
 def check_finished(
@@ -40,7 +40,9 @@ def check_finished(
         yield Damage("layer", parts.folder, problem, unfinish, owner=owner)
 
 
-def check_unfinished(layer: Place, owner: Owner, finished: Layer | None = None) -> Iterator[Damage]:
+def check_unfinished(
+    layer: StorePath, owner: Owner, finished: Layer | None = None
+) -> Iterator[Damage]:
     """The parts that a build has written so far, which the next one would trust."""
     for record in matching(layer, f"*/{GENERATION}"):
         folder = record.parent

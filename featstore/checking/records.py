@@ -16,7 +16,7 @@ from featstore.storage.names import (
     read_corpus_name,
     write_corpus_name,
 )
-from featstore.storage.places import Place, matching, write_mark
+from featstore.storage.places import StorePath, matching, write_mark
 from featstore.storage.plans import UNNAMED, plan_path, read_plan
 from featstore.storage.records import read_record
 from featstore.storage.results import RECORD, check_result, entries_of, read_result, result_records
@@ -119,7 +119,7 @@ def _drop_label(layout: Layout, name: str, words_id: str, column: str | None) ->
         write_corpus_name(layout, replace(record, labels=labels, added=added))
 
 
-def _drop_name(layout: Layout, path: Place) -> None:
+def _drop_name(layout: Layout, path: StorePath) -> None:
     if path.parent == layout.entry_names:
         for folder in _unnamed(layout):
             write_mark(folder / UNNAMED)
@@ -130,7 +130,7 @@ def has_damaged_name(layout: Layout) -> bool:
     return any(damage.path.parent == layout.entry_names for damage in check_names(layout))
 
 
-def _unnamed(layout: Layout) -> list[Place]:
+def _unnamed(layout: Layout) -> list[StorePath]:
     # In this order: a build names before it writes, and a removal marks before it drops a name.
     folders = [path.parent for path in matching(layout.root, "features/*/entry.json")]
     names = all_entry_names(layout, skip_damaged=True)

@@ -13,7 +13,7 @@ from featstore.errors import NotFoundError, StoreError
 from featstore.reading.catalog import among
 from featstore.storage.layout import Layout
 from featstore.storage.names import EntryName, all_entry_names, read_entry_name
-from featstore.storage.places import Place, lies_in, matching
+from featstore.storage.places import StorePath, lies_in, matching
 from featstore.storage.plans import UNNAMED, layers_on_disk
 from featstore.storage.records import Record
 
@@ -24,10 +24,10 @@ _BUSY = "An entry that is being built was left as it is. Repair again when that 
 class Verdict:
     names: list[EntryName]
     """Those that were checked."""
-    unnamed: list[Place] = field(default_factory=list)
+    unnamed: list[StorePath] = field(default_factory=list)
     """Entries that a repair kept without a name."""
-    found: dict[Place, Damage] = field(default_factory=dict)
-    repaired: set[Place] = field(default_factory=set)
+    found: dict[StorePath, Damage] = field(default_factory=dict)
+    repaired: set[StorePath] = field(default_factory=set)
 
     @property
     def damage(self) -> list[Record]:
@@ -76,7 +76,7 @@ def _examine(
     check: Callable[[], Iterable[Damage]],
     build_locks: Iterable[str] = (),
 ) -> None:
-    def unseen() -> dict[Place, Damage]:
+    def unseen() -> dict[StorePath, Damage]:
         return {damage.path: damage for damage in check() if damage.path not in verdict.found}
 
     if not (new := unseen()) or not repair:

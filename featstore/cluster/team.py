@@ -28,7 +28,7 @@ _KEPT = "Finished work is kept, so the same command goes on from there."
 T = TypeVar("T")
 
 
-class Team:
+class WorkerPool:
     def __init__(self, client: Client, title: str, brief: worker.Brief) -> None:
         self._client, self._title, self._brief = client, title, brief
         self._said: set[str] = set()
@@ -109,12 +109,12 @@ class Team:
 @contextmanager
 def team_for(
     cluster: Cluster, title: str, assignment: worker.Assignment, libraries: Iterable[str]
-) -> Iterator[Team]:
+) -> Iterator[WorkerPool]:
     """`libraries` are those whose version can change a result."""
     brief = worker.Brief(random_id(), versions(libraries), pickle.dumps(assignment))
     client = cluster.client()
     try:
-        team = Team(client, title, brief)
+        team = WorkerPool(client, title, brief)
         team.check()
         yield team
     except KilledWorker as error:

@@ -16,7 +16,7 @@ from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout
 from featstore.storage.names import CorpusName
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.storage.tables import GROUP_ROWS, Table
 
 WORD_COLUMNS = ("sentence", "position", "form", "space_after", "multiword", "multiword_length")
@@ -25,7 +25,10 @@ SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
 
 class Corpus:
     def __init__(
-        self, folder: Place, record: CorpusName, table: Callable[[Place, str], Table] = Table
+        self,
+        folder: StorePath,
+        record: CorpusName,
+        table: Callable[[StorePath, str], Table] = Table,
     ) -> None:
         self.folder, self.record, self._table = folder, record, table
         self.word_table = table(folder, record.word_table)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from featstore.corpora.formats.lines import BLANKS
 from featstore.corpora.formats.sample import NUMBER
 from featstore.corpora.sentence import NO_LABEL
-from featstore.meta import plain_scalar
+from featstore.spec import plain_scalar
 
 IGNORED = "-100"
 """The label that torch's losses pass over."""

@@ -22,7 +22,7 @@ from featstore.storage.results import (
 )
 from featstore.writing.corpus_writer import changed_labels
 from featstore.writing.entry_writer import write_entry
-from featstore.writing.request import EntryRequest, Facts, Storing
+from featstore.writing.request import EntryRequest, ModelInfo, WriteOptions
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def copy_entries(
     rows = []
     for entry, chosen in entries.items():
         name, plan = entry.name, entry.plan()
-        storing = Storing(
+        storing = WriteOptions(
             name.model if model_name is None else model_name,
             name.corpus if corpus_name is None else corpus_name,
             format,
@@ -89,7 +89,7 @@ def _chosen(
     return entries
 
 
-def _copy(entry: OpenEntry, layers: list[int], target: Layout, storing: Storing) -> Record:
+def _copy(entry: OpenEntry, layers: list[int], target: Layout, storing: WriteOptions) -> Record:
     plan, stored = entry.plan(), entry.corpus
     record = replace(stored.record, name=storing.corpus_name)
     corpus = Corpus(stored.folder, record, entry.layout.table)
@@ -97,14 +97,16 @@ def _copy(entry: OpenEntry, layers: list[int], target: Layout, storing: Storing)
     request = EntryRequest(
         storing, corpus, plan.fingerprint, layers, scores=entry.name.scores, original=entry
     )
-    with write_entry(target, request, Facts(plan.widths, plan.description, plan.audit)) as writer:
+    with write_entry(
+        target, request, ModelInfo(plan.widths, plan.description, plan.audit)
+    ) as writer:
         copied = writer.copied_bytes
     names = {"model": storing.model_name, "corpus": storing.corpus_name}
     return names | {"layers": layers, "words": record.words, "copied_bytes": copied}
 
 
 def _refuse_loss(
-    entry: OpenEntry, layers: list[int], corpus: Corpus, target: Layout, storing: Storing
+    entry: OpenEntry, layers: list[int], corpus: Corpus, target: Layout, storing: WriteOptions
 ) -> None:
     """A build may correct labels unasked. Of two stores, nothing tells which is the newer."""
     if (plan := read_plan(target, entry.id)) and plan.part_rows != entry.plan().part_rows:

@@ -24,7 +24,7 @@ from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_p
 from featstore.storage.layout import Layout
 from featstore.writing.corpus_writer import staged_corpus
 from featstore.writing.entry_writer import write_entry
-from featstore.writing.request import EntryRequest, Facts, Storing
+from featstore.writing.request import EntryRequest, ModelInfo, WriteOptions
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def import_files(
     layout: Layout,
     paths: list[Path],
     source: Source[SentenceFile],
-    storing: Storing,
+    storing: WriteOptions,
     layers: LayerChoice,
 ) -> None:
     """Reads the files twice: to check and hash them with the store untouched, then to copy."""
@@ -68,7 +68,7 @@ def import_files(
         widths = [files.widths.get(layer, 0) for layer in range(max(files.widths) + 1)]
         data, zero_words = _inspect(files, corpus, choose_part_rows(widths))
         origin = {"files": [path.name for path in paths], "format": " and ".join(files.kinds)}
-        facts = Facts(widths, {"import": origin}, {"zero_words": zero_words})
+        facts = ModelInfo(widths, {"import": origin}, {"zero_words": zero_words})
         request = EntryRequest(storing, corpus, {"encoder": ALGORITHM, "data": data})
         with write_entry(layout, request, facts) as entry:
             while missing := entry.missing():

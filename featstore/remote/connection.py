@@ -21,7 +21,7 @@ from featstore.remote.retrying import (
     RetryError,
     connect_seconds,
     note_reached,
-    persist,
+    retry,
     timeout_seconds,
 )
 from featstore.remote.tokens import authorization
@@ -56,7 +56,7 @@ def fetch(
         with _turns(service, os.getpid()):
             return _ask(service, route, headers, receive)
 
-    return persist(service, attempt, briefly=briefly, optional=optional)
+    return retry(service, attempt, briefly=briefly, optional=optional)
 
 
 def checked_body(response: BaseHTTPResponse, most: int) -> bytes:

@@ -17,7 +17,7 @@ from featstore.remote.listings import Listing, Records, listing
 from featstore.remote.retrying import is_down
 from featstore.remote.served_layer import RemoteLayer
 from featstore.storage.layout import Layout
-from featstore.storage.places import Place, key_in, lies_in
+from featstore.storage.places import StorePath, key_in, lies_in
 from featstore.storage.records import Record
 from featstore.storage.results import FILES, RECORD
 
@@ -57,7 +57,7 @@ class RemoteLayout(Layout):
     def refresh(self) -> None:
         self._listing(routes.NAMES).refresh()
 
-    def find(self, folder: Place, pattern: str) -> list[Place]:
+    def find(self, folder: StorePath, pattern: str) -> list[StorePath]:
         if (key := self._key(folder)) is None:
             return super().find(folder, pattern)
         records = self._usable_results() if folder == self.results else list(self._records(key))
@@ -66,14 +66,14 @@ class RemoteLayout(Layout):
         names = {"/".join(parts[depth : depth + wanted]) for parts in inside}
         return [folder / name for name in sorted(names) if fnmatchcase(name, pattern)]
 
-    def holds(self, path: Place) -> bool:
+    def holds(self, path: StorePath) -> bool:
         if (key := self._key(path)) is None:
             return super().holds(path)
         if path.name == RECORD:
             return key in self._results() or key in self._results(fresh=True)
         return f"{key}/entry.json" in self._records(key)
 
-    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
+    def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
         if (key := self._key(path)) is None:
             return super().record(path, advice)
         if key not in (records := self._records(key)):
@@ -82,12 +82,12 @@ class RemoteLayout(Layout):
             raise DamageError.at(f"{key[:100]} of {self}", advice=f"On its machine: {advice}")
         return deepcopy(record)
 
-    def result_file(self, path: Place, checksum: int) -> bytes:
+    def result_file(self, path: StorePath, checksum: int) -> bytes:
         if self._key(path) is None:
             return super().result_file(path, checksum)
         return result_file(self.address, path.parent.name, path.name, checksum)
 
-    def table(self, folder: Place, name: str) -> RemoteTable:
+    def table(self, folder: StorePath, name: str) -> RemoteTable:
         return RemoteTable(self.address, folder.name, name)
 
     def reader(self, entry: "OpenEntry", layer: int) -> RemoteLayer:
@@ -97,7 +97,7 @@ class RemoteLayout(Layout):
                 tables = [each for each in entry.tables() if isinstance(each, RemoteTable)]
         return RemoteLayer(self.address, entry.name, layer, entry.layers[layer], tables)
 
-    def _key(self, path: Place) -> str | None:
+    def _key(self, path: StorePath) -> str | None:
         """None for a path on this machine."""
         return key_in(path, self.root) if lies_in(path, self.root) else None
 

@@ -40,7 +40,7 @@ class RetryError(Exception):
         self.wait = min(wait, LONGEST_RETRY_AFTER)
 
 
-def persist(
+def retry(
     store: str, attempt: Callable[[], T], *, briefly: bool = False, optional: bool = False
 ) -> T:
     """What is `optional` gets one try from a store that is down, none soon after a time-out."""

@@ -2,7 +2,7 @@
 
 from featstore.storage.layout import name_key
 from featstore.storage.names import EntryName, Layer
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 
 NAMES = "v1/names"
 RESULTS = "v1/results"
@@ -29,7 +29,7 @@ def rows_tag(version: str, rows: range) -> str:
     return f"{version}-{rows.start}-{rows.stop}"
 
 
-def file_tag(path: Place, checksum: str) -> str:
+def file_tag(path: StorePath, checksum: str) -> str:
     return f"{path.parent.name}-{path.name}-{checksum}"
 
 

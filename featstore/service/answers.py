@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from featstore.remote import routes
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.storage.records import crc32c
 
 BYTES = "application/octet-stream"
@@ -36,7 +36,7 @@ def checked(data: Any, tag: str, media_type: str = BYTES) -> Response:
     return StreamingResponse(fragments(), 200, _headers(len(view), crc32c(data), tag), media_type)
 
 
-def checked_file(path: Place, checksum: int, tag: str) -> Response:
+def checked_file(path: StorePath, checksum: int, tag: str) -> Response:
     if not isinstance(path, Path):
         data = path.read_bytes()
         return Response(data, 200, _headers(len(data), checksum, tag), BYTES)

@@ -9,7 +9,7 @@ from featstore.storage.backends import Stored
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
 from featstore.storage.parts import Parts
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.storage.records import Record
 from featstore.storage.tables import Table
 
@@ -25,7 +25,7 @@ class ConfinedLayout(Layout):
         """Addresses in answers are relative, since only the client knows how it got here."""
         return ""
 
-    def inside(self, path: Place) -> Place:
+    def inside(self, path: StorePath) -> StorePath:
         if not self.encloses(path):
             raise OutsideError(
                 f"{path} is reached by a link that leads out of the store, and is not served. "
@@ -33,13 +33,13 @@ class ConfinedLayout(Layout):
             )
         return path
 
-    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
+    def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
         return super().record(self.inside(path), advice)
 
-    def result_file(self, path: Place, checksum: int) -> bytes:
+    def result_file(self, path: StorePath, checksum: int) -> bytes:
         return super().result_file(self.inside(path), checksum)
 
-    def table(self, folder: Place, name: str) -> Table:
+    def table(self, folder: StorePath, name: str) -> Table:
         table = super().table(folder, name)
         self.inside(table.path)
         self.inside(table.record_path)
@@ -61,7 +61,7 @@ def confined(layout: Layout) -> ConfinedLayout:
 
 
 class _ConfinedParts(Parts):
-    def __init__(self, layout: ConfinedLayout, folder: Place, generation: Generation) -> None:
+    def __init__(self, layout: ConfinedLayout, folder: StorePath, generation: Generation) -> None:
         super().__init__(folder, generation)
         self._layout = layout
 

@@ -11,7 +11,7 @@ from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
-from featstore.storage.places import Place, key_in
+from featstore.storage.places import StorePath, key_in
 from featstore.storage.plans import PLAN
 from featstore.storage.records import FORMAT_VERSION, Record
 from featstore.storage.results import RECORD, all_results, result_records
@@ -67,7 +67,7 @@ class Listings:
         """Changes with any name or result."""
         return _state([*self._name_files(), *result_records(self._layout)])
 
-    def _name_files(self) -> list[Place]:
+    def _name_files(self) -> list[StorePath]:
         layout = self._layout
         plans = layout.find(layout.root / "features", f"*/{PLAN}")
         return [
@@ -76,7 +76,7 @@ class Listings:
             *(path for path in plans if is_id(path.parent.name)),
         ]
 
-    def _read(self, paths: Iterable[Place]) -> dict[str, Record | None]:
+    def _read(self, paths: Iterable[StorePath]) -> dict[str, Record | None]:
         records: dict[str, Record | None] = {}
         for path in paths:
             key = key_in(path, self._layout.root)
@@ -94,7 +94,7 @@ def _listing(records: dict[str, Record | None]) -> Listing:
     return Listing(body, bytes_fingerprint(body))
 
 
-def _state(paths: Iterable[Place]) -> str:
+def _state(paths: Iterable[StorePath]) -> str:
     versions: list[object] = []
     for path in paths:
         if not isinstance(path, Path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featstore.errors import StoreError
 from featstore.storage.geometry import Generation
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 
 ARRAY = "activations"
 
@@ -23,10 +23,10 @@ class Backend(Protocol):
     """Moves one generation's bytes. Checking them is the reader's job."""
 
     @property
-    def public_path(self) -> Place:
+    def public_path(self) -> StorePath:
         """What plain h5py or zarr opens to see the whole layer."""
 
-    def part_path(self, part: int) -> Place: ...
+    def part_path(self, part: int) -> StorePath: ...
 
     def create(self) -> None:
         """Write, or restore, whatever the format needs beside the parts."""
@@ -37,14 +37,14 @@ class Backend(Protocol):
     def finish(self) -> None:
         """Write, or restore, what needs all the parts."""
 
-    def damaged_metadata(self) -> Place | None:
+    def damaged_metadata(self) -> StorePath | None:
         """A file of a finished layer that `create` or `finish` would have to restore."""
 
     def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
         """Rows count within the part."""
 
 
-def open_backend(folder: Place, generation: Generation) -> Backend:
+def open_backend(folder: StorePath, generation: Generation) -> Backend:
     # Imported here, so that a store of one format never loads the other's library.
     if generation.format == "hdf5":
         if not isinstance(folder, Path):

@@ -12,7 +12,7 @@ from featstore.storage.chunks import LayerReader
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
 from featstore.storage.names import Layer
 from featstore.storage.parts import Parts, read_generation
-from featstore.storage.places import PARTIAL, Place
+from featstore.storage.places import PARTIAL, StorePath
 from featstore.storage.precision import outgrows_float16, safe_dtype
 
 Narrow = Callable[[Vectors], Stored]
@@ -21,7 +21,7 @@ Narrow = Callable[[Vectors], Stored]
 
 @dataclass(frozen=True)
 class LayerTarget:
-    folder: Place
+    folder: StorePath
     rows: int
     width: int
     part_rows: int

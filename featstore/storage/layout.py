@@ -14,7 +14,7 @@ from featstore.errors import REPAIR, DamageError, SettingError, StoreError
 from featstore.fingerprints import fingerprint
 from featstore.paths import PathLike, output_path
 from featstore.storage.locks import DiskLock, Lock
-from featstore.storage.places import PARTIAL, Place, lies_in, matching
+from featstore.storage.places import PARTIAL, StorePath, lies_in, matching
 from featstore.storage.records import Record, read_record, write_record
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Layout:
     a service and its client replace.
     """
 
-    root: Place
+    root: StorePath
     own_results: Path | None = None
     """Where new results go instead of into the store, whose results are still found."""
 
@@ -82,20 +82,20 @@ class Layout:
     def refresh(self) -> None:
         """Names are about to be read, and must be those of this moment."""
 
-    def find(self, folder: Place, pattern: str) -> list[Place]:
+    def find(self, folder: StorePath, pattern: str) -> list[StorePath]:
         return matching(folder, pattern)
 
-    def holds(self, path: Place) -> bool:
+    def holds(self, path: StorePath) -> bool:
         return path.exists()
 
-    def record(self, path: Place, advice: str = REPAIR) -> Record | None:
+    def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
         return read_record(path, advice)
 
-    def result_file(self, path: Place, checksum: int) -> bytes:
+    def result_file(self, path: StorePath, checksum: int) -> bytes:
         """Empty if it is missing. The caller compares the checksum."""
         return path.read_bytes() if path.exists() else b""
 
-    def table(self, folder: Place, name: str) -> "Table":
+    def table(self, folder: StorePath, name: str) -> "Table":
         from featstore.storage.tables import Table
 
         return Table(folder, name)
@@ -109,7 +109,7 @@ class Layout:
         return Parts(self.layer(entry_id, layer) / generation.id, generation)
 
     @property
-    def marker(self) -> Place:
+    def marker(self) -> StorePath:
         return self.root / _MARKER
 
     def exists(self) -> bool:
@@ -151,12 +151,12 @@ class Layout:
                 "featstore build or featstore.open(path, create=True)."
             )
 
-    def encloses(self, path: Place) -> bool:
+    def encloses(self, path: StorePath) -> bool:
         """Once its links are followed. A folder for results counts as inside."""
         real = path.resolve()
         return any(lies_in(real, home) for home in (self.root, self.own_results) if home)
 
-    def delete(self, path: Place) -> None:
+    def delete(self, path: StorePath) -> None:
         """A link goes, but never what it leads to, if that lies outside."""
         assert isinstance(path, Path)
         if not self.encloses(path.parent):
@@ -168,39 +168,39 @@ class Layout:
             path.unlink(missing_ok=True)
 
     @property
-    def entry_names(self) -> Place:
+    def entry_names(self) -> StorePath:
         return self.root / "names" / "entries"
 
     @property
-    def corpus_names(self) -> Place:
+    def corpus_names(self) -> StorePath:
         return self.root / "names" / "corpora"
 
     @property
-    def results(self) -> Place:
+    def results(self) -> StorePath:
         return self.root / "results"
 
     @property
-    def result_homes(self) -> list[Place]:
+    def result_homes(self) -> list[StorePath]:
         """New results go into the first."""
         return [*filter(None, [self.own_results]), self.results]
 
     @property
-    def suspects(self) -> Place:
+    def suspects(self) -> StorePath:
         return self.root / "sweep"
 
-    def entry_name(self, model: str, corpus: str) -> Place:
+    def entry_name(self, model: str, corpus: str) -> StorePath:
         return self.entry_names / f"{name_key(model, corpus)}.json"
 
-    def corpus_name(self, name: str, words_id: str) -> Place:
+    def corpus_name(self, name: str, words_id: str) -> StorePath:
         return self.corpus_names / f"{fingerprint(name)}-{words_id}.json"
 
-    def corpus(self, words_id: str) -> Place:
+    def corpus(self, words_id: str) -> StorePath:
         return self.root / "corpora" / words_id
 
-    def entry(self, entry_id: str) -> Place:
+    def entry(self, entry_id: str) -> StorePath:
         return self.root / "features" / entry_id
 
-    def layer(self, entry_id: str, layer: int) -> Place:
+    def layer(self, entry_id: str, layer: int) -> StorePath:
         return self.entry(entry_id) / str(layer)
 
     def names_lock(self) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from featstore.fingerprints import fingerprint, is_id
 from featstore.meta import MetaValue
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.storage.records import Record, write_record
 
 NAME_FILES = "[0-9a-f]*.json"
@@ -182,7 +182,7 @@ def write_corpus_name(layout: Layout, record: CorpusName) -> None:
     write_record(layout.corpus_name(record.name, record.words_id), written)
 
 
-def corpus_name_at(layout: Layout, path: Place) -> CorpusName | None:
+def corpus_name_at(layout: Layout, path: StorePath) -> CorpusName | None:
     if (record := _read_name(layout, path, "name", "words_id")) is None:
         return None
     name = from_record(CorpusName, record)
@@ -191,7 +191,7 @@ def corpus_name_at(layout: Layout, path: Place) -> CorpusName | None:
     return name
 
 
-def entry_name_at(layout: Layout, path: Place) -> EntryName | None:
+def entry_name_at(layout: Layout, path: StorePath) -> EntryName | None:
     if (record := _read_name(layout, path, "model", "corpus")) is None:
         return None
     name = entry_name_from(record)
@@ -219,14 +219,16 @@ def entry_name_from(record: Record) -> EntryName:
     return from_record(EntryName, record, entry=entry, pending=pending)
 
 
-def _read_name(layout: Layout, path: Place, *keys: str) -> Record | None:
+def _read_name(layout: Layout, path: StorePath, *keys: str) -> Record | None:
     record = layout.record(path)
     if record is not None and not record.keys() >= set(keys):
         raise DamageError.at(path, "is another kind of record")
     return record
 
 
-def _check_place(path: Place, own: Place, ids: Sequence[str], tables: Sequence[str] = ()) -> None:
+def _check_place(
+    path: StorePath, own: StorePath, ids: Sequence[str], tables: Sequence[str] = ()
+) -> None:
     """A checksum passes a swapped file. And ids become paths, which must stay in the store."""
     if path.name != own.name:
         raise DamageError.at(path, "belongs to another name")

@@ -22,7 +22,7 @@ from featstore.storage.chunks import (
 )
 from featstore.storage.geometry import Generation
 from featstore.storage.names import from_record
-from featstore.storage.places import Place, blocks_of, file_sizes, in_bulk, matching, write_file
+from featstore.storage.places import StorePath, blocks_of, file_sizes, in_bulk, matching, write_file
 from featstore.storage.records import Record, read_record, write_record
 
 GENERATION = "generation.json"
@@ -31,7 +31,7 @@ _CHUNKS_PER_REQUEST = 128
 
 
 class Parts(LayerReader):
-    def __init__(self, folder: Place, generation: Generation) -> None:
+    def __init__(self, folder: StorePath, generation: Generation) -> None:
         self.folder, self.generation = folder, generation
         self._checksums: dict[int, list[int]] = {}
 
@@ -119,7 +119,7 @@ class Parts(LayerReader):
             path = self.backend.part_path(part)
             raise self._failure(path, f"is damaged ({error})") from error
 
-    def _files(self, part: int) -> tuple[Place, Place]:
+    def _files(self, part: int) -> tuple[StorePath, StorePath]:
         return self.record_path(part), self.backend.part_path(part)
 
     def _identity(self, part: int) -> dict[str, object]:
@@ -135,10 +135,10 @@ class Parts(LayerReader):
             raise self._failure(path, "belongs to another part")
         return record
 
-    def record_path(self, part: int) -> Place:
+    def record_path(self, part: int) -> StorePath:
         return self.folder / f"part-{part:06d}.json"
 
-    def _failure(self, path: Place, problem: str) -> StoreError:
+    def _failure(self, path: StorePath, problem: str) -> StoreError:
         if not self.folder.exists():
             return DamageError.at(
                 self.folder,
@@ -149,7 +149,7 @@ class Parts(LayerReader):
         return DamageError.at(path, problem if path.exists() else "is missing")
 
 
-def read_generation(folder: Place) -> Generation | None:
+def read_generation(folder: StorePath) -> Generation | None:
     if (record := read_record(folder / GENERATION)) is None:
         return None
     if record.get("id") != folder.name:
@@ -157,7 +157,7 @@ def read_generation(folder: Place) -> Generation | None:
     return from_record(Generation, record)
 
 
-def reusable_parts(layer: Place, is_named: Callable[[str], bool]) -> list[Parts]:
+def reusable_parts(layer: StorePath, is_named: Callable[[str], bool]) -> list[Parts]:
     """The generations in a layer's folder, less any that were moved there from another.
 
     Those of earlier releases do not say where they belong, so a name must know their id.
@@ -171,7 +171,7 @@ def reusable_parts(layer: Place, is_named: Callable[[str], bool]) -> list[Parts]
     return found
 
 
-def _home(folder: Place) -> str:
+def _home(folder: StorePath) -> str:
     """The entry's id and the layer."""
     return "/".join(folder.parts[-3:-1])
 

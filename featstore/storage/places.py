@@ -12,7 +12,7 @@ from featstore.errors import is_of_the_system
 
 PARTIAL = ".partial"
 
-Place = Path | BucketPath
+StorePath = Path | BucketPath
 
 _REQUESTS_AT_ONCE = 16
 
@@ -48,7 +48,7 @@ def written_aside(path: Path) -> Iterator[Path]:
         aside.unlink(missing_ok=True)
 
 
-def write_file(path: Place, data: bytes) -> None:
+def write_file(path: StorePath, data: bytes) -> None:
     """Whole or not at all."""
     if isinstance(path, BucketPath):
         path.write_bytes(data)
@@ -57,19 +57,19 @@ def write_file(path: Place, data: bytes) -> None:
             aside.write_bytes(data)
 
 
-def write_mark(path: Place) -> None:
+def write_mark(path: StorePath) -> None:
     """An empty file."""
     if isinstance(path, Path):
         path.parent.mkdir(exist_ok=True)
     path.write_bytes(b"")
 
 
-def matching(folder: Place, pattern: str) -> list[Place]:
-    found: list[Place] = [*folder.glob(pattern)]
+def matching(folder: StorePath, pattern: str) -> list[StorePath]:
+    found: list[StorePath] = [*folder.glob(pattern)]
     return sorted(found, key=lambda path: path.parts)
 
 
-def blocks_of(path: Place) -> Iterator[bytes]:
+def blocks_of(path: StorePath) -> Iterator[bytes]:
     if isinstance(path, BucketPath):
         yield path.read_bytes()
         return
@@ -78,11 +78,11 @@ def blocks_of(path: Place) -> Iterator[bytes]:
             yield block
 
 
-def file_sizes(folder: Place) -> dict[Place, int]:
+def file_sizes(folder: StorePath) -> dict[StorePath, int]:
     """At any depth. Listing also makes a network file system forget that a file was absent."""
     if isinstance(folder, BucketPath):
         return {path: listed.size for path, listed in folder.below().items()}
-    sizes: dict[Place, int] = {}
+    sizes: dict[StorePath, int] = {}
     for parent, _, names in os.walk(folder, onerror=_unless_absent, followlinks=True):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
@@ -96,16 +96,16 @@ def _unless_absent(error: OSError) -> None:
         raise error
 
 
-def lies_in(path: Place, folder: Place) -> bool:
+def lies_in(path: StorePath, folder: StorePath) -> bool:
     is_alike = getattr(path, "bucket", None) == getattr(folder, "bucket", None)
     return is_alike and path.parts[: len(folder.parts)] == folder.parts
 
 
-def key_in(path: Place, folder: Place) -> str:
+def key_in(path: StorePath, folder: StorePath) -> str:
     return "/".join(path.parts[len(folder.parts) :])
 
 
-def in_bulk(folder: Place, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+def in_bulk(folder: StorePath, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """Small jobs on a folder's files: side by side in a bucket, where each mostly waits."""
     if isinstance(folder, Path) or len(items) < 2:
         return list(map(work, items))

@@ -6,7 +6,7 @@ from featstore.errors import DamageError
 from featstore.fingerprints import fingerprint
 from featstore.storage.layout import Layout
 from featstore.storage.names import from_record, is_table_name
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.storage.records import Record, write_record
 
 PLAN = "entry.json"
@@ -27,7 +27,7 @@ class Plan:
     audit: dict[str, int]
 
 
-def plan_path(layout: Layout, entry_id: str) -> Place:
+def plan_path(layout: Layout, entry_id: str) -> StorePath:
     return layout.entry(entry_id) / PLAN
 
 

@@ -9,7 +9,7 @@ import google_crc32c
 
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical
-from featstore.storage.places import Place, blocks_of, write_file
+from featstore.storage.places import StorePath, blocks_of, write_file
 
 FORMAT_VERSION = 2
 
@@ -23,7 +23,7 @@ def crc32c(data: Any) -> int:
     return int(google_crc32c.value(data))
 
 
-def file_crc32c(path: Place) -> int:
+def file_crc32c(path: StorePath) -> int:
     return reduce(google_crc32c.extend, blocks_of(path), 0)
 
 
@@ -34,11 +34,11 @@ def stamped(record: Mapping[str, Any]) -> bytes:
     ).encode()
 
 
-def write_record(path: Place, record: Mapping[str, Any]) -> None:
+def write_record(path: StorePath, record: Mapping[str, Any]) -> None:
     write_file(path, stamped(record))
 
 
-def read_record(path: Place, advice: str = REPAIR) -> Record | None:
+def read_record(path: StorePath, advice: str = REPAIR) -> Record | None:
     """None if there is no such file. `advice` ends the message if it is damaged."""
     try:
         return parse_record(path.read_bytes(), path, advice)
@@ -48,7 +48,7 @@ def read_record(path: Place, advice: str = REPAIR) -> Record | None:
         raise DamageError.at(path, advice=advice) from None
 
 
-def parse_record(data: bytes, path: Place, advice: str = REPAIR) -> Record:
+def parse_record(data: bytes, path: StorePath, advice: str = REPAIR) -> Record:
     try:
         record = json.loads(data)
         checksum = record.pop("record_crc32c", None)
@@ -63,7 +63,7 @@ def parse_record(data: bytes, path: Place, advice: str = REPAIR) -> Record:
     return dict(record)
 
 
-def _refuse_newer(path: Place, version: int, only_the_version_changed: bool) -> None:
+def _refuse_newer(path: StorePath, version: int, only_the_version_changed: bool) -> None:
     problem = (
         f"has format version {version}, and this featstore reads up to version {FORMAT_VERSION}"
     )

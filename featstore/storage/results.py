@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from featstore.errors import DamageError, UnreachableError
 from featstore.fingerprints import is_id
 from featstore.storage.layout import Layout
-from featstore.storage.places import Place, write_file
+from featstore.storage.places import StorePath, write_file
 from featstore.storage.records import Record, crc32c, write_record
 
 log = logging.getLogger(__name__)
@@ -41,23 +41,23 @@ def load_result(layout: Layout, result_id: str) -> Record | None:
         return None
 
 
-def read_result(layout: Layout, folder: Place) -> Record | None:
+def read_result(layout: Layout, folder: StorePath) -> Record | None:
     return _result_at(layout, folder / RECORD)
 
 
-def _result_at(layout: Layout, path: Place) -> Record | None:
+def _result_at(layout: Layout, path: StorePath) -> Record | None:
     record = layout.record(path, _ADVICE)
     if record is not None and (record.get("id") != path.parent.name or "key" not in record):
         raise DamageError.at(path, "belongs to another result", _ADVICE)
     return record
 
 
-def result_records(layout: Layout) -> list[Place]:
+def result_records(layout: Layout) -> list[StorePath]:
     found = (path for home in layout.result_homes for path in layout.find(home, RESULT_FILES))
     return [path for path in found if is_id(path.parent.name)]
 
 
-def check_result(layout: Layout, folder: Place, name: str) -> bytes:
+def check_result(layout: Layout, folder: StorePath, name: str) -> bytes:
     """One of its files."""
     path, record = folder / name, read_result(layout, folder)
     data = layout.result_file(path, record["files"][name]) if record else b""
@@ -104,12 +104,14 @@ def load_file(layout: Layout, result_id: str, name: str) -> bytes:
     return check_result(layout, _folder(layout, result_id), name)
 
 
-def _folder(layout: Layout, result_id: str) -> Place:
+def _folder(layout: Layout, result_id: str) -> StorePath:
     folders = [home / result_id for home in layout.result_homes]
     return next((folder for folder in folders if layout.holds(folder / RECORD)), folders[0])
 
 
-def all_results(layout: Layout, on_damage: Callable[[DamageError], None]) -> dict[Place, Record]:
+def all_results(
+    layout: Layout, on_damage: Callable[[DamageError], None]
+) -> dict[StorePath, Record]:
     found, seen = {}, set()
     for path in result_records(layout):
         if (folder := path.parent).name in seen:
@@ -129,7 +131,7 @@ def _has_entries(layout: Layout, record: Record) -> bool:
     return all(layout.holds(layout.entry(entry)) for entry in entries_of(record))
 
 
-def results_of(layout: Layout, entry_id: str) -> dict[Place, Record]:
+def results_of(layout: Layout, entry_id: str) -> dict[StorePath, Record]:
     """Those that were trained or tested on the entry."""
     every = all_results(layout, on_damage=lambda _: None)
     return {folder: record for folder, record in every.items() if entry_id in entries_of(record)}

@@ -11,7 +11,7 @@ from collections import defaultdict
 from featstore.errors import DamageError
 from featstore.storage.layout import Layout
 from featstore.storage.names import Entry, EntryName, Pending, all_entry_names, corpus_names
-from featstore.storage.places import Place, matching, write_mark
+from featstore.storage.places import StorePath, matching, write_mark
 from featstore.storage.results import drop_results
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def sweep(layout: Layout) -> None:
     if not any(layout.suspects.glob("*")):
         return
     with layout.names_lock():
-        marked: dict[tuple[str, str], dict[int, Place]] = defaultdict(dict)
+        marked: dict[tuple[str, str], dict[int, StorePath]] = defaultdict(dict)
         for mark in matching(layout.suspects, "*"):
             if match := _MARK.fullmatch(mark.name):
                 marked[match[1], match[2]][int(match[3])] = mark

@@ -16,7 +16,7 @@ from featstore.errors import DamageError
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.rows import Rows, as_indices, within
 from featstore.scratch import scratch_folder
-from featstore.storage.places import PARTIAL, Place, sync, write_file
+from featstore.storage.places import PARTIAL, StorePath, sync, write_file
 from featstore.storage.records import crc32c, file_crc32c, read_record, write_record
 
 GROUP_ROWS = 1 << 15
@@ -25,7 +25,7 @@ _ADVICE = "Run the build again, or featstore label if that added it. Nothing wil
 
 
 class Table:
-    def __init__(self, folder: Place, name: str) -> None:
+    def __init__(self, folder: StorePath, name: str) -> None:
         self.name = name
         self.path = folder / f"{name}.parquet"
         self.record_path = folder / f"{name}.json"
@@ -71,7 +71,7 @@ class Table:
     def seal(self, checksum: int) -> None:
         write_record(self.record_path, self._record(checksum))
 
-    def copy_to(self, folder: Place) -> None:
+    def copy_to(self, folder: StorePath) -> None:
         copy = Table(folder, self.name)
         if not copy.is_intact():
             write_file(copy.path, content := self.content())
@@ -135,7 +135,7 @@ class Table:
 class TableWriter:
     """Streams rows into a table, whose name is known only at the end."""
 
-    def __init__(self, folder: Place, kind: str, schema: pa.Schema) -> None:
+    def __init__(self, folder: StorePath, kind: str, schema: pa.Schema) -> None:
         self._kind, self._schema, self._home, self._stack = kind, schema, folder, ExitStack()
         if not isinstance(folder, Path):
             folder = self._stack.enter_context(scratch_folder())

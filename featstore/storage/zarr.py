@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from featstore.errors import DamageError
 from featstore.storage.backends import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.places import Place, write_file
+from featstore.storage.places import StorePath, write_file
 from featstore.storage.records import crc32c
 
 _CHECKSUM_BYTES = 4
@@ -28,22 +28,22 @@ _NO_CHUNK = 2**64 - 1
 
 
 class ZarrBackend:
-    def __init__(self, folder: Place, generation: Generation) -> None:
+    def __init__(self, folder: StorePath, generation: Generation) -> None:
         self._generation = generation
         self.public_path = folder / "layer.zarr"
         self._chunk_bytes = generation.chunk_rows * generation.row_bytes + _CHECKSUM_BYTES
 
-    def part_path(self, part: int) -> Place:
+    def part_path(self, part: int) -> StorePath:
         return self.public_path / ARRAY / f"c.{part}.0"
 
     def create(self) -> None:
         for path, content in self._wrong_documents().items():
             write_file(path, content)
 
-    def damaged_metadata(self) -> Place | None:
+    def damaged_metadata(self) -> StorePath | None:
         return next(iter(self._wrong_documents()), None)
 
-    def _wrong_documents(self) -> dict[Place, bytes]:
+    def _wrong_documents(self) -> dict[StorePath, bytes]:
         """Each with what it should hold."""
         import zarr
         from zarr.codecs import Crc32cCodec
@@ -140,7 +140,7 @@ def _read_checked(file: BufferedIOBase, into: NDArray[Any]) -> NDArray[Any]:
     return into
 
 
-def _says(path: Place, content: bytes) -> bool:
+def _says(path: StorePath, content: bytes) -> bool:
     """Versions of zarr differ in spacing, and in whether they write keys without a value."""
 
     def meaning(text: bytes) -> dict[str, object]:

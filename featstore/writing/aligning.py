@@ -13,8 +13,8 @@ from featstore.corpora.options import ReadOptions
 from featstore.corpora.sentence import RESERVED_COLUMNS, Label
 from featstore.corpora.source import find_source
 from featstore.errors import InputError, SettingError, listed
-from featstore.meta import plain_scalar
 from featstore.rows import Rows
+from featstore.spec import plain_scalar
 
 LabelsByRow = dict[str, dict[int, Label]]
 """For each column, the label of each row that the source speaks of."""

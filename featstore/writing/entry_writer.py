@@ -34,7 +34,7 @@ from featstore.storage.sweeping import mark_suspect, sweep
 from featstore.storage.tables import Table, TableWriter
 from featstore.writing import conflicts
 from featstore.writing.corpus_writer import holds_corpus, install_tables, publish_corpus
-from featstore.writing.request import EntryRequest, Facts, NumberWords, Storing
+from featstore.writing.request import EntryRequest, ModelInfo, NumberWords, WriteOptions
 from featstore.writing.shared_writer import SharedWriter, run_path
 from featstore.writing.space import Needed, require_space
 
@@ -43,14 +43,14 @@ log = logging.getLogger(__name__)
 UNKNOWN_ID = 0
 
 
-def known_facts(layout: Layout, request: EntryRequest) -> Facts | None:
+def known_facts(layout: Layout, request: EntryRequest) -> ModelInfo | None:
     """What an earlier build found out. Like a conflict, it is known before any model loads."""
     _claim(layout, request)
     plan = read_plan(layout, fingerprint(request.fingerprint))
-    return Facts(plan.widths, plan.description, plan.audit) if plan else None
+    return ModelInfo(plan.widths, plan.description, plan.audit) if plan else None
 
 
-def stored_fingerprints(layout: Layout, storing: Storing) -> list[Record]:
+def stored_fingerprints(layout: Layout, storing: WriteOptions) -> list[Record]:
     """Of what these names hold, finished or not."""
     name = read_entry_name(layout, storing.model_name, storing.corpus_name)
     plans = (read_plan(layout, state.id) for state in (name.states if name else []))
@@ -72,7 +72,7 @@ def _claim(layout: Layout, request: EntryRequest) -> EntryName:
 
 
 @contextmanager
-def write_entry(layout: Layout, request: EntryRequest, facts: Facts) -> Iterator["EntryWriter"]:
+def write_entry(layout: Layout, request: EntryRequest, facts: ModelInfo) -> Iterator["EntryWriter"]:
     """If the block fails, finished parts stay for the next try; with none, nothing stays."""
     model, corpus = request.storing.model_name, request.corpus.record
     notice = f"Waiting for another build of {model} on {corpus.name}."
@@ -107,7 +107,7 @@ def write_entry(layout: Layout, request: EntryRequest, facts: Facts) -> Iterator
 
 
 class EntryWriter:
-    def __init__(self, layout: Layout, request: EntryRequest, facts: Facts) -> None:
+    def __init__(self, layout: Layout, request: EntryRequest, facts: ModelInfo) -> None:
         self._layout, self._request, self._facts = layout, request, facts
         self._id = fingerprint(request.fingerprint)
         corpus = self._corpus = request.corpus.record

@@ -18,7 +18,7 @@ ENTRY_VERSION = 1
 NumberWords = Callable[[Sequence[str]], list[int]]
 
 
-class Facts(NamedTuple):
+class ModelInfo(NamedTuple):
     """What the entry's plan keeps, since finding it out may take a loaded model."""
 
     widths: list[int]
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Storing:
+class WriteOptions:
     """Under which names an entry is stored, and how."""
 
     model_name: str
@@ -50,7 +50,7 @@ class Storing:
 
 @dataclass(frozen=True)
 class EntryRequest:
-    storing: Storing
+    storing: WriteOptions
     corpus: Corpus
     model_fingerprint: Mapping[str, object]
     layers: Sequence[int] | None = None

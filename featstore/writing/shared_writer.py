@@ -11,12 +11,12 @@ from featstore.errors import StoreError
 from featstore.rows import Vectors
 from featstore.storage.layer_writer import LayerWriter, Narrow
 from featstore.storage.layout import Layout
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
-def run_path(layout: Layout, entry_id: str) -> Place:
+def run_path(layout: Layout, entry_id: str) -> StorePath:
     """It names the run whose workers may write. The next build removes it."""
     return layout.entry(entry_id) / "run"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featstore.errors import StoreError
-from featstore.storage.places import Place
+from featstore.storage.places import StorePath
 from featstore.wording import size_text
 
 
@@ -20,7 +20,7 @@ class Needed(NamedTuple):
         return least if least == most else f"{least} (up to {most}, if layers need float32)"
 
 
-def free_bytes(folder: Place) -> int | None:
+def free_bytes(folder: StorePath) -> int | None:
     """None where the file system does not say, and for a bucket."""
     if not isinstance(folder, Path):
         return None
@@ -28,7 +28,7 @@ def free_bytes(folder: Place) -> int | None:
     return usage.free if usage.total else None
 
 
-def require_space(folder: Place, needed: Needed, flag: str = "--store") -> None:
+def require_space(folder: StorePath, needed: Needed, flag: str = "--store") -> None:
     free = free_bytes(folder)
     if free is not None and needed.least > free:
         raise StoreError(

@@ -29,7 +29,7 @@ from probes.running.jobs import Job, Selection
 from probes.running.planning import plan
 from probes.running.request import Request
 from probes.running.runner import compute, run
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.stored.rows import row_of
 from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import GivenMap
@@ -94,7 +94,7 @@ def neurons(
     changes = {"layers": layer_number(layer), "seed": whole_number("--seed", seed, 0)}
     # One probe for all the tags ranks the units for each.
     request = Request.parse(defaults | given | changes | {"probe": "elastic", "one_tag": None})
-    (entry, rows), shelf = unwrap(features), Shelf()
+    (entry, rows), shelf = unwrap(features), ResultCache()
     chosen = [(entry, Selection(rows, entry.corpus.record.words))]
     job, *more = (
         line["main"] for line in plan(Entries(entry.layout, [entry]), chosen, request, shelf)
@@ -140,7 +140,9 @@ def _sizes(keep: int | str | Iterable[int] | None, width: int) -> list[int]:
     return list(sizes)
 
 
-def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Record, pa.Table]:
+def _analyse(
+    job: Job, key: Record, shelf: ResultCache, request: Request
+) -> tuple[Record, pa.Table]:
     task, corpus = shelf.task(job), job.entry.corpus
     if key["tag"] is not None and key["tag"] not in task.classes:
         raise NotFoundError(
@@ -201,7 +203,7 @@ def _analyse(job: Job, key: Record, shelf: Shelf, request: Request) -> tuple[Rec
     ), table
 
 
-def _without_outliers(job: Job, tag: str | None, shelf: Shelf) -> tuple[Job, int]:
+def _without_outliers(job: Job, tag: str | None, shelf: ResultCache) -> tuple[Job, int]:
     """With the number of its training words that were outliers."""
     whole = shelf.task(replace(job, spec=replace(job.spec, train_words=None)))
     rows = np.union1d(whole.train.rows, whole.dev.rows)
@@ -215,7 +217,7 @@ def _without_outliers(job: Job, tag: str | None, shelf: Shelf) -> tuple[Job, int
     return replace(job, selection=replace(job.selection, rows=kept)), int(is_huge.sum())
 
 
-def _curve(job: Job, key: Record, order: Any, shelf: Shelf, request: Request) -> list[Record]:
+def _curve(job: Job, key: Record, order: Any, shelf: ResultCache, request: Request) -> list[Record]:
     """Each point is a probe of its own, trained on those units alone."""
     if not key["keep"]:
         return []

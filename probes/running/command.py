@@ -77,13 +77,13 @@ def probe(
     from probes.running.printing import print_results
     from probes.running.request import Request
     from probes.running.runner import run, sweep_rows
-    from probes.running.shelf import Shelf
+    from probes.running.shelf import ResultCache
     from probes.stored.tags import confusion_rows, tag_rows
 
     defaults = {"layers": None, "task": None} | (run.__kwdefaults__ or {})
     cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
     request = Request.parse(defaults | given_flags(flags) | {"client": cluster})
-    entries, shelf = Entries(layout_of(featstore.open(store, results=results))), Shelf()
+    entries, shelf = Entries(layout_of(featstore.open(store, results=results))), ResultCache()
     chosen = [(entry, entry.corpus.rows) for entry in entries.chosen(model, corpus)]
     lines = sweep_rows(entries, chosen, request, shelf)
     for row, job in (line for line in lines if details and not line[1].spec.is_structural):

@@ -19,7 +19,7 @@ from probes.running.entries import (
 )
 from probes.running.jobs import Job, Selection
 from probes.running.request import Request
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.tasks.spec import TaskSpec
 from probes.training.settings import DEFAULT_PROBE, STRUCTURAL, probe_settings
 from probes.trees.gold import require_heads
@@ -55,7 +55,10 @@ class _Skips:
 
 
 def plan(
-    entries: Entries, chosen: list[tuple[OpenEntry, Selection]], request: Request, shelf: Shelf
+    entries: Entries,
+    chosen: list[tuple[OpenEntry, Selection]],
+    request: Request,
+    shelf: ResultCache,
 ) -> list[Line]:
     """In the order of the output. Every task that will be trained has been loaded."""
     skips, lines = _Skips(), []
@@ -174,7 +177,7 @@ def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
     return replace(job, entry=entry, test_entry=tested)
 
 
-def _prepare(line: Line, shelf: Shelf) -> None:
+def _prepare(line: Line, shelf: ResultCache) -> None:
     for job in line.values():
         if job.spec.units:
             width = sum(widths(job.entry, job.layers)) * (1 + job.spec.is_arc)

@@ -22,7 +22,7 @@ from probes.running.entries import Entries
 from probes.running.jobs import Job, Selection
 from probes.running.planning import Line, plan
 from probes.running.request import Request
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.running.transfer import at_home, transfer_jobs
 from probes.running.upper_bound import word2tag_accuracies
 from probes.stored.rows import cautions, row_of
@@ -89,11 +89,11 @@ def run(
     if len({entry.layout for entry, _ in chosen}) > 1:
         raise SettingError("The features of one sweep must come from one store.")
     entries = Entries(chosen[0][0].layout, (entry for entry, _ in chosen))
-    return pd.DataFrame([row for row, _ in sweep_rows(entries, chosen, request, Shelf())])
+    return pd.DataFrame([row for row, _ in sweep_rows(entries, chosen, request, ResultCache())])
 
 
 def sweep_rows(
-    entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], request: Request, shelf: Shelf
+    entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], request: Request, shelf: ResultCache
 ) -> list[tuple[Record, Job]]:
     selections = [(entry, Selection(rows, entry.corpus.record.words)) for entry, rows in chosen]
     _warn(note for entry, _ in chosen for note in _notes_on_entry(entry))
@@ -117,7 +117,7 @@ def sweep_rows(
     ]
 
 
-def compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
+def compute(jobs: list[Job], shelf: ResultCache, request: Request) -> None:
     lacking = {job.id: job for job in jobs if not shelf.has(job)}.values()
     if to_train := {home.id: home for home in map(at_home, lacking) if not shelf.has(home)}:
         work = list(to_train.values()), shelf, request.memory, request.device
@@ -134,7 +134,7 @@ def compute(jobs: list[Job], shelf: Shelf, request: Request) -> None:
         transfer_jobs(transfers, shelf)
 
 
-def _row(line: Line, seeds: list[Record], shelf: Shelf, more: Record) -> Record:
+def _row(line: Line, seeds: list[Record], shelf: ResultCache, more: Record) -> Record:
     main, records = line["main"], {role: shelf.record(job) for role, job in line.items()}
     cached = not any(job.id in shelf.computed for job in line.values())
     return row_of(records, main.spec, (main.entry, main.tested), seeds, cached=cached, more=more)

@@ -19,7 +19,7 @@ from probes.tasks.loading import load
 Arrays = dict[str, NDArray[Any]]
 
 
-class Shelf:
+class ResultCache:
     def __init__(self) -> None:
         self._records: dict[str, Record | None] = {}
         self._unsaved: dict[str, tuple[pa.Table, Arrays]] = {}

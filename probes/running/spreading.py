@@ -14,13 +14,15 @@ from featstore.reading.entry import OpenEntry
 from featstore.storage.records import Record
 from probes.grouping import grouped
 from probes.running.jobs import Job
-from probes.running.shelf import Arrays, Shelf
+from probes.running.shelf import Arrays, ResultCache
 
 Trained = dict[str, tuple[Record, pa.Table, Arrays]]
 """By the result's id."""
 
 
-def train_on(cluster: Cluster, jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
+def train_on(
+    cluster: Cluster, jobs: list[Job], shelf: ResultCache, memory: int, device: str
+) -> None:
     layers = {job.entry: job.layers[0] for job in jobs}
     assignment = _Probing(list(layers.items()), memory, device)
     with (
@@ -33,7 +35,7 @@ def train_on(cluster: Cluster, jobs: list[Job], shelf: Shelf, memory: int, devic
             bar.advance(len(group))
 
 
-class _Outbox(Shelf):
+class _Outbox(ResultCache):
     def __init__(self) -> None:
         super().__init__()
         self.trained: Trained = {}

@@ -8,14 +8,14 @@ import pyarrow as pa
 import torch
 
 from featstore import progress
+from featstore.compute.exactness import exact_inference
 from featstore.devices import resolve_device
 from featstore.reading.arrays import layer_array
 from featstore.results.scoring import result_record
-from featstore_torch.exactness import exact_inference
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.running.trees import probe_trees
 from probes.tasks.inputs import input_reader
 from probes.tasks.sampling import sentence_ranks
@@ -25,7 +25,7 @@ from probes.training.fitting import fit
 from probes.training.normalisation import measure
 
 
-def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
+def train_jobs(jobs: list[Job], shelf: ResultCache, memory: int, device: str) -> None:
     device = resolve_device(device, torch.cuda.device_count())
     # The thread that reads ahead is on the default stream, whichever the caller has chosen.
     stream = (
@@ -39,7 +39,7 @@ def train_jobs(jobs: list[Job], shelf: Shelf, memory: int, device: str) -> None:
 
 
 def _train_entry(
-    jobs: list[Job], shelf: Shelf, memory: int, device: str, bar: progress.Bar
+    jobs: list[Job], shelf: ResultCache, memory: int, device: str, bar: progress.Bar
 ) -> None:
     arrays = {
         layer: layer_array(input_reader(job.entry, layer, job.spec), job.entry.corpus.rows)
@@ -64,7 +64,7 @@ def _train_entry(
         del source, whole  # Before the next layer's cache is filled.
 
 
-def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
+def _classify(source: Source, jobs: list[Job], shelf: ResultCache) -> None:
     """Jobs on the same rows share their statistics, and with the same seed their passes."""
     rows = shelf.task(jobs[0]).train.rows
     settings = jobs[0].settings.for_data(len(rows), source.width)
@@ -90,7 +90,7 @@ def _classify(source: Source, jobs: list[Job], shelf: Shelf) -> None:
             )
 
 
-def _code(source: Source, jobs: list[Job], shelf: Shelf) -> None:
+def _code(source: Source, jobs: list[Job], shelf: ResultCache) -> None:
     first, tasks, device = jobs[0], [shelf.task(job) for job in jobs], str(source.device)
     ranks, _ = sentence_ranks(first.entry.corpus, tasks[0].train.rows, first.seed)
     order = np.argsort(ranks, kind="stable")
@@ -108,7 +108,7 @@ def _code(source: Source, jobs: list[Job], shelf: Shelf) -> None:
         shelf.keep(job, record, pa.table({"row": pa.array([], pa.int64())}), {})
 
 
-def _by_rows(jobs: list[Job], shelf: Shelf) -> list[list[Job]]:
+def _by_rows(jobs: list[Job], shelf: ResultCache) -> list[list[Job]]:
     groups: list[list[Job]] = []
     for job in jobs:
         alike = (g for g in groups if _same_rows(g[0], job, shelf))
@@ -118,7 +118,7 @@ def _by_rows(jobs: list[Job], shelf: Shelf) -> list[list[Job]]:
     return groups
 
 
-def _same_rows(first: Job, second: Job, shelf: Shelf) -> bool:
+def _same_rows(first: Job, second: Job, shelf: ResultCache) -> bool:
     if (first.spec.units, first.settings) != (second.spec.units, second.settings):
         return False
     splits = (job.entry.corpus.record.splits for job in (first, second))

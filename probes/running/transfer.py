@@ -12,7 +12,7 @@ from featstore.corpora.sentence import Sentence
 from featstore.corpora.splitting import SPLITS, Overlap, Texts
 from probes.grouping import grouped
 from probes.running.jobs import Job
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.stored.predicting import predict
 
 
@@ -21,7 +21,7 @@ def at_home(job: Job) -> Job:
     return replace(job, test_entry=None) if job.test_entry else job
 
 
-def transfer_jobs(jobs: list[Job], shelf: Shelf) -> None:
+def transfer_jobs(jobs: list[Job], shelf: ResultCache) -> None:
     warnings = {
         job: found
         for group in grouped(jobs, lambda job: (job.entry.name.corpus, job.tested.name.corpus))

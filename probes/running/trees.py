@@ -7,7 +7,7 @@ import torch
 from featstore.errors import InputError
 from featstore.results.scoring import scored_alone
 from probes.running.jobs import Job
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.training.blocks import Source, for_all_units
 from probes.training.normalisation import Normalisation
 from probes.trees.scoring import Scores, chain
@@ -15,7 +15,7 @@ from probes.trees.training import Treebank, TreeLearner, evaluate, train_on_tree
 
 
 @torch.inference_mode(False)
-def probe_trees(source: Source, job: Job, shelf: Shelf, normalisation: Normalisation) -> None:
+def probe_trees(source: Source, job: Job, shelf: ResultCache, normalisation: Normalisation) -> None:
     task, corpus = shelf.task(job), job.entry.corpus
     trees = Treebank(corpus, job.spec.name)
     test, baseline = trees.sentences(task.test.rows), Scores(trees.task)

@@ -11,7 +11,7 @@ from featstore.storage.results import load_predictions, results_of
 from probes.defaults import TAGGER
 from probes.running.entries import Entries, require_same_words
 from probes.running.jobs import Job, data_key
-from probes.running.shelf import Shelf
+from probes.running.shelf import ResultCache
 from probes.tasks.label_maps import LabelMap
 from probes.tasks.spec import TaskSpec
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def word2tag_accuracies(
-    entries: Entries, models: list[str], jobs: list[Job], shelf: Shelf
+    entries: Entries, models: list[str], jobs: list[Job], shelf: ResultCache
 ) -> list[float | None]:
     """A tagger has one task, so the first of the models that has a job's counts."""
     by_task: dict[int, float | None] = {}
@@ -41,7 +41,7 @@ def word2tag_accuracies(
     return accuracies
 
 
-def _accuracy(entries: Entries, model: str, job: Job, shelf: Shelf) -> float | None:
+def _accuracy(entries: Entries, model: str, job: Job, shelf: ResultCache) -> float | None:
     if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None:
         return None
     try:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from featstore.compute.transfers import upload
 from featstore.rows import Indices, Vectors, runs
-from featstore_torch.transfers import upload
 
 # Results depend on these two, so they follow neither the chunks, the width nor --memory.
 BLOCK_ROWS = 512

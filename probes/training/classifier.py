@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featstore_torch.products import product, transposed_product
+from featstore.compute.products import product, transposed_product
 from probes.training.blocks import first_matrix
 from probes.training.normalisation import Normalisation
 from probes.training.settings import ProbeSettings

@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from featstore import progress
+from featstore.compute.lanes import lanes
+from featstore.compute.products import product
+from featstore.compute.transfers import upload
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
-from featstore_torch.lanes import lanes
-from featstore_torch.products import product
-from featstore_torch.transfers import upload
 from probes.training.blocks import (
     Buffer,
     Held,

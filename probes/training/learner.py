@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.linalg import vector_norm
 from torch.optim.adam import adam
 
+from featstore.compute.transfers import upload
 from featstore.results.tasks import Task
 from featstore.rows import Indices
-from featstore_torch.transfers import upload
 from probes.training.classifier import (
     Weights,
     hidden_units,

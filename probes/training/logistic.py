@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from featstore_torch.products import product, transposed_product
+from featstore.compute.products import product, transposed_product
 from probes.training.classifier import Weights
 
 PENALTIES = tuple(10 ** (step / 2) for step in range(8, -7, -1))

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from featstore import progress
+from featstore.compute.lanes import lanes
+from featstore.compute.products import transposed_product
+from featstore.compute.transfers import upload
 from featstore.rows import Indices
-from featstore_torch.lanes import lanes
-from featstore_torch.products import transposed_product
-from featstore_torch.transfers import upload
 from probes.outliers import centre_of, limit_of
 from probes.training.blocks import Source, block_groups, block_runs, read_ahead
 from probes.training.settings import ProbeSettings

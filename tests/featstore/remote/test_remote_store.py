@@ -1,4 +1,4 @@
-"""A served store gives what its folder gives. tests/store/test_slicing.py runs through one too."""
+"""A served store gives what its folder gives. test_slicing.py runs through one too."""
 
 import json
 import shutil

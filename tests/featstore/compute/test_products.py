@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from featstore_torch import products
-from featstore_torch.products import Dense, product, transposed_product
-from featstore_torch.transfers import download, upload
+from featstore.compute import products
+from featstore.compute.products import Dense, product, transposed_product
+from featstore.compute.transfers import download, upload
 
 VALUES = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 400, 400), np.float32))
 LAYOUTS = {
@@ -68,7 +68,7 @@ def test_many_row_counts_make_few_shapes(monkeypatch):
 def test_no_environment_variable_makes_float32_coarse():
     code = """
 import torch
-from featstore_torch.products import product
+from featstore.compute.products import product
 a, b = torch.randn(2, 300, 300)
 print(float((product(a, b) - a.double() @ b.double()).abs().max()))
 """

@@ -54,7 +54,7 @@ def format():
 
 
 def add_worker(cluster):
-    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join([str(ROOT / "tests" / "helpers"), os.environ.get("PYTHONPATH", "")])
     own = {"PYTHONPATH": path, "FEATSTORE_CACHE": str(cluster.folder / "cache")}
     return cluster.add_worker("--preload", "cluster_spy", **own, **WRITER, **NO_OTHER_SETTINGS)
 

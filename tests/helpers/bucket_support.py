@@ -1,6 +1,6 @@
 """A real S3 server on loopback, and a relay before it that notes requests and can misbehave.
 
-`python tests/bucket_support.py FOLDER` runs the server until it is stopped.
+`python tests/helpers/bucket_support.py FOLDER` runs the server until it is stopped.
 """
 
 import http.client

@@ -1,0 +1,1 @@
+"""The torch and Dask code that encoders and probes share. Nothing else in featstore imports it."""
