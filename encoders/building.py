@@ -10,7 +10,7 @@ from encoders.config import ModelConfig
 from encoders.filling import fill_entry
 from encoders.preparing import Arguments, config_of, prepared, source_of
 from featstore import Features, Store
-from featstore.cluster.connecting import Cluster
+from featstore.compute.cluster import Cluster
 from featstore.corpora.given import Given, LabelFiles
 from featstore.corpora.options import Columns
 from featstore.layers import LayerChoice

@@ -7,7 +7,7 @@ import click
 import encoders
 from encoders.config import CONTEXTS, INPUTS, POOLINGS, PRECISIONS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
-from featstore.cluster.connecting import cluster_of
+from featstore.compute.cluster import cluster_of
 from featstore.meta import parse_meta
 from featstore.terminal import (
     cluster_options,

@@ -16,8 +16,8 @@ from encoders.huggingface.hub import is_hub_name
 from encoders.opening import open_model
 from encoders.preparing import MEMORY_ADVICE, Prepared
 from featstore import progress
-from featstore.cluster.connecting import Cluster
-from featstore.cluster.team import team_for
+from featstore.compute.cluster import Cluster
+from featstore.compute.workers import team_for
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, NotFoundError, WorkerError, listed
 from featstore.paths import PathLike, absolute

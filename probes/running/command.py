@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import featstore
-from featstore.cluster.connecting import cluster_of
+from featstore.compute.cluster import cluster_of
 from featstore.terminal import (
     cluster_options,
     device_option,

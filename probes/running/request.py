@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from featstore.cluster.connecting import Cluster
+from featstore.compute.cluster import Cluster
 from featstore.devices import check_device
 from featstore.errors import SettingError, require_choice
 from featstore.wording import parse_size

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from featstore import progress
-from featstore.cluster.connecting import Cluster
-from featstore.cluster.team import team_for
+from featstore.compute.cluster import Cluster
+from featstore.compute.workers import team_for
 from featstore.devices import resolve_device
 from featstore.errors import DamageError, StoreError
 from featstore.reading.entry import OpenEntry

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from encoders import spreading
 from encoders.lstm.encoder import LstmProducer
-from featstore.cluster import versions, worker
+from featstore.compute import workers
 from featstore.storage import parts
 
 state = SimpleNamespace()
@@ -70,12 +70,12 @@ def dask_setup(_):
         state.layers += 1
         return train(*given)
 
-    @_around(worker, "run")
+    @_around(workers, "_run")
     def _(run, *given):
         state.returned.append(len((answer := run(*given))[0]))
         return answer
 
-    @_around(versions, "_our_version")
+    @_around(workers, "_our_version")
     def _(version):
         return "0.0.1" if state.fault == "other version" else version()
 

@@ -19,7 +19,7 @@ from bucket_support import NO_OTHER_SETTINGS, WRITER, free_ports
 from cluster_spy import watched
 from cluster_support import Processes
 from featstore import FeatstoreError, InputError, SettingError, progress
-from featstore.cluster import connecting, team
+from featstore.compute.cluster import Cluster, local_client
 from featstore.devices import WORKER_NUMBER, resolve_device
 from featstore.writing.entry_writer import EntryWriter
 from support import FORMS, PART_ROWS, ROOT, SENTENCES, change_embedding, vocabulary
@@ -217,7 +217,9 @@ def test_workers_on_this_machine(command, model, corpus, build, monkeypatch):
     assert dict(os.environ) == before
     build(store="alone")
     assert_same_entry("store")
-    monkeypatch.setattr(connecting, "local_client", None)  # What is stored starts no cluster.
+    monkeypatch.setattr(
+        "featstore.compute.cluster.local_client", None
+    )  # What is stored starts no cluster.
     command("build --model lm --corpus tiny --workers 2")
     for flag in ("", "--workers 2"):
         command(f"probe --layer 0 --epochs 1 {flag}")
@@ -226,7 +228,7 @@ def test_workers_on_this_machine(command, model, corpus, build, monkeypatch):
 def test_threads_and_gpus_are_shared_out(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Any LocalCluster leaves it set.
-    with connecting.local_client(2) as client:
+    with local_client(2) as client:
         client.wait_for_workers(2)
         names = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", WORKER_NUMBER]
         seen = client.run(lambda: [os.environ[name] for name in names])
@@ -238,7 +240,7 @@ def test_threads_and_gpus_are_shared_out(monkeypatch):
 
 
 def test_what_is_no_cluster_is_refused(command, build, monkeypatch):
-    monkeypatch.setattr(connecting, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr("featstore.compute.cluster._SECONDS_TO_CONNECT", 0.2)
     line, nobody = "build --model lm --corpus tiny", f"tcp://127.0.0.1:{free_ports(1)[0]}"
     assert "not both" in command(f"{line} --workers 2 --scheduler {nobody}", code=2).stderr
     assert "No Dask scheduler answers" in command(f"{line} --scheduler {nobody}", code=1).stderr
@@ -248,7 +250,7 @@ def test_what_is_no_cluster_is_refused(command, build, monkeypatch):
     with pytest.raises(SettingError, match="not a str"):
         build(client=nobody)
     with pytest.raises(SettingError, match="save_pretrained"):
-        build(model=object(), model_name="mine", client=connecting.Cluster(lambda: None))
+        build(model=object(), model_name="mine", client=Cluster(lambda: None))
 
 
 def test_a_scheduler_that_dies_is_an_error_and_no_hang(build, tmp_path, caplog):
@@ -261,7 +263,7 @@ def test_a_scheduler_that_dies_is_an_error_and_no_hang(build, tmp_path, caplog):
 
 
 def test_only_the_command_can_reach_its_own_cluster():
-    with connecting.local_client(1) as client:
+    with local_client(1) as client:
         info = client.scheduler_info()
         (address, worker), *_ = info["workers"].items()
         assert {each[:6] for each in (info["address"], address, worker["nanny"])} == {"tls://"}
@@ -273,7 +275,7 @@ def test_only_the_command_can_reach_its_own_cluster():
 
 
 def test_a_build_stops_when_every_worker_is_paused_for_memory(build, monkeypatch, tmp_path):
-    monkeypatch.setattr(team, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    monkeypatch.setattr("featstore.compute.workers._SECONDS_BETWEEN_POLLS", 0.1)
     with Processes(tmp_path).start() as processes:
         processes.add_worker("--memory-limit", "50MB")
         processes.wait()
