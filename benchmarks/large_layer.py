@@ -11,8 +11,8 @@ from peak_memory import peak_megabytes
 
 import encoders
 import featstore
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import find_source
+from featstore.corpus.folders import find_files
+from featstore.corpus.options import ReadOptions
 
 WORDS, BYTES, WIDTH = 5_000_000, 4e9, 400
 MOST_MEGABYTES, MOST_SLOWING = 1500, 0.2
@@ -21,7 +21,7 @@ MOST_MEGABYTES, MOST_SLOWING = 1500, 0.2
 def write_corpus(corpus: Path, folder: Path, least_words: int) -> Path:
     """Its forms and upos, repeated. A repeat lies in another part, so each is encoded."""
     texts = dict.fromkeys(("train", "dev", "test"), "")
-    for split, file in find_source([corpus], {}, ReadOptions()).files:
+    for split, file in find_files([corpus], {}, ReadOptions()):
         sentences = file.sentences(lambda _: None)
         words = (zip(each.forms, each.labels["upos"], strict=True) for each in sentences)
         texts[str(split)] += "".join("".join(f"{f}\t{t}\n" for f, t in s) + "\n" for s in words)

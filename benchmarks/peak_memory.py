@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 from common import measured, model_folder, parse_arguments, verdict
 
-from featstore.corpora.formats.lines import read_lines
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import find_source
+from featstore.corpus.folders import find_files
+from featstore.corpus.lines import read_lines
+from featstore.corpus.options import ReadOptions
 
 TIMES = 10
 MOST_GROWTH = 0.25
@@ -21,7 +21,7 @@ def peak_megabytes(*arguments: object) -> float:
 
 def repeat_corpus(corpus: Path, folder: Path, times: int) -> Path:
     folder.mkdir()
-    for split, file in find_source([corpus], {}, ReadOptions()).files:
+    for split, file in find_files([corpus], {}, ReadOptions()):
         text = "".join(f"{line}\n" for _, line in read_lines(file.path)) + "\n"
         with (folder / f"{split}.conllu").open("a", encoding="utf-8") as out:
             out.writelines([text] * times)

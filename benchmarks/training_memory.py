@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from common import peak_in, print_machine, verdict
 from peak_memory import MOST_GROWTH
 
-from featstore.corpora.formats.lines import read_lines
+from featstore.corpus.lines import read_lines
 
 FEW = 1_000_000
 NEW_WORD_EVERY = 10

@@ -11,13 +11,12 @@ from encoders.filling import fill_entry
 from encoders.preparing import Arguments, config_of, prepared, source_of
 from featstore import Features, Store
 from featstore.compute.cluster import Cluster
-from featstore.corpora.given import Given, LabelFiles
-from featstore.corpora.options import Columns
+from featstore.corpus.options import Columns, Given, LabelFiles
 from featstore.layers import LayerChoice
 from featstore.meta import MetaValue
 from featstore.paths import PathLike
-from featstore.writing.choices import DEFAULT_DTYPE
-from featstore.writing.entry_writer import write_entry
+from featstore.storage.writing.entries import write_entry
+from featstore.storage.writing.options import WriteOptions
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -70,7 +69,7 @@ def build(
     seed: int = ModelConfig.seed,
     trust_remote_code: bool = False,
     format: str | None = None,
-    dtype: str = DEFAULT_DTYPE,
+    dtype: str = WriteOptions.dtype,
     model_name: str | None = None,
     corpus_name: str | None = None,
     meta: Mapping[str, MetaValue] | None = None,
@@ -96,7 +95,7 @@ def build(
                 encoded = fill_on(cluster, entry, model, config_of(given), ready)
             else:
                 encoded = fill_entry(entry, producer, staged)
-    name, corpus_name = request.storing.model_name, request.storing.corpus_name
+    name, corpus_name = request.model_name, request.corpus_name
     unknown = entry.audit.get("unknown_words")
     return BuildResult(
         model=name,

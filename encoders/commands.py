@@ -8,14 +8,10 @@ import encoders
 from encoders.config import CONTEXTS, INPUTS, POOLINGS, PRECISIONS, ModelConfig
 from encoders.folders import distinct_names, expand_models, step_of
 from featstore.compute.cluster import cluster_of
-from featstore.meta import parse_meta
-from featstore.terminal import (
-    cluster_options,
-    corpus_options,
-    device_option,
-    store_options,
-    storing_options,
-)
+from featstore.corpus.options import CorpusSpec
+from featstore.spec import flags
+from featstore.storage.writing.options import WriteOptions
+from featstore.terminal import cluster_options, device_option, store_options
 
 _TAKE_PATTERNS = ("--model", "--train", "--dev", "--test", "--labels")
 
@@ -40,7 +36,7 @@ class _PatternsCommand(click.Command):
     help="A name on the Hugging Face Hub, or a folder saved by transformers or featstore train. "
     "Repeat it, or give a pattern such as 'run/checkpoint-*', for several.  [required]",
 )
-@corpus_options
+@flags(CorpusSpec)
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2; 0 is the embedding.  [default: all]")
 @click.option(
     "--pooling",
@@ -79,7 +75,7 @@ class _PatternsCommand(click.Command):
     metavar="NAME",
     help="{name} in it stands for the default.  [default: the last part of --model]",
 )
-@storing_options
+@flags(WriteOptions)
 @click.option(
     "--dry-run",
     is_flag=True,
@@ -91,7 +87,7 @@ class _PatternsCommand(click.Command):
 def build(
     patterns: tuple[str, ...],
     model_name: str | None,
-    meta: tuple[str, ...],
+    meta: dict[str, Any],
     dry_run: bool,
     workers: int | None,
     scheduler: str | None,
@@ -113,7 +109,7 @@ def build(
         if not dry_run:
             raise click.UsageError("Missing option '--model'.")
         print_preview(encoders.preview(**settings), as_json)
-    given_meta, models = parse_meta(meta), expand_models(patterns)
+    given_meta, models = meta, expand_models(patterns)
     suffix = ModelConfig(untrained=settings["untrained"], seed=settings["seed"]).name_suffix
     for model, name in zip(models, distinct_names(models, model_name, suffix), strict=True):
         step = None if settings["untrained"] else step_of(model, settings["revision"])

@@ -12,7 +12,7 @@ from featstore import progress
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
 from featstore.rows import Vectors
-from featstore.writing.entry_writer import EntryWriter
+from featstore.storage.writing.entries import EntryWriter
 
 
 def fill_entry(entry: EntryWriter, producer: Producer, corpus: Corpus) -> int:

@@ -9,17 +9,20 @@ from encoders.batching import memory_explained
 from encoders.config import ModelConfig
 from encoders.opening import default_name, is_saved, open_model
 from encoders.producer import Producer
-from featstore.corpora.given import given_source
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import SentenceFile, Source
+from featstore.corpus.options import CorpusSpec, ReadOptions
+from featstore.corpus.source import Source, open_source
 from featstore.errors import SettingError
 from featstore.layers import parse_layers
-from featstore.meta import checked_meta
 from featstore.storage.layout import Layout
+from featstore.storage.writing.corpora import staged_corpus
+from featstore.storage.writing.options import WriteOptions
+from featstore.storage.writing.requests import (
+    EntryRequest,
+    ModelInfo,
+    stored_fingerprints,
+    stored_model_info,
+)
 from featstore.store import layout_of
-from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import known_facts, stored_fingerprints
-from featstore.writing.request import EntryRequest, ModelInfo, WriteOptions
 
 Arguments = Mapping[str, Any]
 """All those of `build`."""
@@ -38,12 +41,11 @@ class Prepared(NamedTuple):
     producer: Producer
 
 
-def source_of(given: Arguments) -> tuple[Source[SentenceFile], str]:
+def source_of(given: Arguments) -> tuple[Source, str]:
     """With the corpus's name."""
-    reading = ("columns", "corpus_format", "encoding", "text_column", "split_column", "header")
-    options = ReadOptions.parse(*(given[name] for name in reading))
-    corpus, train, dev, test = (given[name] for name in ("corpus", "train", "dev", "test"))
-    source = given_source(corpus, train, dev, test, given["labels"], options)
+    reading = ReadOptions(**{each.name: given[each.name] for each in fields(ReadOptions)})
+    names = ("corpus", "train", "dev", "test", "labels")
+    source = open_source(CorpusSpec(**{name: given[name] for name in names}, reading=reading))
     return source, source.name if given["corpus_name"] is None else given["corpus_name"]
 
 
@@ -59,9 +61,7 @@ def target_of(given: Arguments) -> Layout:
 
 
 @contextmanager
-def prepared(
-    given: Arguments, source: Source[SentenceFile], corpus_name: str
-) -> Iterator[Prepared]:
+def prepared(given: Arguments, source: Source, corpus_name: str) -> Iterator[Prepared]:
     """The store is not touched."""
     model, asked, overwrite = given["model"], parse_layers(given["layers"]), given["overwrite"]
     config = config_of(given)
@@ -74,26 +74,30 @@ def prepared(
         config = replace(config, device="cpu")  # The GPUs are the workers'.
     name = given["model_name"]
     name = default_name(model) + config.name_suffix if name is None else name
-    meta = checked_meta(given["meta"] or {})
-    storing = WriteOptions(name, corpus_name, given["format"], given["dtype"], meta, overwrite)
+    storing = WriteOptions(
+        corpus_name=corpus_name,
+        format=given["format"],
+        dtype=given["dtype"],
+        meta=given["meta"],
+        overwrite=overwrite,
+    )
     layout = target_of(given)
     with (
         memory_explained(f"{name}, {MEMORY_ADVICE}"),
         open_model(model, config) as producer,
-        staged_corpus(layout, source, corpus_name, reuse=not overwrite) as staged,
+        staged_corpus(layout, source, storing) as staged,
     ):
         made_from = dict(producer.fingerprint(staged))
         if not is_saved(model):
-            made_from |= _apart_from_others(layout, storing)
+            made_from |= _apart_from_others(layout, [name, corpus_name], overwrite)
         request = EntryRequest(
-            storing, staged, made_from, asked, producer.number_words, producer.scores
+            name, storing, staged, made_from, asked, producer.number_words, producer.scores
         )
-        facts = known_facts(layout, request) or producer.facts(staged)
+        facts = stored_model_info(layout, request) or producer.facts(staged)
         yield Prepared(layout, request, facts, producer)
 
 
-def _apart_from_others(layout: Layout, storing: WriteOptions) -> dict[str, object]:
+def _apart_from_others(layout: Layout, names: list[str], overwrite: bool) -> dict[str, object]:
     """No hash sees every change to code in memory, so a new name or `overwrite` encodes anew."""
-    earlier = max((f.get("overwrites", 0) for f in stored_fingerprints(layout, storing)), default=0)
-    names = [storing.model_name, storing.corpus_name]
-    return {"names": names, "overwrites": earlier + bool(storing.overwrite)}
+    earlier = max((f.get("overwrites", 0) for f in stored_fingerprints(layout, *names)), default=0)
+    return {"names": names, "overwrites": earlier + bool(overwrite)}

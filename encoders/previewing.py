@@ -9,14 +9,15 @@ from encoders.building import arguments_of
 from encoders.preparing import prepared, source_of, target_of
 from featstore import Store
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.given import Given
-from featstore.corpora.source import SentenceFile, Source
+from featstore.corpus.options import Given
+from featstore.corpus.source import Source
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
-from featstore.writing.corpus_writer import staged_corpus
-from featstore.writing.entry_writer import EntryWriter
-from featstore.writing.space import free_bytes
+from featstore.storage.writing.corpora import staged_corpus
+from featstore.storage.writing.entries import EntryWriter
+from featstore.storage.writing.options import WriteOptions
+from featstore.storage.writing.requests import free_bytes
 
 _COMMONEST = 5
 _SENTENCES_TO_CHOOSE_FROM = 20
@@ -54,20 +55,20 @@ def preview(
     source, name = source_of(given)
     if model is None:
         layout = target_of(given)
-        with staged_corpus(layout, source, name, reuse=False) as staged:
+        with staged_corpus(layout, source, WriteOptions(corpus_name=name), reuse=False) as staged:
             return _of_corpus(layout, source, staged)
     with prepared(given, source, name) as (layout, request, facts, _):
         needed = EntryWriter(layout, request, facts).needed()
         return replace(
             _of_corpus(layout, source, request.corpus),
-            model=request.storing.model_name,
+            model=request.model_name,
             layers=request.layers_among(facts.widths),
             needed_bytes=needed.least,
             most_needed_bytes=needed.most,
         )
 
 
-def _of_corpus(layout: Layout, source: Source[SentenceFile], corpus: Corpus) -> Preview:
+def _of_corpus(layout: Layout, source: Source, corpus: Corpus) -> Preview:
     record = corpus.record
     return Preview(
         corpus=record.name,

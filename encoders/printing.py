@@ -7,9 +7,9 @@ from encoders.pieces.audit import audit_lines
 from encoders.previewing import Preview
 from featstore.errors import listed
 from featstore.layers import format_layers
+from featstore.storage.writing.requests import Needed
 from featstore.terminal import print_json, print_line, print_table
 from featstore.wording import size_text
-from featstore.writing.space import Needed
 
 _SAMPLE_WORDS = 12
 _SAMPLE_COLUMNS = 8

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from featstore.rows import Indices, Vectors
 from featstore.storage.records import Record
-from featstore.writing.request import ModelInfo, NumberWords
+from featstore.storage.writing.requests import ModelInfo, NumberWords
 
 
 class Batch(NamedTuple):

@@ -21,8 +21,7 @@ from featstore.compute.workers import team_for
 from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, NotFoundError, WorkerError, listed
 from featstore.paths import PathLike, absolute
-from featstore.writing.entry_writer import EntryWriter
-from featstore.writing.shared_writer import SharedWriter
+from featstore.storage.writing.entries import EntryWriter, SharedWriter
 
 _SECONDS_FOR_THE_FIRST_PART = 3
 

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import featstore
+from featstore.corpus.options import ReadOptions
 from featstore.errors import listed
 from featstore.layers import format_layers, parse_layers
+from featstore.spec import flags
 from featstore.terminal import (
     entry_options,
     print_json,
     print_line,
     print_table,
-    reading_options,
     store_options,
 )
 from featstore.wording import size_text
@@ -131,7 +132,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
 @click.command()
 @click.argument("path")
 @click.option("--corpus", metavar="NAME", required=True, help="The corpus's name in the store.")
-@reading_options
+@flags(ReadOptions)
 @click.option("--split", metavar="NAME", help="The one split that a file holds.")
 @click.option("--overwrite", is_flag=True, help="Replace labels that differ, for every model.")
 @store_options

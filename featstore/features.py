@@ -145,7 +145,7 @@ class Features:
 
         `words` names a .csv or .parquet file for each row's word and labels.
         """
-        from featstore.exchange.exporting import every_layer, export_rows
+        from featstore.storage.exchange.exporting import every_layer, export_rows
 
         path, table = output_path(out), None if words is None else output_path(words)
         chosen = parse_ascending(layers) or every_layer(self._entry)

@@ -6,24 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from featstore.corpora.options import Columns, ReadOptions
+from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, ReadOptions
 from featstore.errors import SettingError, listed
 from featstore.features import Features
 from featstore.layers import LayerChoice, parse_layers
-from featstore.meta import MetaValue, checked_meta
+from featstore.meta import MetaValue
 from featstore.paths import PathLike
 from featstore.reading import catalog
 from featstore.reading.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
-from featstore.writing.choices import DEFAULT_DTYPE
-from featstore.writing.removal import remove_layers
+from featstore.storage.writing.editing import remove_layers
+from featstore.storage.writing.options import WriteOptions
 
 if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
-
-    from featstore.corpora.given import Given, LabelFiles
 
 
 def open(
@@ -110,29 +108,30 @@ class Store:
         header: bool | None = None,
         layers: LayerChoice = None,
         format: str | None = None,
-        dtype: str = DEFAULT_DTYPE,
+        dtype: str = WriteOptions.dtype,
         model_name: str | None = None,
         corpus_name: str | None = None,
         meta: Mapping[str, MetaValue] | None = None,
         overwrite: bool = False,
     ) -> Features:
         """Store activations from NeuroX, ELMo or NumPy files, as `featstore import` does."""
-        from featstore.corpora.given import given_source
-        from featstore.exchange.importing import default_name, given_paths, import_files
-        from featstore.writing.request import WriteOptions
+        from featstore.storage.exchange.importing import import_files
 
-        layout, paths = self._layout.local(), given_paths(files)
-        options = ReadOptions.parse(
-            columns, corpus_format, encoding, text_column, split_column, header
+        reading = ReadOptions(
+            columns=columns,
+            text_column=text_column,
+            split_column=split_column,
+            header=header,
+            corpus_format=corpus_format,
+            encoding=encoding,
         )
-        source = given_source(corpus, train, dev, test, labels, options)
-        model = default_name(paths[0]) if model_name is None else model_name
-        corpus_name = source.name if corpus_name is None else corpus_name
-        storing = WriteOptions(
-            model, corpus_name, format, dtype, checked_meta(meta or {}), overwrite
+        spec = CorpusSpec(
+            corpus=corpus, train=train, dev=dev, test=test, labels=labels, reading=reading
         )
-        import_files(layout, paths, source, storing, layers)
-        return self.features(model, corpus_name)
+        options = WriteOptions(
+            corpus_name=corpus_name, format=format, dtype=dtype, meta=meta, overwrite=overwrite
+        )
+        return self.features(*import_files(self._layout, files, spec, layers, model_name, options))
 
     def add_labels(
         self,
@@ -153,10 +152,15 @@ class Store:
         `labels` is a file or folder with the same sentences, or for each column a label per word,
         in the order of `Features.words`. Returns the number of labelled words in each.
         """
-        from featstore.writing.labels import add_labels
+        from featstore.storage.writing.labels import add_labels
 
-        options = ReadOptions.parse(
-            columns, corpus_format, encoding, text_column, split_column, header
+        options = ReadOptions(
+            columns=columns,
+            text_column=text_column,
+            split_column=split_column,
+            header=header,
+            corpus_format=corpus_format,
+            encoding=encoding,
         )
         return add_labels(self._layout.local(), corpus, labels, options, split, overwrite)
 
@@ -195,22 +199,15 @@ class Store:
         """
         import pandas as pd
 
-        from featstore.exchange.copying import copy_entries
+        from featstore.storage.exchange.copying import copy_entries
 
         if not to:
             raise SettingError("Name the store to copy to.")
-        rows = copy_entries(
-            self._layout,
-            layout_of(to),
-            model=model,
-            corpus=corpus,
-            layers=parse_layers(layers),
-            format=format,
-            model_name=model_name,
-            corpus_name=corpus_name,
-            overwrite=overwrite,
+        options = WriteOptions(corpus_name=corpus_name, format=format, overwrite=overwrite)
+        source, target, chosen = self._layout, layout_of(to), parse_layers(layers)
+        return pd.DataFrame(
+            copy_entries(source, target, model, corpus, chosen, model_name, options)
         )
-        return pd.DataFrame(rows)
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""

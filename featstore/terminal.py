@@ -5,15 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from featstore.bucket import ENDPOINT_VARIABLES
-from featstore.corpora.options import CORPUS_FORMATS
 from featstore.wording import printable
-from featstore.writing.choices import DEFAULT_DTYPE, DTYPES, FORMATS
 
 DEBUG = "featstore.debug"
 
@@ -83,69 +80,6 @@ results_option = click.option(
 entry_options = together(
     click.option("--model", metavar="NAME", help="The model's name in the store."),
     click.option("--corpus", metavar="NAME", help="The corpus's name in the store."),
-)
-reading_options = together(
-    click.option("--columns", metavar="NAMES", help="Of a table, as in form,sem; _ skips one."),
-    click.option("--text-column", metavar="NAME", help="The column of a table that has the texts."),
-    click.option(
-        "--split-column", metavar="NAME", help="One that has the splits, such as is_test."
-    ),
-    click.option(
-        "--header/--no-header", default=None, help="Whether a table's first row names its columns."
-    ),
-    click.option(
-        "--corpus-format",
-        type=click.Choice(CORPUS_FORMATS),
-        metavar="NAME",
-        help=f"{', '.join(CORPUS_FORMATS)}.  [default: by extension, else by content]",
-    ),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: UTF-8]"),
-)
-
-
-def _paths_option(flag: str, text: str) -> Callable[[Any], Any]:
-    return click.option(
-        flag,
-        metavar="PATH",
-        multiple=True,
-        callback=lambda _, __, given: list(map(Path, given)) or None,
-        help=text,
-    )
-
-
-corpus_options = together(
-    click.option(
-        "--corpus",
-        metavar="PATH",
-        help="A folder with train, dev and test in its file names, or a file or quoted pattern to "
-        "split 80/10/10.",
-    ),
-    _paths_option(
-        "--train", "The training split, instead of --corpus: files, folders or patterns."
-    ),
-    _paths_option("--dev", "The dev split, likewise."),
-    _paths_option("--test", "The test split, likewise."),
-    _paths_option("--labels", "A line of tags for each line of words. Repeat it for each split."),
-    reading_options,
-)
-storing_options = together(
-    click.option("--corpus-name", metavar="NAME", help="[default: the last part of --corpus]"),
-    click.option(
-        "--format",
-        type=click.Choice(FORMATS),
-        help="[default: as stored, else hdf5, or zarr in a bucket]",
-    ),
-    click.option(
-        "--dtype",
-        type=click.Choice(DTYPES),
-        default=DEFAULT_DTYPE,
-        show_default=True,
-        help="auto stores a layer as float16 where that is safe.",
-    ),
-    click.option(
-        "--meta", metavar="KEY=VALUE", multiple=True, help="A column for the catalogue and results."
-    ),
-    click.option("--overwrite", is_flag=True, help="Replace a different entry of the same name."),
 )
 
 

@@ -8,7 +8,7 @@ import pytest
 import encoders
 import probes
 from corpus_support import read
-from featstore.corpora.formats.lines import read_lines
+from featstore.corpus.lines import read_lines
 from featstore.results.baselines import baselines_of
 from featstore.results.tasks import load_task
 from support import real_corpus

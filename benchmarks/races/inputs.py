@@ -13,9 +13,9 @@ from encoders.building import arguments_of
 from encoders.filling import Buffers, encode_rows
 from encoders.preparing import prepared, source_of
 from featstore.compute.exactness import exact_inference
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.sentence import Sentence
-from featstore.corpora.source import find_source
+from featstore.corpus.folders import find_files
+from featstore.corpus.options import ReadOptions
+from featstore.corpus.sentences import Sentence
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
 
 LAYER = 4
@@ -67,5 +67,5 @@ class Inputs:
 
 def sentences_of(corpus: Path) -> list[Sentence]:
     """In the order of the files."""
-    files = find_source([corpus], {}, ReadOptions()).files
+    files = find_files([corpus], {}, ReadOptions())
     return [sentence for _, file in files for sentence in file.sentences(lambda _: None)]

@@ -7,9 +7,11 @@ import click
 
 import encoders
 from encoders.config import DEFAULT_BEAM
+from featstore.corpus.options import ReadOptions
 from featstore.errors import ConflictError, listed
 from featstore.paths import output_path
-from featstore.terminal import device_option, print_json, print_line, reading_options, store_options
+from featstore.spec import flags
+from featstore.terminal import device_option, print_json, print_line, store_options
 
 _NOTABLE_UNKNOWN_SHARE = 0.0005
 
@@ -24,7 +26,7 @@ _NOTABLE_UNKNOWN_SHARE = 0.0005
     help="Held-out text; of a folder, its test split. For word2tag, a labelled corpus.",
 )
 @click.option("--target", metavar="FILE", help="Each line's reference translation, or its tags.")
-@reading_options
+@flags(ReadOptions)
 @click.option("--task", metavar="NAME", help="word2tag's labels.  [default: as in training]")
 @click.option("--beam", default=DEFAULT_BEAM, help="1 is greedy search.")
 @click.option(

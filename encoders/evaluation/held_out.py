@@ -11,8 +11,8 @@ from encoders.text.looks import looks_of
 from encoders.text.moses import language_of
 from encoders.text.reading import Text
 from encoders.text.survey import survey
-from featstore.corpora.files import without_extensions
-from featstore.corpora.options import ReadOptions
+from featstore.corpus.files import without_extensions
+from featstore.corpus.options import ReadOptions
 from featstore.errors import SettingError
 from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.paths import PathLike, last_part

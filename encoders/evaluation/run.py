@@ -13,8 +13,8 @@ from encoders.evaluation.scores import find_score, save_score, translations_path
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
 from featstore import Store
-from featstore.corpora.options import Columns, ReadOptions
-from featstore.corpora.source import name_of
+from featstore.corpus.folders import name_of
+from featstore.corpus.options import Columns, ReadOptions
 from featstore.devices import check_device
 from featstore.errors import InputError, require_integer
 from featstore.fingerprints import file_fingerprint, fingerprint
@@ -22,8 +22,8 @@ from featstore.paths import PathLike, last_part
 from featstore.spec import plain_scalar
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
+from featstore.storage.writing.editing import copy_scores
 from featstore.store import layout_of
-from featstore.writing.model_scores import copy_scores
 
 if TYPE_CHECKING:
     from encoders.evaluation.loaded import LoadedModel
@@ -86,7 +86,14 @@ def evaluate(
     require_integer("beam", beam, 1)
     check_device(device)
     saved = _read_scorable(folder)
-    options = ReadOptions.parse(columns, corpus_format, encoding, text_column, split_column, header)
+    options = ReadOptions(
+        columns=columns,
+        text_column=text_column,
+        split_column=split_column,
+        header=header,
+        corpus_format=corpus_format,
+        encoding=encoding,
+    )
     text = held_out_text(saved, source, target, options, task)
     weights = file_fingerprint(folder / WEIGHTS)
 

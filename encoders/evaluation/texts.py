@@ -14,7 +14,7 @@ from featstore.errors import InputError
 from featstore.rows import Indices
 from featstore.scratch import scratch_folder
 from featstore.storage.records import Record
-from featstore.writing.entry_writer import UNKNOWN_ID
+from featstore.storage.writing.entries import UNKNOWN_ID
 
 _MOST_NEW_TAGS = 0.5
 _MOST_NEW_TAGS_OF_OTHER_TASK = 0.01

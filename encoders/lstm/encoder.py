@@ -11,10 +11,10 @@ from encoders.evaluation.scores import read_scores
 from encoders.lstm.folder import WEIGHTS, read_model, read_weights
 from encoders.producer import Batch
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from featstore.errors import SettingError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint, fingerprint
-from featstore.writing.request import ModelInfo
+from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
     from encoders.lstm.runners import Run

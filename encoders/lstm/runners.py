@@ -11,7 +11,7 @@ from encoders.lstm.prefix_tree import PrefixTreeRunner
 from encoders.lstm.vocabulary import Vocabulary
 from encoders.producer import Batch
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from featstore.rows import spread
 
 Run = Callable[[Sequence[Sentence], Sequence[int]], Iterator[Batch]]

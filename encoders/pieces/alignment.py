@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from encoders.pieces.splitter import Split, Splitter
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError
 
 

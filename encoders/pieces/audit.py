@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from encoders.pieces.alignment import Pieces
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 
 _SPACE = re.compile(r"\s")
 

@@ -14,10 +14,10 @@ from encoders.pieces.splitter import Splitter
 from encoders.producer import Batch
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.storage.records import Record
-from featstore.writing.request import ModelInfo
+from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
     from encoders.pieces.network import Network

@@ -9,11 +9,11 @@ from pathlib import Path
 from encoders.objectives import Objective
 from encoders.text.reading import Text
 from featstore.corpora.corpus import choose_task
-from featstore.corpora.files import CorpusFile, inspect_file, require_file
-from featstore.corpora.finding.split_names import SPLIT_WORDS, split_of
-from featstore.corpora.formats.text import PLAIN
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import find_source
+from featstore.corpus.files import CorpusFile, inspect_file, require_file
+from featstore.corpus.folders import find_files
+from featstore.corpus.options import ReadOptions
+from featstore.corpus.splits import SPLIT_WORDS, split_of
+from featstore.corpus.text import PLAIN
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
 
@@ -37,7 +37,9 @@ def find_text(
                 f"--target does not apply to {objective.name}. It is for translation. Leave it out."
             )
         paths = [require_file(each) for each in (path, Path(target).expanduser())]
-        if options.format not in (None, "text") or any(".conll" in p.name.lower() for p in paths):
+        if options.corpus_format not in (None, "text") or any(
+            ".conll" in p.name.lower() for p in paths
+        ):
             raise InputError(
                 f"With --target, {listed(paths)} must be plain text, a sentence a line. For "
                 "word2tag on a treebank, give --task instead."
@@ -45,7 +47,7 @@ def find_text(
         return Text(objective, (CorpusFile(paths[0], PLAIN, options),), paths[1], task)
     if objective.parallel and not objective.tags:
         raise SettingError("translation needs --target: the source's translation, line by line.")
-    found = find_source([path], {}, options).files
+    found = find_files([path], {}, options)
     files = tuple(file for own, file in found if own in (None, split))
     if not files:
         raise InputError(f"{path} has no file with {split} in its name. Name the file to use.")
@@ -78,7 +80,7 @@ def find_dev_text(train: Text, source: PathLike, options: ReadOptions) -> Text |
 def files_of(
     path: Path, splits: Sequence[str | None], options: ReadOptions
 ) -> tuple[CorpusFile, ...]:
-    found = find_source([path], {}, options).files
+    found = find_files([path], {}, options)
     return tuple(file for split, file in found if split in splits)
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from encoders.objectives import Objective
 from encoders.text.paragraphs import split_paragraph
 from featstore import progress
-from featstore.corpora.files import CorpusFile
-from featstore.corpora.formats.lines import blamed_on, read_lines, split_words
-from featstore.corpora.labels import IGNORED
-from featstore.corpora.splitting import SPLITS, Texts
+from featstore.corpus.columns import IGNORED
+from featstore.corpus.files import CorpusFile
+from featstore.corpus.lines import blamed_on, read_lines, split_words
+from featstore.corpus.splits import SPLITS, Texts
 from featstore.errors import InputError, listed
 
 NO_TAG = "_"

@@ -9,13 +9,14 @@ import encoders
 from encoders.objectives import OBJECTIVES
 from encoders.training.recipes import DEFAULT_RECIPE, RECIPES
 from encoders.training.settings import CHOICES, TrainConfig
+from featstore.corpus.options import ReadOptions
+from featstore.spec import flags
 from featstore.terminal import (
     debug_option,
     device_option,
     json_option,
     print_json,
     print_line,
-    reading_options,
 )
 
 
@@ -64,7 +65,7 @@ def _setting(
     help="To validate on.  [default: a folder's dev split, or valid.en beside train.en]",
 )
 @click.option("--dev-target", metavar="FILE", help="The target of --dev-source.")
-@reading_options
+@flags(ReadOptions)
 @click.option(
     "--task", metavar="NAME", help="word2tag's labels.  [default: upos, or the only ones]"
 )

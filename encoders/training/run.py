@@ -14,7 +14,7 @@ from encoders.training.identity import Identity
 from encoders.training.log import Tally
 from encoders.training.settings import TrainConfig
 from encoders.training.workspace import Workspace
-from featstore.corpora.options import Columns, ReadOptions
+from featstore.corpus.options import Columns, ReadOptions
 from featstore.devices import check_device, resolve_device
 from featstore.errors import SettingError, require_extra
 from featstore.paths import PathLike, output_path
@@ -101,7 +101,14 @@ def train(
     check_device(device)
     if config.kind.embeddings_only:
         require_extra("gensim", "skipgram", "The skipgram objective")
-    options = ReadOptions.parse(columns, corpus_format, encoding, text_column, split_column, header)
+    options = ReadOptions(
+        columns=columns,
+        text_column=text_column,
+        split_column=split_column,
+        header=header,
+        corpus_format=corpus_format,
+        encoding=encoding,
+    )
     files = find_text(config.kind, source, target, "train", options, config.task)
     config = replace(config, task=files.task)
     dev = None

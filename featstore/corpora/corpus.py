@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from featstore.corpora.sentence import Multiword, Sentence
-from featstore.corpora.splitting import copy_key, hold_out
+from featstore.corpus.sentences import Multiword, Sentence
+from featstore.corpus.splits import copy_key, hold_out
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout

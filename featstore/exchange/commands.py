@@ -6,33 +6,32 @@ from typing import Any
 import click
 
 import featstore
+from featstore.corpus.options import CorpusSpec
 from featstore.layers import format_layers, parse_layers
-from featstore.meta import parse_meta
+from featstore.spec import flags
+from featstore.storage.writing.options import FORMATS, WriteOptions
 from featstore.terminal import (
-    corpus_options,
     entry_options,
     print_json,
     print_line,
     results_option,
     store_options,
-    storing_options,
 )
 from featstore.wording import size_text
-from featstore.writing.choices import FORMATS
 
 
 @click.command("import")
 @click.argument("files", nargs=-1, required=True)
-@corpus_options
+@flags(CorpusSpec)
 @click.option(
     "--layers",
     "--layer",
     help="The numbers of the layers that a file holds.  [default: as in its name, else from 0]",
 )
 @click.option("--model-name", metavar="NAME", help="[default: from the first file's name]")
-@storing_options
+@flags(WriteOptions)
 @store_options
-def import_(store: str | None, meta: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+def import_(store: str | None, as_json: bool, **settings: Any) -> None:
     """Store activations from NeuroX, ELMo or NumPy files.
 
     Give one file for the whole corpus, or one for each of its files.
@@ -45,7 +44,7 @@ def import_(store: str | None, meta: tuple[str, ...], as_json: bool, **settings:
 
     # Not opened: the store is made only once the files have passed their checks.
     target = featstore.Store(Layout.at(store))
-    features = target.import_files(meta=parse_meta(meta), **settings)
+    features = target.import_files(**settings)
     entry = target.info(features.model, features.corpus) | {"layers": features.layers}
     if as_json:
         fields = ("model", "corpus", "layers", "sentences", "words", "audit")

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.splitting import label_documents
+from featstore.corpus.splits import label_documents
 from featstore.results.metrics import right_words
 from featstore.rows import Indices
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.splitting import SPLITS
+from featstore.corpus.splits import SPLITS
 from featstore.errors import InputError, listed
 from featstore.rows import Indices, Rows, as_indices, within
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from featstore import progress
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.sentence import Sentence
-from featstore.corpora.splitting import SPLITS, Overlap, Texts
+from featstore.corpus.sentences import Sentence
+from featstore.corpus.splits import SPLITS, Overlap, Texts
 from probes.grouping import grouped
 from probes.running.jobs import Job
 from probes.running.shelf import ResultCache

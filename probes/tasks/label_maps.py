@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from featstore.corpora.files import require_file, without_extensions
-from featstore.corpora.formats.lines import Line, malformed, read_lines
+from featstore.corpus.files import require_file, without_extensions
+from featstore.corpus.lines import Line, malformed, read_lines
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featstore.corpora.corpus import Corpus
-from featstore.corpora.splitting import scrambled
+from featstore.corpus.splits import scrambled
 from featstore.results.tasks import Labelling, rows_by_split
 from featstore.rows import Indices
 from probes.tasks.spec import TaskSpec

@@ -3,14 +3,13 @@
 import csv
 import io
 import json
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from featstore.corpora.given import given_source
-from featstore.corpora.ingest import ingest
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import find_source
+from featstore.corpus.folders import find_files
+from featstore.corpus.options import CorpusSpec, ReadOptions
+from featstore.corpus.source import open_source
+from featstore.storage.writing.corpora import write_tables
 
 
 def write(name, content):
@@ -21,8 +20,8 @@ def write(name, content):
 
 
 def files_of(path, columns=None, format=None, encoding=None, labels=(), **others):
-    options = replace(ReadOptions.parse(columns, format, encoding), **others)
-    return find_source([Path(path)], {}, options, list(map(Path, labels))).files
+    options = ReadOptions(columns=columns, corpus_format=format, encoding=encoding, **others)
+    return find_files([Path(path)], {}, options, list(map(Path, labels)))
 
 
 def sentences_of(path, **options):
@@ -111,11 +110,13 @@ HOLD_SPACES = ("conllu", "conllup", "conllx", "wnut", "header", "jsonl", "csv", 
 TEXTS = [f"the {a} heron stood by the {b}" for a in ("grey", "old", "wet") for b in "abcd"]
 
 
-def read(corpus, columns=None, **options):
+def read(corpus, columns=None, format=None, **options):
     """Each sentence in the order of its source: its text, split, words and labels."""
-    settings = replace(ReadOptions.parse(columns), **options)
+    settings = ReadOptions(columns=columns, corpus_format=format, **options)
     with TemporaryDirectory() as folder:
-        stored = ingest(given_source(corpus, *[None] * 4, settings), "c", Path(folder))
+        stored = write_tables(
+            open_source(CorpusSpec(corpus=corpus, reading=settings)), "c", Path(folder)
+        )
         names = ("split", "form", *stored.label_tables)
         columns = {name: stored.column(name, stored.rows).to_pylist() for name in names}
         texts, edges = stored.texts(range(stored.record.sentences)), stored.boundaries

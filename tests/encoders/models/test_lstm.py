@@ -18,7 +18,7 @@ from encoders.producer import Batch
 from featstore import InputError, NotFoundError
 from featstore.devices import resolve_device
 from featstore.errors import OutOfMemoryError
-from featstore.writing.entry_writer import EntryWriter
+from featstore.storage.writing.entries import EntryWriter
 from support import PART_ROWS, SENTENCES, plain_layers
 
 WORDS = st.sampled_from(["the", "dog", "sees", "zebra", "<unk>", "</s>"])

@@ -9,7 +9,7 @@ import featstore
 from encoders.config import ModelConfig
 from encoders.huggingface.splitter import TokenizerSplitter
 from encoders.pieces.alignment import align_text
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from transformer_support import Plain, assert_rows, written_corpus
 
 OFFLINE = constants.HF_HUB_OFFLINE

@@ -16,7 +16,7 @@ from encoders.huggingface.splitter import TokenizerSplitter
 from encoders.pieces.alignment import Pieces, align_text
 from encoders.pieces.windows import cut_windows
 from featstore import ConflictError, InputError, SettingError
-from featstore.corpora.sentence import Sentence
+from featstore.corpus.sentences import Sentence
 from transformer_support import (
     POSITIONS,
     TINY,

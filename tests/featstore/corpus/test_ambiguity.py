@@ -13,8 +13,8 @@ import encoders
 import probes
 from corpus_support import TEXTS, WRITERS, column, read, sentences_of, write
 from featstore import InputError
-from featstore.corpora import source
-from featstore.corpora.labels import LabelType
+from featstore.corpus import source
+from featstore.corpus.columns import LabelType
 from support import tagged_sentences
 
 ORDINARY = tagged_sentences(12, 0)

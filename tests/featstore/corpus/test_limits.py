@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from corpus_support import WRITERS, files_of, sentences_of, write
 from featstore import FeatstoreError, InputError
-from featstore.corpora.formats import limits
-from featstore.corpora.ingest import ingest
-from featstore.corpora.options import CORPUS_FORMATS
-from featstore.corpora.source import Source
+from featstore.corpus import lines as limits
+from featstore.corpus.options import CORPUS_FORMATS
+from featstore.corpus.source import Source
+from featstore.storage.writing.corpora import write_tables
 from support import tagged_sentences
 
 SEEDS = [written(tagged_sentences(3, 0)).encode() for _, written in WRITERS.values()]
@@ -40,7 +40,7 @@ ANY_BYTES = st.one_of(mangled(), st.lists(st.sampled_from(PIECES)).map(b"".join)
 
 def ingested(path, **options):
     with TemporaryDirectory() as folder:
-        return ingest(Source("c", files_of(path, **options)), "c", Path(folder)).record
+        return write_tables(Source("c", files_of(path, **options)), "c", Path(folder)).record
 
 
 @settings(max_examples=600)

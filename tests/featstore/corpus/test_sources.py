@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import encoders
 import featstore
 from featstore import InputError, SettingError
-from featstore.corpora.options import ReadOptions
-from featstore.corpora.source import find_source
-from featstore.corpora.splitting import split_sentences
+from featstore.corpus.folders import find_files
+from featstore.corpus.options import ReadOptions
+from featstore.corpus.splits import split_sentences
 from featstore.storage import tables
 from support import FORMS, TAGS, conllu, tagged_sentences
 
@@ -21,7 +21,7 @@ def folder_of(*names):
     Path("data").mkdir()
     for name in names:
         Path("data", name).write_text(conllu(tagged_sentences(1, 0)))
-    return [(s, file.path.name) for s, file in find_source([Path("data")], {}, ReadOptions()).files]
+    return [(s, file.path.name) for s, file in find_files([Path("data")], {}, ReadOptions())]
 
 
 def test_a_ud_release_is_read_from_its_conllu_files_in_split_order():

@@ -9,7 +9,7 @@ from safetensors import safe_open
 import encoders
 import featstore
 from featstore import ConflictError, InputError, SettingError, StoreError
-from featstore.exchange import exporting
+from featstore.storage.exchange import exporting
 from featstore.storage.parts import Parts
 from support import FORMS, SENTENCES, SPLITS, WIDTH, conllu, part_files
 

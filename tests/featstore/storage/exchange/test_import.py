@@ -9,7 +9,7 @@ import pytest
 import encoders
 import featstore
 from featstore import ConflictError, InputError, NotFoundError, SettingError
-from featstore.exchange.matching import MatchedFiles
+from featstore.storage.exchange.importing import MatchedFiles
 from support import FORMS, SENTENCES, SPLITS, conllu
 from transformer_support import assert_rows
 

@@ -1,1 +1,0 @@
-"""From the paths that a user gives to the files of each split."""

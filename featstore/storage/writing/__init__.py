@@ -1,0 +1,1 @@
+"""Changing a store: adding corpora, labels and layers under its locks, and removing them."""

@@ -1,0 +1,208 @@
+"""What a build, an import or a copy asks the store to hold, and why the store may refuse.
+
+One name means one thing, so a request that would change that needs `--overwrite`.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from featstore.corpora.corpus import Corpus
+from featstore.errors import ConflictError, NotFoundError, StoreError, listed
+from featstore.fingerprints import fingerprint
+from featstore.layers import format_layers
+from featstore.reading.entry import OpenEntry
+from featstore.storage.layout import Layout
+from featstore.storage.names import EntryName, corpus_names, read_corpus_name, read_entry_name
+from featstore.storage.places import StorePath
+from featstore.storage.plans import read_plan
+from featstore.storage.records import Record
+from featstore.storage.writing.corpora import changed_labels
+from featstore.storage.writing.options import WriteOptions, require_name
+from featstore.wording import size_text
+
+ENTRY_VERSION = 1
+"""Raise it when the same model, words and settings would be stored as other values."""
+
+NumberWords = Callable[[Sequence[str]], list[int]]
+
+_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context", "language")
+"""The keys of a fingerprint whose values a user chose; the others are hashes."""
+
+
+class ModelInfo(NamedTuple):
+    """What the entry's plan keeps, since finding it out may take a loaded model."""
+
+    widths: list[int]
+    description: Record
+    """Sections of facts for `featstore info`."""
+    audit: dict[str, int]
+
+
+@dataclass(frozen=True)
+class EntryRequest:
+    model_name: str
+    options: WriteOptions
+    corpus: Corpus
+    model_fingerprint: Mapping[str, object]
+    layers: Sequence[int] | None = None
+    number_words: NumberWords | None = None
+    """A word-level model's vocabulary ids for a sentence, with 0 for the words it lacks."""
+    scores: Sequence[Record] = ()
+    original: OpenEntry | None = None
+    """For a copy."""
+
+    def __post_init__(self) -> None:
+        require_name("model", self.model_name)
+
+    @property
+    def corpus_name(self) -> str:
+        return self.corpus.record.name
+
+    @property
+    def fingerprint(self) -> Record:
+        return {
+            **self.model_fingerprint,
+            "entry_version": self.model_fingerprint.get("entry_version", ENTRY_VERSION),
+            "words": self.corpus.record.words_id,
+            "dtype": self.options.dtype,
+        }
+
+    @property
+    def entry_id(self) -> str:
+        return fingerprint(self.fingerprint)
+
+    def layers_among(self, widths: Sequence[int]) -> list[int]:
+        existing = [layer for layer, width in enumerate(widths) if width]
+        if absent := set(self.layers or []) - set(existing):
+            raise NotFoundError(
+                f"{self.model_name} has no layer {format_layers(absent)}. "
+                f"Choose --layers from {format_layers(existing)}."
+            )
+        return list(self.layers or existing)
+
+
+def writable(layout: Layout, format: str | None) -> Layout:
+    """Refuses a store that cannot take this format, or is none, before any input is read."""
+    layout = layout.local()
+    layout.usual_format(format)
+    layout.exists()
+    return layout
+
+
+def stored_model_info(layout: Layout, request: EntryRequest) -> ModelInfo | None:
+    """What an earlier build found out. Like a conflict, it is known before any model loads."""
+    claim_name(layout, request)
+    plan = read_plan(layout, request.entry_id)
+    return ModelInfo(plan.widths, plan.description, plan.audit) if plan else None
+
+
+def stored_fingerprints(layout: Layout, model_name: str, corpus_name: str) -> list[Record]:
+    """Of what these names hold, finished or not."""
+    name = read_entry_name(layout, model_name, corpus_name)
+    plans = (read_plan(layout, state.id) for state in (name.states if name else []))
+    return [plan.fingerprint for plan in plans if plan]
+
+
+def claim_name(layout: Layout, request: EntryRequest) -> EntryName:
+    """The entry's name as it stands, unless the request conflicts with what it means."""
+    names = request.model_name, request.corpus_name
+    name = read_entry_name(layout, *names) or EntryName(*names)
+    if not request.options.overwrite:
+        _refuse_other_entry(layout, name, request)
+        refuse_other_words(layout, request.corpus)
+        if request.original is None:  # A copy has a check of its own.
+            _refuse_lost_labels(layout, request.corpus)
+        if name.entry is None:
+            _refuse_other_task(layout, request.corpus)
+    return name
+
+
+def _refuse_other_entry(layout: Layout, name: EntryName, request: EntryRequest) -> None:
+    made_from = request.fingerprint
+    for state in (state for state in name.states if state.id != request.entry_id):
+        plan = read_plan(layout, state.id)
+        changes = listed(_changes(plan.fingerprint, made_from)) if plan else "unknown"
+        add = ""
+        if plan and plan.fingerprint | {"dtype": made_from["dtype"]} == made_from:
+            add = f"Add to it with --dtype {plan.fingerprint['dtype']}. "
+        unfinished = "" if state is name.entry else "an unfinished build of "
+        raise ConflictError(
+            f"The store holds {unfinished}{name} already, made differently (changed: "
+            f"{changes}). {add}Replace all its layers and results with --overwrite, or keep "
+            "both with a new --model-name or --corpus-name."
+        )
+
+
+def _changes(old: Record, new: Record) -> Iterator[str]:
+    old, new = ({"context": "sentence"} | made_from for made_from in (old, new))
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) != new.get(key):
+            readable = key in _SETTINGS and key in old and key in new
+            yield f"{key} from {old[key]} to {new[key]}" if readable else key
+
+
+def refuse_other_words(layout: Layout, corpus: Corpus) -> None:
+    """Models are compared by corpus name, so that name must mean the same words."""
+    new = corpus.record
+    known = corpus_names(layout, new.name)
+    if known and all(record.words_id != new.words_id for record in known):
+        raise ConflictError(
+            f"The store holds a corpus named {new.name} already, with other words or sentence "
+            "boundaries. Keep both with a new --corpus-name, or pass --overwrite."
+        )
+
+
+def _refuse_other_task(layout: Layout, corpus: Corpus) -> None:
+    """A new model that brings mostly other labels has another task, and no correction."""
+    for column, changed in changed_labels(layout, corpus).items():
+        if 2 * changed > corpus.record.words:
+            raise ConflictError(
+                f"The store holds a corpus named {corpus.record.name} already, in which "
+                f"{changed:,} words have another {column}. Keep both with a new --corpus-name or "
+                "another name in --columns, or replace it for every model with --overwrite."
+            )
+
+
+def _refuse_lost_labels(layout: Layout, corpus: Corpus) -> None:
+    """What `label` added or corrected is in none of the corpus's files, so nothing restores it."""
+    new = corpus.record
+    if (old := read_corpus_name(layout, new.name, new.words_id)) is None:
+        return
+    own = {*old.added, *(c for c, table in old.corrected.items() if new.labels.get(c) != table)}
+    changed = changed_labels(layout, corpus) if own else {}
+    if lost := sorted(column for column in own if changed.get(column)):
+        raise ConflictError(
+            f"These files have other labels for {listed(lost)} than featstore label gave "
+            f"{new.name}. Keep both with a new --corpus-name, or replace them with --overwrite."
+        )
+
+
+class Needed(NamedTuple):
+    """Bytes. The two differ while it is open whether a layer will be float16 or float32."""
+
+    least: int
+    most: int
+
+    def __str__(self) -> str:
+        least, most = map(size_text, self)
+        return least if least == most else f"{least} (up to {most}, if layers need float32)"
+
+
+def free_bytes(folder: StorePath) -> int | None:
+    """None where the file system does not say, and for a bucket."""
+    if not isinstance(folder, Path):
+        return None
+    usage = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
+    return usage.free if usage.total else None
+
+
+def require_space(folder: StorePath, needed: Needed, flag: str = "--store") -> None:
+    free = free_bytes(folder)
+    if free is not None and needed.least > free:
+        raise StoreError(
+            f"Not enough disk space: this needs {needed}, and {size_text(free)} is free in "
+            f"{folder}. Make room, or choose fewer --layers or another {flag}. Nothing was lost."
+        )

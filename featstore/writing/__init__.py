@@ -1,1 +1,0 @@
-"""Changing a store: adding an entry's layers, and removing them."""
