@@ -1,4 +1,4 @@
-"""The page at /, and the reports from which it takes its charts."""
+"""The page at /, its viewer of sentences, and the reports from which it takes its charts."""
 
 import json
 import mimetypes
@@ -8,21 +8,24 @@ from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import jinja2
+import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from featstore.errors import FeatstoreError
 from featstore.fingerprints import ID, fingerprint
 from featstore.layers import format_layers
+from featstore.reading.entry import OpenEntry
 from featstore.remote.routes import entry_key
-from featstore.service.listings import Latest
-from featstore.service.served import Id, Served
-from featstore.service.viewer import view
+from featstore.results.metrics import right_words
+from featstore.service.routes import Id
+from featstore.service.store import LatestCache, ServedStore
 from featstore.service.views import Report, Tagging, Views
 from featstore.storage.names import EntryName, all_entry_names
+from featstore.storage.results import load_predictions
 from featstore.templates import html_environment
 from featstore.wording import size_text
 
@@ -31,9 +34,32 @@ _REPORTS_KEPT = 4
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
 
-def page_router(served: Served, views: Views) -> APIRouter:
+Tags = list[str | None]
+"""For each word. None for one that was not scored."""
+
+
+class LayerPrediction(NamedTuple):
+    layers: str
+    accuracy: float
+    tags: Tags
+
+
+class TaggedSentence(NamedTuple):
+    """A test sentence, with its gold tags and those that each layer's probe gave it."""
+
+    number: int
+    forms: list[str]
+    gold: Tags
+    predictions: list[LayerPrediction]
+    first: int
+    last: int
+    links: dict[str, int | None]
+    """Where to go from here."""
+
+
+def page_router(served: ServedStore, views: Views) -> APIRouter:
     router, layout = APIRouter(include_in_schema=False), served.layout
-    template, taggings = _template(), Latest[Sequence[Tagging]]()
+    template, taggings = _template(), LatestCache[Sequence[Tagging]]()
     drawing = threading.Lock()  # matplotlib's settings are global.
 
     @lru_cache(_REPORTS_KEPT)
@@ -53,7 +79,7 @@ def page_router(served: Served, views: Views) -> APIRouter:
             own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
             if chosen := probe if probe in own else next(iter(own), None):
                 shown |= {"taggings": own, "probe": chosen, "sentence": sentence}
-                shown["viewed"] = view(entry, own[chosen], sentence)
+                shown["viewed"] = _tagged_sentence(entry, own[chosen], sentence)
         except FeatstoreError as error:
             shown["problem"] = served.public(error)
         return shown
@@ -107,3 +133,42 @@ def _template() -> jinja2.Template:
 
 def _read(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedSentence:
+    """The first scored sentence from `wanted` on, or else the last."""
+    corpus = entry.corpus
+    tables = [load_predictions(entry.layout, result) for result, _ in tagging.results.values()]
+    rows = [table["row"].to_numpy() for table in tables]
+    scored = np.unique(corpus.sentence_numbers(rows[0]))
+    place = min(int(np.searchsorted(scored, wanted)), len(scored) - 1)
+    number = int(scored[place])
+    span = corpus.rows_of(range(number, number + 1))
+
+    def tags(index: int, column: str) -> Tags:
+        here = np.flatnonzero((rows[index] >= span.start) & (rows[index] < span.stop))
+        found = dict(
+            zip(rows[index][here], tables[index][column].take(here).to_pylist(), strict=True)
+        )
+        return [found.get(row) for row in span]
+
+    wrong = np.concatenate([r[~right_words(t)] for r, t in zip(rows, tables, strict=True)])
+    later = wrong[wrong >= span.stop]
+    return TaggedSentence(
+        number,
+        corpus.column("form", span).to_pylist(),
+        tags(0, "label"),
+        [
+            LayerPrediction(layers, accuracy, tags(index, "predicted"))
+            for index, (layers, (_, accuracy)) in enumerate(tagging.results.items())
+        ],
+        int(scored[0]),
+        int(scored[-1]),
+        {
+            "Previous": int(scored[place - 1]) if place else None,
+            "Next": int(scored[place + 1]) if place + 1 < len(scored) else None,
+            "Next with an error": (
+                int(corpus.sentence_numbers(later.min(keepdims=True))[0]) if len(later) else None
+            ),
+        },
+    )

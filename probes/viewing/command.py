@@ -41,13 +41,13 @@ def serve(
     for module in ("fastapi", "uvicorn"):
         require_extra(module, "serve", "featstore serve")
     from featstore.remote.tokens import given_tokens
-    from featstore.service import running
+    from featstore.service import app
     from featstore.storage.layout import Layout
     from probes.viewing.views import ProbeViews
 
     layout, token = Layout.at(store, results), given_tokens(token_file).get(None)
 
-    def announce(where: running.Addresses) -> None:
+    def announce(where: app.Addresses) -> None:
         if as_json:
             print_json({**where._asdict(), "store": str(layout), "token": True}, one_line=True)
             return
@@ -55,4 +55,4 @@ def serve(
         print_line(f"In a browser, open {where.page}" + " and give your token" * bool(token))
         print_line(f"Your own commands on this machine find a token in {where.token_file}")
 
-    running.serve(layout, ProbeViews(), host, port, token, announce)
+    app.serve(layout, ProbeViews(), host, port, token, announce)

@@ -12,8 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import urllib3
 
 from featstore.remote.tokens import owners_token
-from featstore.service.app import make_app
-from featstore.service.running import server_of
+from featstore.service.app import make_app, server_of
 from featstore.storage.layout import Layout
 from probes.viewing.views import ProbeViews
 from support import SCRIPT

@@ -87,7 +87,7 @@ def test_openapi_has_the_routes_and_the_store_is_never_written(service, store):
 
 def test_what_is_malformed_gets_a_4xx_with_a_reason(service, monkeypatch):
     monkeypatch.setattr("featstore.remote.routes.MOST_ROW_BYTES", 1000)
-    monkeypatch.setattr("featstore.service.record_routes.MOST_WORDS", 10)
+    monkeypatch.setattr("featstore.service.routes.MOST_WORDS", 10)
     links, nothing = service.links(1), "0" * 24
     rows = links["rows"]
     for status, route, settings in [

@@ -1,0 +1,205 @@
+"""The store as the service reads it: confined to its folder, and with its records listed."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+import anyio
+from fastapi import HTTPException
+
+from featstore.bucket.layout import BucketLayout
+from featstore.errors import REPAIR, DamageError, StoreError
+from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
+from featstore.reading.entry import OpenEntry
+from featstore.rows import Indices
+from featstore.storage.backends import Stored
+from featstore.storage.geometry import Generation
+from featstore.storage.layout import Layout
+from featstore.storage.names import NAME_FILES, EntryName, entry_name_at
+from featstore.storage.parts import Parts
+from featstore.storage.places import StorePath, key_in
+from featstore.storage.plans import PLAN
+from featstore.storage.records import FORMAT_VERSION, Record
+from featstore.storage.results import RECORD, all_results, result_records
+from featstore.storage.tables import Table
+
+
+class OutsideError(StoreError):
+    """A link in the store leads to something that is not served."""
+
+
+@dataclass(frozen=True)
+class ConfinedLayout(Layout):
+    """Never reads through a link that leads out of the store."""
+
+    @property
+    def service(self) -> str:
+        """Addresses in answers are relative, since only the client knows how it got here."""
+        return ""
+
+    def inside(self, path: StorePath) -> StorePath:
+        if not self.encloses(path):
+            raise OutsideError(
+                f"{path} is reached by a link that leads out of the store, and is not served. "
+                "Move the data into the store, or mount its disk there."
+            )
+        return path
+
+    def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
+        return super().record(self.inside(path), advice)
+
+    def result_file(self, path: StorePath, checksum: int) -> bytes:
+        return super().result_file(self.inside(path), checksum)
+
+    def table(self, folder: StorePath, name: str) -> Table:
+        table = super().table(folder, name)
+        self.inside(table.path)
+        self.inside(table.record_path)
+        return table
+
+    def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
+        return _ConfinedParts(self, self.layer(entry_id, layer) / generation.id, generation)
+
+
+@dataclass(frozen=True)
+class _ConfinedBucket(ConfinedLayout, BucketLayout):
+    pass
+
+
+class _ConfinedParts(Parts):
+    def __init__(self, layout: ConfinedLayout, folder: StorePath, generation: Generation) -> None:
+        super().__init__(folder, generation)
+        self._layout = layout
+
+    def fill(self, rows: Indices, values: Stored) -> None:
+        first, last = rows[[0, -1]] // self.generation.part_rows
+        for part in range(first, last + 1):
+            self._layout.inside(self.record_path(part))
+            self._layout.inside(self.backend.part_path(part))
+        super().fill(rows, values)
+
+
+T = TypeVar("T")
+
+
+class ListingBody(NamedTuple):
+    body: bytes
+    tag: str
+
+
+class LatestCache(Generic[T]):
+    """What was made for the last state that was asked about."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._made: tuple[str, T] | None = None
+
+    def get(self, state: str, make: Callable[[], T]) -> T:
+        with self._lock:
+            if self._made is None or self._made[0] != state:
+                self._made = state, make()
+            return self._made[1]
+
+
+class Listings:
+    """The store's small records, made anew only when one of their files has changed."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._names, self._results = LatestCache[ListingBody](), LatestCache[ListingBody]()
+
+    def names(self) -> ListingBody:
+        """With the plans. A build publishes in several steps, so the files must hold still."""
+        self._layout.require()
+        paths = self._name_files()
+        for _ in range(5):
+            state = _state(paths)
+            listing = self._names.get(state, lambda: _listing(self._read(paths)))
+            if _state(paths := self._name_files()) == state:
+                break
+        return listing
+
+    def results(self) -> ListingBody:
+        def read() -> ListingBody:
+            damage = list[DamageError]()
+            found = all_results(self._layout, damage.append)
+            lost = dict.fromkeys(Path(str(error.path)).parent for error in damage)
+            return _listing({f"results/{f.name}/{RECORD}": r for f, r in (lost | found).items()})
+
+        return self._results.get(self.state(), read)
+
+    def state(self) -> str:
+        """Changes with any name or result."""
+        return _state([*self._name_files(), *result_records(self._layout)])
+
+    def _name_files(self) -> list[StorePath]:
+        layout = self._layout
+        plans = layout.find(layout.root / "features", f"*/{PLAN}")
+        return [
+            *layout.find(layout.entry_names, NAME_FILES),
+            *layout.find(layout.corpus_names, NAME_FILES),
+            *(path for path in plans if is_id(path.parent.name)),
+        ]
+
+    def _read(self, paths: Iterable[StorePath]) -> dict[str, Record | None]:
+        records: dict[str, Record | None] = {}
+        for path in paths:
+            key = key_in(path, self._layout.root)
+            try:
+                if (record := self._layout.record(path)) is not None:
+                    records[key] = record
+            except StoreError:
+                records[key] = None
+        return records
+
+
+def _listing(records: dict[str, Record | None]) -> ListingBody:
+    # Not sorted: the order of keys is that of columns.
+    body = json.dumps({"version": FORMAT_VERSION, "records": records}).encode()
+    return ListingBody(body, bytes_fingerprint(body))
+
+
+def _state(paths: Iterable[StorePath]) -> str:
+    versions: list[object] = []
+    for path in paths:
+        if not isinstance(path, Path):
+            versions.append([str(path), path.etag])
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = path.stat()
+            versions.append([str(path), status.st_ino, status.st_size, status.st_ctime_ns])
+    return fingerprint(versions)
+
+
+_READS_AT_ONCE = 4
+"""More would only wait for each other, each with its own buffers."""
+
+
+class ServedStore:
+    def __init__(self, layout: Layout) -> None:
+        confined = _ConfinedBucket if isinstance(layout, BucketLayout) else ConfinedLayout
+        self.layout = confined(layout.root, layout.own_results)
+        self.listings = Listings(self.layout)
+        self.reads = anyio.CapacityLimiter(_READS_AT_ONCE)
+
+    def public(self, error: Exception) -> str:
+        """Its message, without saying where the store lies."""
+        text = str(error)
+        for folder in filter(None, (self.layout.root, self.layout.own_results)):
+            text = text.replace(str(folder), "<store>")
+        return text
+
+    def find(self, key: str) -> EntryName | None:
+        return entry_name_at(self.layout, self.layout.entry_names / f"{key}.json")
+
+    def name(self, key: str) -> EntryName:
+        if (name := self.find(key)) is None:
+            raise HTTPException(404, "There is no such entry. The catalogue lists them.")
+        return name
+
+    def entry(self, key: str) -> OpenEntry:
+        return OpenEntry(self.layout, self.name(key))
