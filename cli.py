@@ -23,16 +23,16 @@ COMMANDS = {
     "neurons": "probes.analyses.commands:neurons",
     "similarity": "probes.analyses.commands:similarity",
     "report": "probes.reporting.command:report",
-    "label": "featstore.commands:label",
-    "ls": "featstore.commands:ls",
-    "info": "featstore.commands:info",
-    "verify": "featstore.checking.command:verify",
-    "rm": "featstore.commands:rm",
+    "label": "featstore.commands.store:label",
+    "ls": "featstore.commands.store:ls",
+    "info": "featstore.commands.store:info",
+    "verify": "featstore.commands.upkeep:verify",
+    "rm": "featstore.commands.store:rm",
     "copy": "featstore.exchange.commands:copy",
     "import": "featstore.exchange.commands:import_",
     "export": "featstore.exchange.commands:export",
     "serve": "probes.viewing.command:serve",
-    "cache": "featstore.remote.command:cache",
+    "cache": "featstore.commands.upkeep:cache",
 }
 INTERRUPTED = 130
 

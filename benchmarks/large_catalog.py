@@ -14,9 +14,9 @@ from common import print_machine, timed, verdict
 
 import encoders
 import featstore
-from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, write_entry_name
-from featstore.storage.places import in_bulk
+from featstore.storage.paths import in_bulk
+from featstore.store import layout_of
 
 ENTRIES, RUNS, TARGET = 1000, 5, 1.5
 SAMPLE = Path(__file__).parents[1] / "examples" / "sample"
@@ -35,7 +35,7 @@ def main() -> bool:
         store, os.environ["FEATSTORE_CACHE"] = given or f"{folder}/store", f"{folder}/cache"
         model = encoders.train(SAMPLE, f"{folder}/model", depth=12, width=8, epochs=0).path
         encoders.build(store, model, SAMPLE)
-        (name,) = all_entry_names(layout := Layout.at(store))
+        (name,) = all_entry_names(layout := layout_of(store))
         others = [replace(name, model=f"model-{number}") for number in range(1, ENTRIES)]
         in_bulk(layout.root, partial(write_entry_name, layout), others)
         ls = Path(sys.executable).with_name("featstore"), "ls", "--store", store

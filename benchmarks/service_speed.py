@@ -21,7 +21,7 @@ from common import model_folder, parse_arguments, timed, verdict
 
 import encoders
 import featstore
-from featstore.remote.tokens import authorization
+from featstore.remote.http import authorization
 
 LAYER = 1
 RUNS = 9

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from encoders.producer import Batch, Producer
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
 from featstore.rows import Vectors
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.entries import EntryWriter
 
 

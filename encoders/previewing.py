@@ -8,12 +8,12 @@ import numpy as np
 from encoders.building import arguments_of
 from encoders.preparing import prepared, source_of, target_of
 from featstore import Store
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.options import Given
 from featstore.corpus.source import Source
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import staged_corpus
 from featstore.storage.writing.entries import EntryWriter
 from featstore.storage.writing.options import WriteOptions

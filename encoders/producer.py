@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.rows import Indices, Vectors
 from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo, NumberWords
 
 

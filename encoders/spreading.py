@@ -18,9 +18,9 @@ from encoders.preparing import MEMORY_ADVICE, Prepared
 from featstore import progress
 from featstore.compute.cluster import Cluster
 from featstore.compute.workers import team_for
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, NotFoundError, WorkerError, listed
 from featstore.paths import PathLike, absolute
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.entries import EntryWriter, SharedWriter
 
 _SECONDS_FOR_THE_FIRST_PART = 3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from featstore.errors import NotFoundError, require_extra
 from featstore.layers import LayerChoice, format_layers, parse_ascending
 from featstore.paths import PathLike, output_path
-from featstore.reading import selecting
-from featstore.reading.dataset import WordDataset
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, Rows, Vectors, as_indices
+from featstore.storage.chunks import LayerReader
+from featstore.storage.entry import OpenEntry, by_column, by_mask
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -28,13 +28,13 @@ class Features:
     """Get one from `Store.features`. Activations are read only when they are asked for."""
 
     def __init__(self, entry: OpenEntry, rows: Rows) -> None:
-        self._entry, self._rows = entry, rows
+        self._entry, self._table, self._rows = entry, entry.table, rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __repr__(self) -> str:
-        total = self._entry.corpus.record.words
+        total = len(self._table)
         share = f"{len(self):,} of " if len(self) < total else ""
         layers = format_layers(self.layers)
         return f"<Features: {self._entry.name}, {share}{total:,} words, layers {layers}>"
@@ -54,7 +54,7 @@ class Features:
     @property
     def tasks(self) -> list[str]:
         """The label columns."""
-        return self._entry.corpus.record.columns
+        return list(self._table.tasks)
 
     @property
     def rows(self) -> Indices:
@@ -66,15 +66,15 @@ class Features:
 
         None as a value means the words without a label. Words stay in corpus order.
         """
-        rows = self._rows if mask is None else selecting.by_mask(self._rows, mask)
+        rows = self._rows if mask is None else by_mask(self._rows, mask)
         for column, wanted in columns.items():
-            rows = selecting.by_column(self._entry, rows, column, wanted)
+            rows = by_column(self._entry, rows, column, wanted)
         return Features(self._entry, rows)
 
     @property
     def words(self) -> pd.DataFrame:
         """Row for row with `layer`: split, sentence, position, form and each label."""
-        return self._frame(self._entry.corpus.shown_columns)
+        return self._frame(self._table.shown_columns)
 
     def column(self, name: str) -> pd.Series[Any]:
         """One column, also those that `words` leaves out, such as sentence_id or space_after."""
@@ -84,28 +84,27 @@ class Features:
         """`words`, with the text of each word's sentence."""
         words = self.words
         sentences, places = np.unique(words["sentence"], return_inverse=True)
-        texts = pa.array(self._entry.corpus.texts(sentences), pa.string())
+        texts = pa.array(self._table.texts(sentences), pa.string())
         words.insert(4, "text", texts.take(places).to_pandas())
         return words
 
     def layer(self, layer: int) -> da.Array:
         """A lazy float32 array of shape (words, width)."""
-        from featstore.reading.arrays import layer_array  # Dask takes a while to import.
+        from featstore.storage.arrays import layer_array
 
         return layer_array(self._entry.reader(layer), self._rows)
 
     def sentence(self, sentence: int, layer: int) -> Vectors:
         """All words of one sentence, counted from 0 through the corpus whatever is selected."""
-        corpus, number = self._entry.corpus, operator.index(sentence)
-        if not 0 <= number < corpus.record.sentences:
-            last = corpus.record.sentences - 1
+        number, last = operator.index(sentence), len(self._table.boundaries) - 2
+        if not 0 <= number <= last:
             raise NotFoundError(f"{self.corpus} has sentences 0 to {last}, but no {number}.")
-        return self._entry.reader(layer).read(corpus.rows_of(range(number, number + 1)))
+        return self._entry.reader(layer).read(self._table.rows_of(range(number, number + 1)))
 
     def numpy(self, layer: int, task: str | None = None) -> tuple[Vectors, NDArray[Any]]:
         """Vectors and labels in memory. Words without a label are left out of both."""
-        labels = self._entry.column(self._entry.corpus.require_task(task), self._rows)
-        rows = selecting.by_mask(self._rows, labels.is_valid().to_numpy())
+        labels = self._entry.column(self._table.require_task(task), self._rows)
+        rows = by_mask(self._rows, labels.is_valid().to_numpy())
         return self._entry.reader(layer).read(rows), labels.drop_null().to_numpy().copy()
 
     def dataset(self, layer: int, task: str | None = None) -> WordDataset:
@@ -113,9 +112,7 @@ class Features:
 
         Classes are numbered over the whole corpus, so they agree between selections.
         """
-        corpus = self._entry.corpus
-        task = corpus.require_task(task)
-        codes, classes = corpus.label_tables[task].codes(task, corpus.rows)
+        codes, classes = self._table.label_codes(self._table.require_task(task))
         rows = as_indices(self._rows)
         rows = rows[codes[rows] >= 0]
         return WordDataset(self._entry.reader(layer), rows, codes[rows], classes)
@@ -169,3 +166,32 @@ class Features:
 def unwrap(features: Features) -> tuple[OpenEntry, Rows]:
     """The entry and rows behind a selection, for the probes package. Not public."""
     return features._entry, features._rows
+
+
+class WordDataset:
+    """Items are a word's vector and its label's index in `classes`.
+
+    A torch DataLoader asks only for these methods, so they need no torch.
+    """
+
+    def __init__(
+        self, reader: LayerReader, rows: Indices, labels: NDArray[np.int32], classes: list[str]
+    ) -> None:
+        self._reader, self._rows, self._labels = reader, rows, labels
+        self.classes = classes
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> tuple[Vectors, int]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Vectors, int]]:
+        """A whole batch in one read."""
+        places = np.asarray(indices, np.int64)
+        vectors = self._reader.read(self._rows[places])
+        return list(zip(vectors, self._labels[places].tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        width = self._reader.generation.width
+        return f"<WordDataset: {len(self):,} words, width {width}, {len(self.classes)} classes>"

@@ -1,12 +1,21 @@
-"""Paths as users give them, and files that must stay as they were found."""
+"""Paths on this machine: as users give them, watched for changes, or temporary."""
 
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from featstore.errors import InputError, SettingError
 
 PathLike = str | os.PathLike[str]
+
+_PREFIX = "featstore-scratch-"
+_LOCK = "lock"
 
 
 def absolute(path: Path) -> Path:
@@ -48,3 +57,39 @@ def _version(path: Path) -> tuple[int, int, int] | None:
         return None
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """It outlives no kill for long: the next one made removes those that were left."""
+    remove_abandoned()
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        lock = FileLock(folder / _LOCK)
+        # Until it is locked, another process may take it for abandoned.
+        with suppress(Timeout, FileNotFoundError):
+            lock.acquire(blocking=False)
+            if (folder / _LOCK).exists():
+                break
+            lock.release()
+    try:
+        yield folder
+    finally:
+        _remove(folder, lock)
+
+
+def remove_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # A Timeout too: its owner is alive.
+            if folder.is_symlink() or (os.name != "nt" and folder.stat().st_uid != os.getuid()):
+                continue
+            lock = FileLock(folder / _LOCK)
+            lock.acquire(blocking=False)
+            _remove(folder, lock)
+
+
+def _remove(folder: Path, lock: FileLock) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    lock.release()
+    if os.name == "nt":  # There, a file that is open cannot be deleted.
+        shutil.rmtree(folder, ignore_errors=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,18 +12,27 @@ from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, Rea
 from featstore.errors import SettingError, listed
 from featstore.features import Features
 from featstore.layers import LayerChoice, parse_layers
-from featstore.meta import MetaValue
-from featstore.paths import PathLike
-from featstore.reading import catalog
-from featstore.reading.entry import OpenEntry
+from featstore.meta import MetaValue, with_meta
+from featstore.paths import PathLike, output_path
+from featstore.remote import routes
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names
+from featstore.storage.names import all_entry_names, only_name
+from featstore.storage.records import EntryName, Record
+from featstore.storage.results import results_of
+from featstore.storage.tables import Table
 from featstore.storage.writing.editing import remove_layers
 from featstore.storage.writing.options import WriteOptions
 
 if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
+
+
+_CATALOG_COLUMNS = (
+    *("model", "corpus", "layer", "width", "words", "sentences"),
+    *("dtype", "format", "bytes", "finished"),
+)
 
 
 def open(
@@ -37,7 +48,7 @@ def open(
     for which `endpoint` names a server other than that of the AWS settings.
     With `results`, else $FEATSTORE_RESULTS, new probe results go into that folder instead.
     """
-    layout = Layout.at(path, results, endpoint)
+    layout = layout_of(path, results, endpoint)
     if create:
         layout.create()
     layout.require()
@@ -76,20 +87,20 @@ class Store:
         return self.features(model, corpus).layer(layer)
 
     def features(self, model: str | None = None, corpus: str | None = None) -> Features:
-        entry = OpenEntry(self._layout, catalog.only_name(self._layout, model, corpus))
-        return Features(entry, entry.corpus.rows)
+        entry = OpenEntry(self._layout, only_name(self._layout, model, corpus))
+        return Features(entry, entry.table.rows)
 
     def catalog(self) -> pd.DataFrame:
         """A row per model, corpus and layer."""
         import pandas as pd
 
         names = all_entry_names(self._layout)
-        records = [record for name in names for record in catalog.layer_records(name)]
-        return pd.DataFrame(records) if records else pd.DataFrame(columns=list(catalog.COLUMNS))
+        records = [record for name in names for record in layer_records(name)]
+        return pd.DataFrame(records) if records else pd.DataFrame(columns=list(_CATALOG_COLUMNS))
 
     def info(self, model: str | None = None, corpus: str | None = None) -> dict[str, Any]:
         """What an entry was made from, what it holds, and where its files are."""
-        return catalog.describe(self._layout, catalog.only_name(self._layout, model, corpus))
+        return describe(self._layout, only_name(self._layout, model, corpus))
 
     def import_files(
         self,
@@ -173,8 +184,7 @@ class Store:
         """
         import pandas as pd
 
-        from featstore.checking.damage import COLUMNS
-        from featstore.checking.verifying import verify
+        from featstore.storage.verify import COLUMNS, verify
 
         found = verify(self._layout.local(), model, corpus, repair).damage
         return pd.DataFrame(found, columns=list(COLUMNS)).astype(
@@ -211,10 +221,105 @@ class Store:
 
     def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""
-        name = catalog.only_name(self._layout.local(), model, corpus)
+        name = only_name(self._layout.local(), model, corpus)
         return remove_layers(self._layout, name.model, name.corpus, parse_layers(layers))
 
 
-def layout_of(store: Store | PathLike | None) -> Layout:
-    """For the other packages, and not public. The store need not exist."""
-    return store._layout if isinstance(store, Store) else Layout.at(store)
+def layout_of(
+    store: Store | PathLike | None, results: PathLike | None = None, endpoint: str | None = None
+) -> Layout:
+    """Of a folder, a bucket or a service, with the defaults of `open`. It need not exist."""
+    if isinstance(store, Store):
+        return store._layout
+    path = os.fspath(store or os.environ.get("FEATSTORE_STORE") or "store")
+    results = results or os.environ.get("FEATSTORE_RESULTS")
+    own = output_path(results).resolve() if results else None
+    if own and own.exists() and not own.is_dir():
+        raise SettingError(f"{own} is a file. Name a folder with --results.")
+    # Path() turns // into /. The imports are here, so that a folder loads no network library.
+    if re.match(r"(?i)s3:/", path):
+        from featstore.remote.bucket import BucketLayout, bucket_path
+
+        return BucketLayout(bucket_path(path, endpoint), own)
+    if re.match(r"(?i)[a-z][a-z0-9+]+://|https?:/", path):
+        from featstore.remote.client import ServiceLayout
+
+        return ServiceLayout.of(path, own)
+    return Layout(Path(path).expanduser().resolve(), own)
+
+
+def layer_records(name: EntryName) -> list[Record]:
+    """The catalogue's rows for one entry, from its name file alone."""
+    blank = dict.fromkeys(_CATALOG_COLUMNS) | {"model": name.model, "corpus": name.corpus}
+    records: dict[int, Record] = {}
+    if name.pending:
+        for number in name.pending.layers:
+            records[number] = {"format": name.pending.format, "finished": False}
+    if name.entry:
+        for number, layer in name.entry.layers.items():
+            records[number] = {
+                "width": layer.generation.width,
+                "words": name.entry.words,
+                "sentences": name.entry.sentences,
+                "dtype": layer.generation.dtype,
+                "format": layer.generation.format,
+                "bytes": layer.bytes,
+                "finished": True,
+            }
+    return [with_meta(blank | {"layer": n} | records[n], name.columns) for n in sorted(records)]
+
+
+def describe(layout: Layout, name: EntryName) -> Record:
+    """All that `featstore info` shows."""
+    summary: Record = {
+        "model": name.model,
+        "corpus": name.corpus,
+        "meta": name.meta,
+        "scores": name.scores,
+        "unfinished_layers": name.pending.layers if name.pending else [],
+    }
+    if name.entry is None:
+        return summary | {"id": None, "layers": []}
+    entry = OpenEntry(layout, name)
+    plan, corpus, table = entry.plan(), entry.corpus, entry.table
+    return summary | {
+        "id": entry.id,
+        "words": len(table),
+        "sentences": corpus.record.sentences,
+        "splits": {split: len(table.split_rows(split)) for split in table.splits},
+        "tasks": table.tasks,
+        "files": corpus.record.files,
+        "fingerprint": plan.fingerprint,
+        "description": plan.description,
+        "audit": plan.audit,
+        "results": len(results_of(layout, entry.id)),
+        "layers": [
+            {
+                "layer": number,
+                "width": layer.generation.width,
+                "dtype": layer.generation.dtype,
+                "format": layer.generation.format,
+                "bytes": layer.bytes,
+                "path": _layer_path(entry, number),
+            }
+            for number, layer in entry.layers.items()
+        ],
+        "paths": {
+            "words": _table_path(entry, corpus.word_table),
+            "sentences": _table_path(entry, corpus.sentence_table),
+            "labels": {task: _table_path(entry, each) for task, each in table.label_tables.items()},
+        },
+    }
+
+
+def _layer_path(entry: OpenEntry, number: int) -> str:
+    layout, layer = entry.layout, entry.layers[number]
+    if layout.service is not None:
+        return f"{layout.service}/{routes.layer(entry.name, number, layer)}/{routes.ZARR}"
+    return str(layout.parts(entry.id, number, layer.generation).backend.public_path)
+
+
+def _table_path(entry: OpenEntry, table: Table) -> str:
+    if (service := entry.layout.service) is not None:
+        return f"{service}/{routes.table(entry.corpus.record.words_id, table.name)}"
+    return str(table.path)

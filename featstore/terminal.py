@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from featstore.bucket import ENDPOINT_VARIABLES
+from featstore.remote import ENDPOINT_VARIABLES
 from featstore.wording import printable
 
 DEBUG = "featstore.debug"

@@ -9,9 +9,8 @@ from filelock import FileLock
 
 from featstore.errors import StoreError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint
-from featstore.storage.names import merged_scores
-from featstore.storage.places import written_aside
-from featstore.storage.records import Record, read_record, write_record
+from featstore.storage.paths import written_aside
+from featstore.storage.records import Record, merged_scores, read_record, write_record
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,8 @@ import pyarrow.compute as pc
 from encoders.building import build
 from encoders.lstm.folder import SavedModel
 from featstore import Store
-from featstore.corpora.corpus import Corpus
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
-from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import baselines_of
 from featstore.results.scoring import (
     is_scored,
@@ -26,11 +24,12 @@ from featstore.results.scoring import (
 )
 from featstore.results.tasks import dev_is_held_out, load_task
 from featstore.rows import Indices, spread
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names
-from featstore.storage.plans import read_plan
+from featstore.storage.names import all_entry_names, read_plan
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
+from featstore.storage.row_table import Corpus
 
 if TYPE_CHECKING:
     from encoders.evaluation.loaded import LoadedModel

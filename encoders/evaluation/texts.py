@@ -11,8 +11,8 @@ from encoders.text.moses import detokenizer, language_of, tokenizer
 from encoders.text.reading import NO_TAG, Example, Text
 from encoders.text.splits import Split
 from featstore.errors import InputError
+from featstore.paths import scratch_folder
 from featstore.rows import Indices
-from featstore.scratch import scratch_folder
 from featstore.storage.records import Record
 from featstore.storage.writing.entries import UNKNOWN_ID
 

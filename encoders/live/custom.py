@@ -15,11 +15,11 @@ from encoders.batching import Batcher
 from encoders.live.borrowing import weights_fingerprint
 from encoders.producer import Batch
 from encoders.protocol import Encoder
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError
 from featstore.fingerprints import canonical
 from featstore.rows import Indices, Vectors, spread
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 log = logging.getLogger(__name__)

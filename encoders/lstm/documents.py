@@ -18,8 +18,8 @@ from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
 from encoders.text.numbered import Padded
 from featstore.compute.transfers import upload
-from featstore.corpora.corpus import Corpus
 from featstore.rows import Indices, spread
+from featstore.storage.row_table import Corpus
 
 STRETCH_WORDS = 1024
 

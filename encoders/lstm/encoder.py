@@ -10,10 +10,10 @@ from encoders.config import ModelConfig
 from encoders.evaluation.scores import read_scores
 from encoders.lstm.folder import WEIGHTS, read_model, read_weights
 from encoders.producer import Batch
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.errors import SettingError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint, fingerprint
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:

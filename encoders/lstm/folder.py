@@ -14,7 +14,7 @@ from encoders.lstm.vocabulary import SPECIAL, Rules, Vocabulary
 from encoders.objectives import OBJECTIVES, Objective
 from featstore.errors import InputError, NotFoundError
 from featstore.fingerprints import bytes_fingerprint
-from featstore.storage.places import sync
+from featstore.storage.paths import sync
 
 FORMAT = "featstore-lstm"
 FORMAT_VERSION = 2

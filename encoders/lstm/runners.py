@@ -10,9 +10,9 @@ from encoders.lstm.padded import PaddedRunner
 from encoders.lstm.prefix_tree import PrefixTreeRunner
 from encoders.lstm.vocabulary import Vocabulary
 from encoders.producer import Batch
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.rows import spread
+from featstore.storage.row_table import Corpus
 
 Run = Callable[[Sequence[Sentence], Sequence[int]], Iterator[Batch]]
 

@@ -13,10 +13,10 @@ from encoders.pieces.audit import MEANINGS, audit_sentence
 from encoders.pieces.splitter import Splitter
 from encoders.producer import Batch
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:

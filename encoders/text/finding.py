@@ -8,7 +8,6 @@ from pathlib import Path
 
 from encoders.objectives import Objective
 from encoders.text.reading import Text
-from featstore.corpora.corpus import choose_task
 from featstore.corpus.files import CorpusFile, inspect_file, require_file
 from featstore.corpus.folders import find_files
 from featstore.corpus.options import ReadOptions
@@ -16,6 +15,7 @@ from featstore.corpus.splits import SPLIT_WORDS, split_of
 from featstore.corpus.text import PLAIN
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
+from featstore.storage.row_table import choose_task
 
 _SENTENCES_TO_INSPECT = 10_000
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)

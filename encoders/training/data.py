@@ -20,7 +20,7 @@ from encoders.text.survey import Survey, survey
 from encoders.training.settings import TrainConfig
 from featstore.errors import InputError
 from featstore.paths import WatchedFiles
-from featstore.storage.places import sync
+from featstore.storage.paths import sync
 
 log = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ from encoders.training.settings import TrainConfig
 from encoders.training.workspace import DivergedError, Workspace
 from featstore import progress
 from featstore.errors import InputError
-from featstore.storage.places import written_aside
+from featstore.storage.paths import written_aside
 
 log = logging.getLogger(__name__)
 

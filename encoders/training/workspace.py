@@ -24,7 +24,7 @@ from encoders.training.checkpoints import (
 )
 from encoders.training.identity import Identity
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
-from featstore.storage.places import written_aside
+from featstore.storage.paths import written_aside
 
 log = logging.getLogger(__name__)
 

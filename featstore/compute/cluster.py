@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from featstore.devices import WORKER_NUMBER
 from featstore.errors import SettingError, WorkerError
-from featstore.scratch import scratch_folder
+from featstore.paths import scratch_folder
 
 if TYPE_CHECKING:
     from distributed import Client

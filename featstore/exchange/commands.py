@@ -40,10 +40,10 @@ def import_(store: str | None, as_json: bool, **settings: Any) -> None:
     Example:
       featstore import elmo-train.hdf5 elmo-dev.hdf5 elmo-test.hdf5 --corpus ud-ewt/
     """
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
 
     # Not opened: the store is made only once the files have passed their checks.
-    target = featstore.Store(Layout.at(store))
+    target = featstore.Store(layout_of(store))
     features = target.import_files(**settings)
     entry = target.info(features.model, features.corpus) | {"layers": features.layers}
     if as_json:

@@ -1,28 +1,42 @@
-"""A layer behind a service or in a bucket, read in blocks that are kept in the cache."""
+"""A layer behind a service or in a bucket, read in blocks that are kept in the cache.
+
+A block is an HDF5 file with a contiguous dataset, and checksums after its end. h5py opens it.
+featstore goes straight to the bytes, which needs no copy and no global lock, and never parses a
+damaged header.
+"""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
+import h5py
 import numpy as np
 
 from featstore.errors import StoreError
 from featstore.remote import routes
-from featstore.remote.block_file import block_file, read_block
-from featstore.remote.cache import BLOCKS, Cache, warn_once
-from featstore.remote.connection import AT_ONCE
+from featstore.remote.cache import BLOCKS, Cache, note_use, warn_once
+from featstore.remote.http import AT_ONCE
 from featstore.rows import Indices, as_indices
-from featstore.storage.backends import Stored
-from featstore.storage.chunks import LayerReader, Portion, place, portions_of, spans_of
+from featstore.storage.chunks import (
+    ARRAY,
+    LayerReader,
+    Portion,
+    Stored,
+    chunk_checksums,
+    copy_rows,
+    fill_checked,
+    portions_of,
+    spans_of,
+)
 from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
-from featstore.storage.names import EntryName, Layer
+from featstore.storage.hdf5 import file_image
+from featstore.storage.paths import in_parallel
+from featstore.storage.records import EntryName, Layer, crc32c
 from featstore.wording import size_text
 
 BLOCK_BYTES = 8 << 20
 
-T = TypeVar("T")
+_NUMBER = np.dtype("<u4")
 
 
 def blocks_folder(cache: Cache, store: str, layer: Layer) -> Path:
@@ -55,9 +69,11 @@ class CachedLayer(LayerReader):
         values = np.empty((len(rows), self.generation.width), self.generation.stored_dtype)
 
         def get(portion: Portion) -> None:
-            place(self._fetch(self._rows_of(portion.number)), portion.offsets, portion.values)
+            copy_rows(self._fetch(self._rows_of(portion.number)), portion.offsets, portion.values)
 
-        in_parallel(get, portions_of(as_indices(rows), values, self._block_rows))
+        in_parallel(
+            get, portions_of(as_indices(rows), values, self._block_rows), AT_ONCE, wait=False
+        )
         return values
 
     def fill(self, rows: Indices, values: Stored) -> None:
@@ -75,7 +91,7 @@ class CachedLayer(LayerReader):
             if not (skims and self._skim(portion)):
                 self._from_store(cache, portion)
 
-        in_parallel(get, missing)
+        in_parallel(get, missing, AT_ONCE, wait=False)
 
     def keep(self, block: int) -> int:
         """Makes sure that a block is cached and intact, and returns its size."""
@@ -95,7 +111,7 @@ class CachedLayer(LayerReader):
 
     def _from_cache(self, cache: Cache, portion: Portion) -> bool:
         length = len(self._rows_of(portion.number))
-        return read_block(self.block_path(cache, portion.number), portion, self.generation, length)
+        return _read_block(self.block_path(cache, portion.number), portion, self.generation, length)
 
     def _from_store(self, cache: Cache, portion: Portion) -> bool:
         """Unless another has just fetched it. True if the block is now in the cache."""
@@ -103,8 +119,8 @@ class CachedLayer(LayerReader):
             if self._from_cache(cache, portion):
                 return True
             stored, step = self._fetch(self._rows_of(portion.number)), self.generation.chunk_rows
-            is_kept = stored.nbytes < cache.limit and keep(*block_file(path, stored, step))
-        place(stored, portion.offsets, portion.values)
+            is_kept = stored.nbytes < cache.limit and keep(*_block_file(path, stored, step))
+        copy_rows(stored, portion.offsets, portion.values)
         return is_kept
 
     def _skim(self, portion: Portion) -> bool:
@@ -115,7 +131,7 @@ class CachedLayer(LayerReader):
             return False
         for span, run in spans:
             stored = self._fetch(rows[span.start : span.stop])
-            place(stored, portion.offsets[run] - span.start, portion.values[run])
+            copy_rows(stored, portion.offsets[run] - span.start, portion.values[run])
         return True
 
     @abstractmethod
@@ -123,12 +139,45 @@ class CachedLayer(LayerReader):
         """Checked. They lie within one block."""
 
 
-def in_parallel(work: Callable[[T], object], items: Sequence[T]) -> None:
-    if len(items) < 2:
-        list(map(work, items))
-        return
-    pool = ThreadPoolExecutor(AT_ONCE)
+def _block_file(path: Path, stored: Stored, chunk_rows: int) -> list[bytes | memoryview]:
+    """Its content, in fragments."""
+    head, tail = _frame(stored.shape, stored.dtype)
+    checksums = np.array(chunk_checksums(stored, chunk_rows), _NUMBER) ^ _mask(path)
+    return [head, stored.data, tail, np.append(checksums, len(head)).astype(_NUMBER).tobytes()]
+
+
+def _read_block(path: Path, portion: Portion, generation: Generation, length: int) -> bool:
+    """False if the file is missing or damaged."""
     try:
-        list(pool.map(work, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        with path.open("rb") as file:
+            file.seek(-_NUMBER.itemsize * (-(-length // generation.chunk_rows) + 1), 2)
+            numbers = np.frombuffer(file.read(), _NUMBER)
+
+            def read_rows(start: int, values: Stored) -> None:
+                file.seek(int(numbers[-1]) + start * generation.row_bytes)
+                file.readinto(values.data)
+
+            fill_checked(
+                portion, read_rows, generation, length, (numbers[:-1] ^ _mask(path)).tolist()
+            )
+    except (OSError, ValueError):
+        return False
+    note_use(path)
+    return True
+
+
+def _mask(path: Path) -> np.uint32:
+    """Ties checksums to the layer's version and the block's number, so a moved file fails."""
+    return np.uint32(crc32c(f"{path.parent.name}/{path.name}".encode()))
+
+
+@lru_cache(maxsize=64)
+def _frame(shape: tuple[int, ...], dtype: np.dtype[np.floating]) -> tuple[bytes, bytes]:
+    """What HDF5 puts before and after the values."""
+    zeros, offsets = np.zeros(shape, dtype), list[int]()
+
+    def fill(file: h5py.File) -> None:
+        offsets.append(file.create_dataset(ARRAY, data=zeros).id.get_offset())
+
+    image = file_image(fill)
+    return image[: offsets[0]], image[offsets[0] + zeros.nbytes :]

@@ -13,12 +13,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import platformdirs
+import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock
 
 from featstore.errors import SettingError
 from featstore.fingerprints import fingerprint, is_id, random_id
 from featstore.remote.retrying import timeout_seconds
-from featstore.storage.places import PARTIAL
+from featstore.storage.paths import PARTIAL
+from featstore.storage.records import Record, crc32c, read_record, stamped
+from featstore.storage.tables import Table
 from featstore.wording import parse_size
 
 log = logging.getLogger(__name__)
@@ -152,6 +156,80 @@ class Cache:
             private.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder := self._home / "locks").mkdir(exist_ok=True)
         return FileLock(folder / f"{name}.lock", timeout_seconds(), poll_interval=0.005)
+
+
+class CachedTable(Table):
+    """Fetched whole when it is first needed."""
+
+    path: Path
+    record_path: Path
+
+    def __init__(self, store: str, owner: str, name: str, fetch: Callable[[bool], bytes]) -> None:
+        """`fetch` gives the checked file. It is told whether the table can be done without."""
+        self._cache, self._store, self._owner, self._fetch = Cache.here(), store, owner, fetch
+        super().__init__(self._cache.of(store) / FILES / owner, name)
+        self._is_noted = False
+        self._held: bytes | None = None
+        """Where the cache cannot keep it."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CachedTable, (self._store, self._owner, self.name, self._fetch)
+
+    def keep(self) -> None:
+        self.verify()
+
+    def content(self) -> bytes:
+        return self._held or self._fetch(False)
+
+    def size(self) -> int:
+        self.verify()
+        return len(self._held) if self._held else super().size()
+
+    def prefetch(self) -> None:
+        if not self.path.exists():
+            self.verify(optional=True)
+
+    def verify(self, *, optional: bool = False) -> None:
+        if self._held or self._is_cached():
+            return
+        with self._cache.claim(self.path) as keep:
+            if self._is_cached():
+                return
+            data = self._fetch(optional)
+            with suppress(OSError):
+                if keep(data):
+                    self.record_path.write_bytes(stamped(self._record(crc32c(data))))
+                    return
+            self._held = data
+
+    def _is_cached(self) -> bool:
+        try:
+            super().verify()
+        except OSError:
+            return False
+        # Only once: a new time makes the next use check the whole file again.
+        if not self._is_noted:
+            note_use(self.path)
+            note_use(self.record_path)
+            self._is_noted = True
+        return True
+
+    def _open(self) -> pq.ParquetFile:
+        self.verify()
+        if not self._held:
+            with suppress(FileNotFoundError):  # Another process has just evicted it.
+                return pq.ParquetFile(self.path)
+        return pq.ParquetFile(pa.BufferReader(self.content()))
+
+
+def listing_path(folder: Path, route: str) -> Path:
+    return folder / f"{route.rpartition('/')[2]}.json"
+
+
+def saved_listing(path: Path) -> Record | None:
+    with suppress(OSError):
+        return read_record(path)
+    return None
 
 
 @cache

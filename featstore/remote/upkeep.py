@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featstore import progress
-from featstore.bucket.layout import BucketLayout
 from featstore.errors import DamageError, NotFoundError, SettingError, StoreError, UnreachableError
-from featstore.reading.catalog import matching_names
-from featstore.reading.entry import OpenEntry
 from featstore.remote import routes
-from featstore.remote.blocks import block_rows, blocks_folder, in_parallel
-from featstore.remote.cache import Cache, size_of
-from featstore.remote.layout import RemoteLayout
-from featstore.remote.listings import listing_path, saved_listing
+from featstore.remote.blocks import block_rows, blocks_folder
+from featstore.remote.bucket import BucketLayout
+from featstore.remote.cache import Cache, listing_path, saved_listing, size_of
+from featstore.remote.client import ServiceLayout
+from featstore.remote.http import AT_ONCE
 from featstore.remote.retrying import is_down
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryName, Layer, entry_name_from
-from featstore.storage.records import Record
+from featstore.storage.names import matching_names
+from featstore.storage.paths import in_parallel
+from featstore.storage.records import EntryName, Layer, Record, entry_name_from
 from featstore.storage.results import FILES, load_file, results_of
 from featstore.wording import size_text
 
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Choice(NamedTuple):
-    store: str | None
+    layout: ServiceLayout | BucketLayout | None
+    """None for every store."""
     model: str | None
     corpus: str | None
     layers: list[int] | None
@@ -34,6 +35,14 @@ class Choice(NamedTuple):
     def takes(self, name: EntryName, layer: int) -> bool:
         is_entry = self.model in (None, name.model) and self.corpus in (None, name.corpus)
         return is_entry and layer in (self.layers or [layer])
+
+
+def cached(layout: Layout) -> ServiceLayout | BucketLayout:
+    if not isinstance(layout, ServiceLayout | BucketLayout):
+        raise SettingError(
+            "Only services and buckets are cached. Give one, as in --store http://host:8750."
+        )
+    return layout
 
 
 def contents(choice: Choice) -> Record:
@@ -59,11 +68,9 @@ def clear(choice: Choice) -> int:
     return cache.remove(folders)
 
 
-def fill(choice: Choice) -> Choice:
-    """Returns the choice with its store named."""
-    layout, cache = Layout.at(choice.store), Cache.here()
-    if not isinstance(layout, RemoteLayout | BucketLayout):
-        raise _needs_address()
+def fill(choice: Choice) -> None:
+    layout, cache = choice.layout, Cache.here()
+    assert layout is not None
     layout.require()
     names = matching_names(layout, choice.model, choice.corpus)
     if is_down(str(layout)):
@@ -71,7 +78,7 @@ def fill(choice: Choice) -> Choice:
     if not (entries := [OpenEntry(layout, name) for name in names if name.entry]):
         raise NotFoundError(f"{layout} has no such entry that is finished. See featstore ls.")
     readers = {
-        routes.layer_version(entry.layer(number)): layout.reader(entry, number)
+        routes.layer_version(entry.layer(number)): layout.reader(entry.name, number, entry.tables)
         for entry in entries
         for number in choice.layers or entry.layers
     }.values()
@@ -94,14 +101,11 @@ def fill(choice: Choice) -> Choice:
         blocks = [(reader, block) for reader in readers for block in reader.blocks]
         # Those that are here come first, or they could be evicted to make room for the rest.
         blocks.sort(key=lambda each: not each[0].block_path(cache, each[1]).exists())
-        in_parallel(lambda each: bar.advance(each[0].keep(each[1])), blocks)
-    return choice._replace(store=str(layout))
+        in_parallel(lambda each: bar.advance(each[0].keep(each[1])), blocks, AT_ONCE, wait=False)
 
 
 def _services(cache: Cache, choice: Choice) -> list[Path]:
-    if choice.store and "://" not in choice.store:
-        raise _needs_address()
-    return [cache.of(str(Layout.at(choice.store)))] if choice.store else cache.services()
+    return [cache.of(str(choice.layout))] if choice.layout else cache.services()
 
 
 def _known_layers(cache: Cache, choice: Choice) -> Iterator[tuple[str, EntryName, int, Layer]]:
@@ -115,9 +119,3 @@ def _known_layers(cache: Cache, choice: Choice) -> Iterator[tuple[str, EntryName
             for number, layer in name.entry.layers.items() if name.entry else ():
                 if choice.takes(name, number):
                     yield service, name, number, layer
-
-
-def _needs_address() -> SettingError:
-    return SettingError(
-        "Only services and buckets are cached. Give one, as in --store http://host:8750."
-    )

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import Labels, Task
 from featstore.rows import Indices
+from featstore.storage.entry import OpenEntry
 
 _SLICE = 1 << 18
 

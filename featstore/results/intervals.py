@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.splits import label_documents
 from featstore.results.metrics import right_words
 from featstore.rows import Indices
+from featstore.storage.row_table import Corpus
 
 
 class Clusters(NamedTuple):

@@ -9,18 +9,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import DISK_FULL
 from featstore.fingerprints import fingerprint
 from featstore.meta import with_meta
-from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import Baselines
 from featstore.results.intervals import accuracy_interval, clusters_of
 from featstore.results.metrics import right_words, tag_counts
 from featstore.results.tasks import UNSEEN, Task
-from featstore.storage.names import EntryName
-from featstore.storage.records import Record
+from featstore.storage.entry import OpenEntry
+from featstore.storage.records import EntryName, Record
 from featstore.storage.results import save_result
+from featstore.storage.row_table import Corpus
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.splits import SPLITS
 from featstore.errors import InputError, listed
 from featstore.rows import Indices, Rows, as_indices, within
+from featstore.storage.row_table import Corpus
 
 UNSEEN = -1
 """The number of a label that training lacks. No prediction equals it, so it counts as an error."""

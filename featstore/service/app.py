@@ -14,8 +14,7 @@ from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp
 
 from featstore.errors import DamageError, FeatstoreError, SettingError, StoreError
-from featstore.remote.hosts import is_loopback
-from featstore.remote.tokens import owners_token
+from featstore.remote.http import is_loopback, owners_token
 from featstore.service.guard import MOST_HEADER_BYTES, Guard, refusal
 from featstore.service.page import page_router
 from featstore.service.routes import layer_router, router

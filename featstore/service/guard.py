@@ -14,8 +14,7 @@ from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from featstore.remote.hosts import is_loopback
-from featstore.remote.tokens import SIGNED, signature
+from featstore.remote.http import SIGNED, is_loopback, signature
 
 MOST_ADDRESS_BYTES = 4096
 MOST_HEADER_BYTES = 32 << 10

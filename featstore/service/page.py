@@ -18,13 +18,14 @@ from fastapi.responses import HTMLResponse
 from featstore.errors import FeatstoreError
 from featstore.fingerprints import ID, fingerprint
 from featstore.layers import format_layers
-from featstore.reading.entry import OpenEntry
 from featstore.remote.routes import entry_key
 from featstore.results.metrics import right_words
 from featstore.service.routes import Id
 from featstore.service.store import LatestCache, ServedStore
 from featstore.service.views import Report, Tagging, Views
-from featstore.storage.names import EntryName, all_entry_names
+from featstore.storage.entry import OpenEntry
+from featstore.storage.names import all_entry_names
+from featstore.storage.records import EntryName
 from featstore.storage.results import load_predictions
 from featstore.templates import html_environment
 from featstore.wording import size_text

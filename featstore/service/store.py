@@ -11,19 +11,18 @@ from typing import Generic, NamedTuple, TypeVar
 import anyio
 from fastapi import HTTPException
 
-from featstore.bucket.layout import BucketLayout
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import bytes_fingerprint, fingerprint, is_id
-from featstore.reading.entry import OpenEntry
+from featstore.remote.bucket import BucketLayout
 from featstore.rows import Indices
-from featstore.storage.backends import Stored
+from featstore.storage.chunks import Stored
+from featstore.storage.entry import OpenEntry
 from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
-from featstore.storage.names import NAME_FILES, EntryName, entry_name_at
+from featstore.storage.names import NAME_FILES, PLAN, entry_name_at
 from featstore.storage.parts import Parts
-from featstore.storage.places import StorePath, key_in
-from featstore.storage.plans import PLAN
-from featstore.storage.records import FORMAT_VERSION, Record
+from featstore.storage.paths import StorePath, key_in
+from featstore.storage.records import FORMAT_VERSION, EntryName, Record
 from featstore.storage.results import RECORD, all_results, result_records
 from featstore.storage.tables import Table
 

@@ -1,1 +1,1 @@
-"""The store on disk. docs/store-format.md is its specification."""
+"""The store: its format, and how it is read, written and verified. See docs/store-format.md."""

@@ -1,19 +1,55 @@
 """Reading rows from chunks that each have a checksum, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featstore.rows import Indices, Rows, Vectors, as_indices, runs
-from featstore.storage.backends import ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.precision import widen
+from featstore.storage.paths import StorePath
 from featstore.storage.records import crc32c
 
+ARRAY = "activations"
 CHUNKS_AT_ONCE = 8
 """So few stay in the processor's cache from their reading to their conversion."""
+
+_WIDENED_AT_ONCE = 1 << 19
+_SIGN_AND_LOW_BITS = np.int32(~0x7000_0000)
+_EXPONENT_SHIFT = np.float32(2.0 ** (127 - 15))
+_SUBNORMAL = np.ones(1, np.int32).view(np.float32)
+
+Stored = NDArray[np.floating]
+ReadRows = Callable[[int, Stored], object]
+"""Fills a contiguous array with whole chunks, from a row on that begins one."""
+
+
+class Backend(Protocol):
+    """Moves one generation's bytes. Checking them is the reader's job."""
+
+    @property
+    def public_path(self) -> StorePath:
+        """What plain h5py or zarr opens to see the whole layer."""
+
+    def part_path(self, part: int) -> StorePath: ...
+
+    def create(self) -> None:
+        """Write, or restore, whatever the format needs beside the parts."""
+
+    def encode_part(self, values: Stored) -> bytes:
+        """The content of a part's file."""
+
+    def finish(self) -> None:
+        """Write, or restore, what needs all the parts."""
+
+    def damaged_metadata(self) -> StorePath | None:
+        """A file of a finished layer that `create` or `finish` would have to restore."""
+
+    def open_part(self, part: int) -> AbstractContextManager[ReadRows]:
+        """Rows count within the part."""
 
 
 class Portion(NamedTuple):
@@ -27,7 +63,10 @@ class Portion(NamedTuple):
 
 
 class LayerReader(ABC):
-    """Holds no open file or connection, so it pickles to Dask and DataLoader workers."""
+    """Every read of activations goes through one, which checks the chunks that it touches.
+
+    It holds no open file or connection, so it pickles to Dask and DataLoader workers.
+    """
 
     generation: Generation
 
@@ -78,7 +117,7 @@ def spans_of(
         yield range(first * chunk_rows, min(last * chunk_rows, length)), run
 
 
-def place(stored: Stored, offsets: Indices, values: Stored) -> None:
+def copy_rows(stored: Stored, offsets: Indices, values: Stored) -> None:
     """`offsets` ascend, and there is at least one."""
     first, stop = offsets[0], offsets[-1] + 1
     chosen = stored[first:stop] if stop - first == len(offsets) else stored[offsets]
@@ -108,9 +147,23 @@ def fill_checked(
         if chunk_checksums(stored, step) != expected[span.start // step : -(-span.stop // step)]:
             raise ValueError("its data does not match its checksum")
         if stored is not values:
-            place(stored, portion.offsets[run] - span.start, values)
+            copy_rows(stored, portion.offsets[run] - span.start, values)
 
 
 def chunk_checksums(stored: Stored, chunk_rows: int) -> list[int]:
     data = np.ascontiguousarray(stored).view(np.uint8)
     return [crc32c(data[row : row + chunk_rows].ravel()) for row in range(0, len(data), chunk_rows)]
+
+
+def widen(narrow: NDArray[Any], wide: NDArray[Any]) -> None:
+    """Finite float16 into float32: the bits of NumPy's cast, in an eighth of its time."""
+    if not (_SUBNORMAL * _EXPONENT_SHIFT)[0]:  # As after torch.set_flush_denormal(True).
+        wide[:] = narrow
+        return
+    step = max(_WIDENED_AT_ONCE // wide.shape[1], 1)
+    for row in range(0, len(wide), step):
+        values = wide[row : row + step]
+        bits = values.view(np.int32)
+        np.left_shift(narrow[row : row + step].view("<i2"), 13, out=bits, dtype=np.int32)
+        bits &= _SIGN_AND_LOW_BITS
+        values *= _EXPONENT_SHIFT

@@ -11,9 +11,9 @@ import numpy as np
 from featstore.errors import DamageError, is_of_the_system
 from featstore.fingerprints import fingerprint
 from featstore.rows import Indices, runs
-from featstore.storage.backends import ARRAY, ReadRows, Stored
+from featstore.storage.chunks import ARRAY, ReadRows, Stored
 from featstore.storage.geometry import Generation
-from featstore.storage.places import write_file
+from featstore.storage.paths import write_file
 from featstore.storage.records import crc32c, read_record, write_record
 
 MOST_OPEN_PARTS = 16

@@ -4,25 +4,22 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from featstore.errors import REPAIR, DamageError, SettingError, StoreError
+from filelock import FileLock, Timeout
+
+from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import fingerprint
-from featstore.paths import PathLike, output_path
-from featstore.storage.locks import DiskLock, Lock
-from featstore.storage.places import PARTIAL, StorePath, lies_in, matching
-from featstore.storage.records import Record, read_record, write_record
-
-if TYPE_CHECKING:
-    from featstore.reading.entry import OpenEntry
-    from featstore.storage.chunks import LayerReader
-    from featstore.storage.geometry import Generation
-    from featstore.storage.parts import Parts
-    from featstore.storage.tables import Table
+from featstore.storage.chunks import LayerReader
+from featstore.storage.geometry import Generation
+from featstore.storage.parts import Parts
+from featstore.storage.paths import PARTIAL, StorePath, lies_in, matching
+from featstore.storage.records import EntryName, Record, read_record, write_record
+from featstore.storage.tables import Table
 
 log = logging.getLogger(__name__)
 
@@ -31,37 +28,41 @@ _MARKER = "featstore.json"
 _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"}
 
 
+class Lock(Protocol):
+    """It ends with its holder."""
+
+    def acquire(self, *, blocking: bool = True) -> bool: ...
+
+    def release(self) -> None: ...
+
+
+class DiskLock:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(path)
+
+    def acquire(self, *, blocking: bool = True) -> bool:
+        try:
+            self._lock.acquire(blocking=blocking)
+        except Timeout:
+            return False
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+
 @dataclass(frozen=True)
 class Layout:
     """Names never become paths: only their hashes do.
 
     Readers reach files only through the methods from `refresh` to `parts`, which a bucket,
-    a service and its client replace.
+    a service and its client replace. So selections, probes and reports have no code for those.
     """
 
     root: StorePath
     own_results: Path | None = None
     """Where new results go instead of into the store, whose results are still found."""
-
-    @classmethod
-    def at(
-        cls, path: PathLike | None, results: PathLike | None = None, endpoint: str | None = None
-    ) -> "Layout":
-        path = os.fspath(path or os.environ.get("FEATSTORE_STORE") or "store")
-        results = results or os.environ.get("FEATSTORE_RESULTS")
-        own = output_path(results).resolve() if results else None
-        if own and own.exists() and not own.is_dir():
-            raise SettingError(f"{own} is a file. Name a folder with --results.")
-        # Path() turns // into /.
-        if re.match(r"(?i)s3:/", path):
-            from featstore.bucket.layout import BucketLayout
-
-            return BucketLayout.of(path, own, endpoint)
-        if re.match(r"(?i)[a-z][a-z0-9+]+://|https?:/", path):
-            from featstore.remote.layout import RemoteLayout
-
-            return RemoteLayout.of(path, own)
-        return cls(Path(path).expanduser().resolve(), own)
 
     def __str__(self) -> str:
         return str(self.root)
@@ -95,17 +96,15 @@ class Layout:
         """Empty if it is missing. The caller compares the checksum."""
         return path.read_bytes() if path.exists() else b""
 
-    def table(self, folder: StorePath, name: str) -> "Table":
-        from featstore.storage.tables import Table
-
+    def table(self, folder: StorePath, name: str) -> Table:
         return Table(folder, name)
 
-    def reader(self, entry: "OpenEntry", layer: int) -> "LayerReader":
-        return self.parts(entry.id, layer, entry.layers[layer].generation)
+    def reader(self, name: EntryName, layer: int, tables: Callable[[], list[Table]]) -> LayerReader:
+        """`tables` lists those of the entry, for a store that must work offline."""
+        assert name.entry is not None
+        return self.parts(name.entry.id, layer, name.entry.layers[layer].generation)
 
-    def parts(self, entry_id: str, layer: int, generation: "Generation") -> "Parts":
-        from featstore.storage.parts import Parts
-
+    def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
         return Parts(self.layer(entry_id, layer) / generation.id, generation)
 
     @property

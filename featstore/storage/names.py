@@ -1,136 +1,33 @@
-"""Names: the small files that point from what a user calls something to the ids of its data."""
+"""Finds, reads and writes names and plans.
+
+A name points from what a user calls something to the ids of its data. A plan says what an entry
+was made from.
+"""
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, TypeVar
+from dataclasses import asdict
 
-from featstore.errors import DamageError
+from featstore.errors import DamageError, NotFoundError, listed
 from featstore.fingerprints import fingerprint, is_id
-from featstore.meta import MetaValue
-from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
-from featstore.storage.places import StorePath
-from featstore.storage.records import Record, write_record
+from featstore.storage.paths import StorePath
+from featstore.storage.records import (
+    CorpusName,
+    EntryName,
+    Plan,
+    Record,
+    entry_name_from,
+    from_record,
+    is_table_name,
+    write_record,
+)
 
 NAME_FILES = "[0-9a-f]*.json"
 """Not what a file manager or a backup puts beside them, such as ._name.json."""
-
-_FIRST_COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
-
-T = TypeVar("T", bound=Any)
-
-
-@dataclass(frozen=True)
-class CorpusName:
-    """Shared by all models on these words, so that corrected labels reach each of them."""
-
-    name: str
-    words_id: str
-    """The fingerprint of the words and their sentence boundaries."""
-    words: int
-    sentences: int
-    splits: dict[str, list[int]]
-    """The first row of each, and the row after its last."""
-    word_table: str
-    sentence_table: str
-    labels: dict[str, str]
-    files: list[str]
-    source_id: str
-    notes: list[str]
-    """How the files were understood; each build repeats it."""
-    warnings: list[str]
-    """What could mislead; each build and each probe repeats it."""
-    added: list[str] = field(default_factory=list)
-    """Label columns that came later, and not from the corpus's files. No build drops them."""
-    corrected: dict[str, str] = field(default_factory=dict)
-    """Columns that `label` replaced, each with the table that the files gave for it."""
-    notices: list[str] = field(default_factory=list)
-    """Lesser warnings, which only builds repeat."""
-    sentence_labels: list[str] = field(default_factory=list)
-    """Columns that have one label for a sentence, which each of its words repeats."""
-
-    @property
-    def is_interleaved(self) -> bool:
-        """Then only the table of sentences tells which rows each split has."""
-        return sum(stop - start for start, stop in self.splits.values()) > self.words
-
-    @property
-    def splits_key(self) -> dict[str, object]:
-        """For a result's key: all that decides which rows each split has."""
-        return {**self.splits, **({"table": self.sentence_table} if self.is_interleaved else {})}
-
-    @property
-    def columns(self) -> list[str]:
-        first = [name for name in _FIRST_COLUMNS if name in self.labels]
-        return first + sorted(set(self.labels) - set(first))
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A generation with all its parts."""
-
-    generation: Generation
-    checksum: str
-    """Over all the values, and the same in either format."""
-    bytes: int
-
-
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    words_id: str
-    words: int
-    sentences: int
-    layers: dict[int, Layer]
-
-
-@dataclass(frozen=True)
-class Pending:
-    """A build that has begun. It keeps its parts from being swept away."""
-
-    id: str
-    words_id: str
-    format: str
-    layers: list[int]
-
-
-@dataclass(frozen=True)
-class EntryName:
-    model: str
-    corpus: str
-    entry: Entry | None = None
-    pending: Pending | None = None
-    meta: dict[str, MetaValue] = field(default_factory=dict)
-    scores: list[Record] = field(default_factory=list)
-    """The model's own, from `featstore evaluate`: a record per test text, the latest last."""
-
-    def __str__(self) -> str:
-        return f"{self.model} on {self.corpus}"
-
-    @property
-    def states(self) -> list[Entry | Pending]:
-        return [state for state in (self.entry, self.pending) if state]
-
-    @property
-    def columns(self) -> dict[str, MetaValue]:
-        """What the catalogue and results show: the latest scores, and the user's meta."""
-        if not self.scores:
-            return self.meta
-        latest = self.scores[-1]
-        shown = {key: latest[key] for key in ("bleu", "perplexity") if key in latest}
-        return shown | {"scored_on": latest["name"]} | self.meta
-
-
-def merged_scores(earlier: Sequence[Record], later: Sequence[Record]) -> list[Record]:
-    names = {score["name"] for score in later}
-    return [*(score for score in earlier if score["name"] not in names), *later]
-
-
-def from_record(kind: type[T], record: Record, **nested: object) -> T:
-    """Keys that a later release added within the same format version are passed over."""
-    known = {f.name: record[f.name] for f in fields(kind) if f.name in record}
-    return kind(**(known | nested))  # type: ignore[no-any-return]
+PLAN = "entry.json"
+UNNAMED = "unnamed"
+"""An empty file in an entry's folder: a repair found its name lost, and kept it for a build."""
 
 
 def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None:
@@ -145,6 +42,40 @@ def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[Entry
         with suppress(DamageError) if skip_damaged else nullcontext():
             names.append(entry_name_at(layout, path))
     return sorted(filter(None, names), key=lambda name: (name.model, name.corpus))
+
+
+def matching_names(layout: Layout, model: str | None, corpus: str | None) -> list[EntryName]:
+    """At least one, unless the store is empty and nothing was named."""
+    if (
+        model is not None
+        and corpus is not None
+        and (name := read_entry_name(layout, model, corpus))
+    ):
+        return [name]
+    return among(layout, all_entry_names(layout), model, corpus)
+
+
+def among(
+    layout: Layout, names: list[EntryName], model: str | None, corpus: str | None
+) -> list[EntryName]:
+    matches = [n for n in names if model in (None, n.model) and corpus in (None, n.corpus)]
+    if not matches and (model, corpus) != (None, None):
+        asked = {"model": model, "corpus": corpus}
+        wanted = " and ".join(f"{k} {v!r}" for k, v in asked.items() if v is not None)
+        raise NotFoundError(f"{layout} has no entry with {wanted}. It holds: {listed(names)}.")
+    return matches
+
+
+def only_name(layout: Layout, model: str | None, corpus: str | None) -> EntryName:
+    names = matching_names(layout, model, corpus)
+    if not names:
+        raise NotFoundError(f"{layout} is empty. Add an entry with featstore build.")
+    if len(names) > 1:
+        raise NotFoundError(
+            f"{layout} holds several entries: {listed(names)}. "
+            "Choose one with --model and --corpus."
+        )
+    return names[0]
 
 
 def write_entry_name(layout: Layout, name: EntryName) -> None:
@@ -187,7 +118,7 @@ def corpus_name_at(layout: Layout, path: StorePath) -> CorpusName | None:
         return None
     name = from_record(CorpusName, record)
     tables = (name.word_table, name.sentence_table, *name.labels.values())
-    _check_place(path, layout.corpus_name(name.name, name.words_id), [name.words_id], tables)
+    _check_path(path, layout.corpus_name(name.name, name.words_id), [name.words_id], tables)
     return name
 
 
@@ -198,25 +129,10 @@ def entry_name_at(layout: Layout, path: StorePath) -> EntryName | None:
     entry, pending = name.entry, name.pending
     ids = [each for state in name.states for each in (state.id, state.words_id)]
     ids += [layer.generation.id for layer in entry.layers.values()] if entry else []
-    _check_place(path, layout.entry_name(name.model, name.corpus), ids)
+    _check_path(path, layout.entry_name(name.model, name.corpus), ids)
     if pending and not all(type(layer) is int for layer in pending.layers):
         raise DamageError.at(path)
     return name
-
-
-def entry_name_from(record: Record) -> EntryName:
-    entry = pending = None
-    if record["entry"]:
-        layers = {
-            int(number): from_record(
-                Layer, layer, generation=from_record(Generation, layer["generation"])
-            )
-            for number, layer in record["entry"]["layers"].items()
-        }
-        entry = from_record(Entry, record["entry"], layers=dict(sorted(layers.items())))
-    if record["pending"]:
-        pending = from_record(Pending, record["pending"])
-    return from_record(EntryName, record, entry=entry, pending=pending)
 
 
 def _read_name(layout: Layout, path: StorePath, *keys: str) -> Record | None:
@@ -226,7 +142,7 @@ def _read_name(layout: Layout, path: StorePath, *keys: str) -> Record | None:
     return record
 
 
-def _check_place(
+def _check_path(
     path: StorePath, own: StorePath, ids: Sequence[str], tables: Sequence[str] = ()
 ) -> None:
     """A checksum passes a swapped file. And ids become paths, which must stay in the store."""
@@ -236,6 +152,24 @@ def _check_place(
         raise DamageError.at(path, "points at something that is no id")
 
 
-def is_table_name(name: str) -> bool:
-    kind, _, content = name.partition("-")
-    return kind.isalpha() and is_id(content)
+def plan_path(layout: Layout, entry_id: str) -> StorePath:
+    return layout.entry(entry_id) / PLAN
+
+
+def layers_on_disk(layout: Layout, entry_id: str) -> list[int]:
+    folders = layout.entry(entry_id).glob("*/")
+    return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+
+def read_plan(layout: Layout, entry_id: str) -> Plan | None:
+    path = plan_path(layout, entry_id)
+    if (record := layout.record(path)) is None:
+        return None
+    table = record.get("vocabulary_table")
+    if fingerprint(record.get("fingerprint")) != entry_id or (table and not is_table_name(table)):
+        raise DamageError.at(path, "belongs to another entry")
+    return from_record(Plan, record)
+
+
+def write_plan(layout: Layout, entry_id: str, plan: Plan) -> None:
+    write_record(plan_path(layout, entry_id), asdict(plan))

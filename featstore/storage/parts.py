@@ -11,19 +11,19 @@ import numpy as np
 from featstore.errors import DamageError, StoreError, is_of_the_system
 from featstore.fingerprints import fingerprint
 from featstore.rows import Indices
-from featstore.storage.backends import Backend, Stored, open_backend
 from featstore.storage.chunks import (
     CHUNKS_AT_ONCE,
+    Backend,
     LayerReader,
     Portion,
+    Stored,
     chunk_checksums,
     fill_checked,
     portions_of,
 )
 from featstore.storage.geometry import Generation
-from featstore.storage.names import from_record
-from featstore.storage.places import StorePath, blocks_of, file_sizes, in_bulk, matching, write_file
-from featstore.storage.records import Record, read_record, write_record
+from featstore.storage.paths import StorePath, blocks_of, file_sizes, in_bulk, matching, write_file
+from featstore.storage.records import Record, from_record, read_record, write_record
 
 GENERATION = "generation.json"
 
@@ -44,7 +44,24 @@ class Parts(LayerReader):
 
     @cached_property
     def backend(self) -> Backend:
-        return open_backend(self.folder, self.generation)
+        folder, generation = self.folder, self.generation
+        # Imported here, so that a store of one format never loads the other's library.
+        if generation.format == "hdf5":
+            if not isinstance(folder, Path):
+                raise StoreError(
+                    f"{folder} is HDF5, and a bucket is read as Zarr. Download the store, and "
+                    "bring it to a bucket with featstore copy."
+                )
+            from featstore.storage.hdf5 import Hdf5Backend
+
+            return Hdf5Backend(folder, generation)
+        if generation.format == "zarr":
+            from featstore.storage.zarr import ZarrBackend
+
+            return ZarrBackend(folder, generation)
+        raise StoreError(
+            f"{folder} is stored as {generation.format!r}. Upgrade featstore to read it."
+        )
 
     def begin(self) -> None:
         self.backend.create()

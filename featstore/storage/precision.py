@@ -1,9 +1,6 @@
-"""When float16 is a safe way to store a layer, and how it is read back."""
-
-from typing import Any
+"""When float16 is a safe way to store a layer."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from featstore.rows import Vectors
 
@@ -17,10 +14,6 @@ _LEAST_STEPS = 64
 _LEAST_ROWS = 64
 _COMPARED_ROWS = 256
 _LEAST_MERGED = 4
-_WIDENED_AT_ONCE = 1 << 19
-_SIGN_AND_LOW_BITS = np.int32(~0x7000_0000)
-_EXPONENT_SHIFT = np.float32(2.0 ** (127 - 15))
-_SUBNORMAL = np.ones(1, np.int32).view(np.float32)
 
 
 def safe_dtype(values: Vectors) -> str:
@@ -57,17 +50,3 @@ def _loses_a_unit(values: Vectors) -> bool:
     rounded, differ = sample.astype(np.float16).view(np.int16), sample[1:] != sample[:-1]
     merged = (differ & (rounded[1:] == rounded[:-1])).sum(axis=0)
     return bool(np.any((2 * merged > differ.sum(axis=0)) & (merged >= _LEAST_MERGED)))
-
-
-def widen(narrow: NDArray[Any], wide: NDArray[Any]) -> None:
-    """Finite float16 into float32: the bits of NumPy's cast, in an eighth of its time."""
-    if not (_SUBNORMAL * _EXPONENT_SHIFT)[0]:  # As after torch.set_flush_denormal(True).
-        wide[:] = narrow
-        return
-    step = max(_WIDENED_AT_ONCE // wide.shape[1], 1)
-    for row in range(0, len(wide), step):
-        values = wide[row : row + step]
-        bits = values.view(np.int32)
-        np.left_shift(narrow[row : row + step].view("<i2"), 13, out=bits, dtype=np.int32)
-        bits &= _SIGN_AND_LOW_BITS
-        values *= _EXPONENT_SHIFT

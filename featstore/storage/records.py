@@ -1,15 +1,18 @@
-"""JSON records that prove their own integrity."""
+"""JSON records that prove their own integrity, and the kinds of record that a store holds."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import google_crc32c
 
 from featstore.errors import REPAIR, DamageError, StoreError
-from featstore.fingerprints import canonical
-from featstore.storage.places import StorePath, blocks_of, write_file
+from featstore.fingerprints import canonical, is_id
+from featstore.meta import MetaValue
+from featstore.storage.geometry import Generation
+from featstore.storage.paths import StorePath, blocks_of, write_file
 
 FORMAT_VERSION = 2
 
@@ -17,6 +20,10 @@ _STAMP = {"version": 1}
 """A record has the lowest version that can read it, so that a lab need not upgrade all at once."""
 
 Record = dict[str, Any]
+
+_FIRST_COLUMNS = ("upos", "xpos", "lemma", "head", "deprel")
+
+T = TypeVar("T", bound=Any)
 
 
 def crc32c(data: Any) -> int:
@@ -71,3 +78,148 @@ def _refuse_newer(path: StorePath, version: int, only_the_version_changed: bool)
         advice = "Upgrade featstore, or if no newer one wrote it, run featstore verify --repair."
         raise DamageError.at(path, problem, advice)
     raise StoreError(f"{path} {problem}. Upgrade featstore.")
+
+
+@dataclass(frozen=True)
+class CorpusName:
+    """Shared by all models on these words, so that corrected labels reach each of them."""
+
+    name: str
+    words_id: str
+    """The fingerprint of the words and their sentence boundaries."""
+    words: int
+    sentences: int
+    splits: dict[str, list[int]]
+    """The first row of each, and the row after its last."""
+    word_table: str
+    sentence_table: str
+    labels: dict[str, str]
+    files: list[str]
+    source_id: str
+    notes: list[str]
+    """How the files were understood; each build repeats it."""
+    warnings: list[str]
+    """What could mislead; each build and each probe repeats it."""
+    added: list[str] = field(default_factory=list)
+    """Label columns that came later, and not from the corpus's files. No build drops them."""
+    corrected: dict[str, str] = field(default_factory=dict)
+    """Columns that `label` replaced, each with the table that the files gave for it."""
+    notices: list[str] = field(default_factory=list)
+    """Lesser warnings, which only builds repeat."""
+    sentence_labels: list[str] = field(default_factory=list)
+    """Columns that have one label for a sentence, which each of its words repeats."""
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Then only the table of sentences tells which rows each split has."""
+        return sum(stop - start for start, stop in self.splits.values()) > self.words
+
+    @property
+    def splits_key(self) -> dict[str, object]:
+        """For a result's key: all that decides which rows each split has."""
+        return {**self.splits, **({"table": self.sentence_table} if self.is_interleaved else {})}
+
+    @property
+    def columns(self) -> list[str]:
+        first = [name for name in _FIRST_COLUMNS if name in self.labels]
+        return first + sorted(set(self.labels) - set(first))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A generation with all its parts."""
+
+    generation: Generation
+    checksum: str
+    """Over all the values, and the same in either format."""
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    words_id: str
+    words: int
+    sentences: int
+    layers: dict[int, Layer]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A build that has begun. It keeps its parts from garbage collection."""
+
+    id: str
+    words_id: str
+    format: str
+    layers: list[int]
+
+
+@dataclass(frozen=True)
+class EntryName:
+    model: str
+    corpus: str
+    entry: Entry | None = None
+    pending: Pending | None = None
+    meta: dict[str, MetaValue] = field(default_factory=dict)
+    scores: list[Record] = field(default_factory=list)
+    """The model's own, from `featstore evaluate`: a record per test text, the latest last."""
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.corpus}"
+
+    @property
+    def states(self) -> list[Entry | Pending]:
+        return [state for state in (self.entry, self.pending) if state]
+
+    @property
+    def columns(self) -> dict[str, MetaValue]:
+        """What the catalogue and results show: the latest scores, and the user's meta."""
+        if not self.scores:
+            return self.meta
+        latest = self.scores[-1]
+        shown = {key: latest[key] for key in ("bleu", "perplexity") if key in latest}
+        return shown | {"scored_on": latest["name"]} | self.meta
+
+
+@dataclass(frozen=True)
+class Plan:
+    fingerprint: Record
+    """Everything that decides the values. The entry's id is its hash."""
+    description: Record
+    """What the model says of itself, such as how it was trained."""
+    widths: list[int]
+    """Of all the model's layers, stored or not; 0 for one that an import left out."""
+    part_rows: int
+    vocabulary_table: str | None
+    audit: dict[str, int]
+
+
+def merged_scores(earlier: Sequence[Record], later: Sequence[Record]) -> list[Record]:
+    names = {score["name"] for score in later}
+    return [*(score for score in earlier if score["name"] not in names), *later]
+
+
+def from_record(kind: type[T], record: Record, **nested: object) -> T:
+    """Keys that a later release added within the same format version are passed over."""
+    known = {f.name: record[f.name] for f in fields(kind) if f.name in record}
+    return kind(**(known | nested))  # type: ignore[no-any-return]
+
+
+def entry_name_from(record: Record) -> EntryName:
+    entry = pending = None
+    if record["entry"]:
+        layers = {
+            int(number): from_record(
+                Layer, layer, generation=from_record(Generation, layer["generation"])
+            )
+            for number, layer in record["entry"]["layers"].items()
+        }
+        entry = from_record(Entry, record["entry"], layers=dict(sorted(layers.items())))
+    if record["pending"]:
+        pending = from_record(Pending, record["pending"])
+    return from_record(EntryName, record, entry=entry, pending=pending)
+
+
+def is_table_name(name: str) -> bool:
+    kind, _, content = name.partition("-")
+    return kind.isalpha() and is_id(content)

@@ -13,16 +13,16 @@ from safetensors.numpy import load, save
 from featstore.errors import DamageError, UnreachableError
 from featstore.fingerprints import is_id
 from featstore.storage.layout import Layout
-from featstore.storage.places import StorePath, write_file
+from featstore.storage.paths import StorePath, write_file
 from featstore.storage.records import Record, crc32c, write_record
 
 log = logging.getLogger(__name__)
 
 RECORD = "result.json"
 RESULT_FILES = f"*/{RECORD}"
-_PREDICTIONS = "predictions.parquet"
+PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
-FILES = (_PREDICTIONS, _WEIGHTS)
+FILES = (PREDICTIONS, _WEIGHTS)
 _ADVICE = "Run its probe again, which replaces it."
 
 
@@ -71,7 +71,7 @@ def save_result(
 ) -> bool:
     """False if its entry is gone. `record` has an id, and a key that names entry and layers."""
     pq.write_table(predictions, table := pa.BufferOutputStream(), compression="zstd")
-    files = {_PREDICTIONS: table.getvalue().to_pybytes(), _WEIGHTS: save(dict(weights))}
+    files = {PREDICTIONS: table.getvalue().to_pybytes(), _WEIGHTS: save(dict(weights))}
     return save_result_files(layout, record, files)
 
 
@@ -92,7 +92,7 @@ def has_result(layout: Layout, result_id: str) -> bool:
 
 
 def load_predictions(layout: Layout, result_id: str) -> pa.Table:
-    with pq.ParquetFile(pa.BufferReader(load_file(layout, result_id, _PREDICTIONS))) as file:
+    with pq.ParquetFile(pa.BufferReader(load_file(layout, result_id, PREDICTIONS))) as file:
         return file.read(use_threads=False).combine_chunks()
 
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from featstore.errors import DamageError
 from featstore.fingerprints import ListFingerprint, fingerprint
+from featstore.paths import scratch_folder
 from featstore.rows import Rows, as_indices, within
-from featstore.scratch import scratch_folder
-from featstore.storage.places import PARTIAL, StorePath, sync, write_file
+from featstore.storage.paths import PARTIAL, StorePath, sync, write_file
 from featstore.storage.records import crc32c, file_crc32c, read_record, write_record
 
 GROUP_ROWS = 1 << 15

@@ -14,9 +14,9 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import LayerChoice, parse_layers
 from featstore.paths import PathLike
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Rows, as_indices
 from featstore.storage.chunks import LayerReader
+from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
 from featstore.wording import parse_size

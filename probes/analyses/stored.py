@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from featstore.fingerprints import fingerprint
-from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import keep_result
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.results import all_results

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Iterable
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, NotFoundError, listed
-from featstore.reading.catalog import matching_names, only_name
-from featstore.reading.entry import OpenEntry
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryName, all_entry_names
-from featstore.storage.records import Record
+from featstore.storage.names import all_entry_names, matching_names, only_name
+from featstore.storage.records import EntryName, Record
+from featstore.storage.row_table import Corpus
 from probes.defaults import TWIN
 from probes.parsing import Names, parse_names
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from featstore.fingerprints import bytes_fingerprint, fingerprint
-from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import result_record
 from featstore.rows import Rows, as_indices
+from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from probes.parsing import Layers
 from probes.tasks.spec import TaskSpec

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import product
 
 from featstore.errors import InputError, NotFoundError, SettingError
-from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import NoWordsError
+from featstore.storage.entry import OpenEntry
 from probes.defaults import POOLINGS, TREE_TASKS
 from probes.parsing import parse_units
 from probes.running.entries import (

@@ -11,8 +11,8 @@ from featstore.errors import SettingError
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import format_layers
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Rows
+from featstore.storage.entry import OpenEntry
 from featstore.storage.names import read_corpus_name
 from featstore.storage.records import Record
 from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING

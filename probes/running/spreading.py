@@ -10,7 +10,7 @@ from featstore.compute.cluster import Cluster
 from featstore.compute.workers import team_for
 from featstore.devices import resolve_device
 from featstore.errors import DamageError, StoreError
-from featstore.reading.entry import OpenEntry
+from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from probes.grouping import grouped
 from probes.running.jobs import Job

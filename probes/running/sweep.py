@@ -10,8 +10,8 @@ import torch
 from featstore import progress
 from featstore.compute.exactness import exact_inference
 from featstore.devices import resolve_device
-from featstore.reading.arrays import layer_array
 from featstore.results.scoring import result_record
+from featstore.storage.arrays import layer_array
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job

@@ -7,9 +7,9 @@ from itertools import chain, compress
 import numpy as np
 
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.sentences import Sentence
 from featstore.corpus.splits import SPLITS, Overlap, Texts
+from featstore.storage.row_table import Corpus
 from probes.grouping import grouped
 from probes.running.jobs import Job
 from probes.running.shelf import ResultCache

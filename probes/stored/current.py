@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 
 from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import canonical
-from featstore.reading.entry import OpenEntry
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record

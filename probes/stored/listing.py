@@ -9,11 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from featstore.fingerprints import bytes_fingerprint, fingerprint
-from featstore.reading.entry import OpenEntry
 from featstore.results.baselines import baselines_of
 from featstore.results.intervals import Clusters, clusters_of
 from featstore.results.metrics import TagCounts, tag_counts
 from featstore.results.scoring import has_baselines, is_scored, scored, scored_alone
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions

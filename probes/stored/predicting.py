@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.reading.entry import OpenEntry
 from featstore.results.tasks import Labels
 from featstore.rows import Rows, Vectors
+from featstore.storage.entry import OpenEntry
 from probes.parsing import Layers
 from probes.tasks.inputs import input_reader
 from probes.tasks.spec import TaskSpec

@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from featstore.corpora.corpus import Corpus
 from featstore.layers import format_layers
-from featstore.reading.entry import OpenEntry
 from featstore.results.scoring import result_row
 from featstore.results.tasks import dev_is_held_out
+from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
 from probes.defaults import TAGGER
 from probes.running.jobs import ALGORITHM
 from probes.tasks.spec import TaskSpec

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, spread
-from featstore.storage.backends import Stored
-from featstore.storage.chunks import LayerReader
+from featstore.storage.chunks import LayerReader, Stored
+from featstore.storage.entry import OpenEntry
 from probes.tasks.spec import TaskSpec
 from probes.trees.gold import head_rows
 

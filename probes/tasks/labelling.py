@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, listed
 from featstore.results.tasks import Labelling, NoWordsError
 from featstore.rows import Indices, Rows, as_indices
+from featstore.storage.row_table import Corpus
 from probes.tasks.spec import TaskSpec
 from probes.trees import gold
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from featstore.errors import InputError
-from featstore.reading.entry import OpenEntry
-from featstore.reading.selecting import by_column, by_number
 from featstore.results.tasks import (
     UNSEEN,
     Labelling,
@@ -17,6 +15,7 @@ from featstore.results.tasks import (
     rows_by_split,
 )
 from featstore.rows import Indices, Rows, as_indices
+from featstore.storage.entry import OpenEntry, by_column, by_number
 from probes.tasks import labelling as labels
 from probes.tasks.sampling import sample
 from probes.tasks.spec import TaskSpec

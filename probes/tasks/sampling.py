@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.splits import scrambled
 from featstore.results.tasks import Labelling, rows_by_split
 from featstore.rows import Indices
+from featstore.storage.row_table import Corpus
 from probes.tasks.spec import TaskSpec
 
 _FIRST_STREAM = 1

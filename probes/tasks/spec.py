@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from featstore.corpora.corpus import SENTENCE_COLUMNS, Corpus
 from featstore.errors import SettingError
 from featstore.storage.records import Record
+from featstore.storage.row_table import SENTENCE_COLUMNS, Corpus
 from probes.defaults import MISSING, TARGET_COUNTS
 from probes.parsing import whole_number
 from probes.tasks.label_maps import LabelMap

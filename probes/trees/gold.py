@@ -5,10 +5,10 @@ import unicodedata
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError, NotFoundError, listed
 from featstore.results.tasks import Labelling
 from featstore.rows import Indices
+from featstore.storage.row_table import Corpus
 
 ROOT, UNKNOWN = -1, -2
 

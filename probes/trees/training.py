@@ -13,10 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from featstore import progress
 from featstore.compute.transfers import upload
-from featstore.corpora.corpus import Corpus
 from featstore.errors import InputError
 from featstore.results.tasks import Task
 from featstore.rows import Indices, spread
+from featstore.storage.row_table import Corpus
 from probes.training.blocks import BLOCK_ROWS, BUFFER_ROWS, Source, block_runs, read_ahead
 from probes.training.learner import DevScore, Learner
 from probes.training.normalisation import Normalisation

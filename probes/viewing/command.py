@@ -40,12 +40,12 @@ def serve(
     """
     for module in ("fastapi", "uvicorn"):
         require_extra(module, "serve", "featstore serve")
-    from featstore.remote.tokens import given_tokens
+    from featstore.remote.http import given_tokens
     from featstore.service import app
-    from featstore.storage.layout import Layout
+    from featstore.store import layout_of
     from probes.viewing.views import ProbeViews
 
-    layout, token = Layout.at(store, results), given_tokens(token_file).get(None)
+    layout, token = layout_of(store, results), given_tokens(token_file).get(None)
 
     def announce(where: app.Addresses) -> None:
         if as_json:

@@ -9,7 +9,7 @@ from pathlib import Path
 from forking import run
 
 import featstore
-from featstore.storage.layout import Layout
+from featstore.store import layout_of
 
 SAMPLE = Path(__file__).resolve().parents[2] / "examples" / "sample"
 
@@ -51,7 +51,7 @@ def scenarios(models):
 
 def stored_layers():
     """A hash of each layer that counts as finished. No other may be probed."""
-    if not Layout.at("store").exists():
+    if not layout_of("store").exists():
         return {}
     run("verify")
     layers, rows = {}, json.loads(run("ls --json").stdout)

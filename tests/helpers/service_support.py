@@ -11,16 +11,16 @@ from urllib.parse import parse_qs, urlsplit
 
 import urllib3
 
-from featstore.remote.tokens import owners_token
+from featstore.remote.http import owners_token
 from featstore.service.app import make_app, server_of
-from featstore.storage.layout import Layout
+from featstore.store import layout_of
 from probes.viewing.views import ProbeViews
 from support import SCRIPT
 
 
 class Service:
     def __init__(self, store, token=None, results=None, on_loopback=True, endpoint=None):
-        self._layout, self._on_loopback = Layout.at(store, results, endpoint), on_loopback
+        self._layout, self._on_loopback = layout_of(store, results, endpoint), on_loopback
         self._given, self._running = [token] if token else [], ExitStack()
         self.port, self.asked, self._thread = 0, [], None
         self.waited_in_vain, self.authorizations = 0, set()

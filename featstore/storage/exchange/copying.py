@@ -3,14 +3,11 @@
 import logging
 from dataclasses import replace
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, DamageError, NotFoundError, SettingError, listed
 from featstore.layers import format_layers
-from featstore.reading.catalog import matching_names
-from featstore.reading.entry import OpenEntry
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import read_corpus_name, read_entry_name
-from featstore.storage.plans import read_plan
+from featstore.storage.names import matching_names, read_corpus_name, read_entry_name, read_plan
 from featstore.storage.records import Record
 from featstore.storage.results import (
     FILES,
@@ -20,6 +17,7 @@ from featstore.storage.results import (
     load_result,
     save_result_files,
 )
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import changed_labels
 from featstore.storage.writing.entries import write_entry
 from featstore.storage.writing.options import WriteOptions

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, InputError, SettingError, listed
 from featstore.layers import format_layers
-from featstore.reading.entry import OpenEntry
 from featstore.rows import Indices, Rows, as_indices, runs
+from featstore.storage.entry import OpenEntry
 from featstore.storage.exchange.formats import (
     LAYERS_ATTRIBUTE,
     WRITERS,
@@ -26,7 +25,8 @@ from featstore.storage.exchange.formats import (
     write_safetensors,
 )
 from featstore.storage.geometry import rows_within
-from featstore.storage.places import written_aside
+from featstore.storage.paths import written_aside
+from featstore.storage.row_table import Corpus
 from featstore.storage.tables import GROUP_ROWS
 from featstore.storage.writing.requests import Needed, require_space
 from featstore.wording import as_text_cell

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from featstore import progress
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.options import CorpusSpec
 from featstore.corpus.source import open_source
 from featstore.corpus.splits import SPLIT_ORDER, SPLIT_WORDS, split_of
@@ -23,6 +22,7 @@ from featstore.rows import Indices, Vectors
 from featstore.storage.exchange.formats import WordArray, open_activations
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
 from featstore.storage.layout import Layout
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import staged_corpus
 from featstore.storage.writing.entries import write_entry
 from featstore.storage.writing.options import WriteOptions, require_name

@@ -14,15 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.columns import parse_corpus
 from featstore.corpus.source import Source
 from featstore.corpus.splits import SPLIT_ORDER
 from featstore.errors import listed
 from featstore.fingerprints import ListFingerprint
-from featstore.scratch import remove_abandoned, scratch_folder
+from featstore.paths import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
-from featstore.storage.names import CorpusName, corpus_names, read_corpus_name, write_corpus_name
+from featstore.storage.names import corpus_names, read_corpus_name, write_corpus_name
+from featstore.storage.records import CorpusName
+from featstore.storage.row_table import Corpus
 from featstore.storage.tables import GROUP_ROWS, TableWriter
 from featstore.storage.writing.options import WriteOptions, require_name
 

@@ -5,16 +5,10 @@ from dataclasses import replace
 
 from featstore.errors import ConflictError, NotFoundError
 from featstore.layers import format_layers
+from featstore.storage.garbage_collection import mark_suspect, sweep
 from featstore.storage.layout import Layout
-from featstore.storage.names import (
-    all_entry_names,
-    merged_scores,
-    read_entry_name,
-    write_entry_name,
-)
-from featstore.storage.plans import read_plan
-from featstore.storage.records import Record
-from featstore.storage.sweeping import mark_suspect, sweep
+from featstore.storage.names import all_entry_names, read_entry_name, read_plan, write_entry_name
+from featstore.storage.records import Record, merged_scores
 
 
 def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | None) -> list[int]:

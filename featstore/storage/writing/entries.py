@@ -16,22 +16,22 @@ from featstore import progress
 from featstore.errors import StoreError, listed
 from featstore.fingerprints import random_id
 from featstore.rows import Vectors
+from featstore.storage.garbage_collection import mark_suspect, sweep
 from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
-    Entry,
-    EntryName,
-    Pending,
+    UNNAMED,
     all_entry_names,
     corpus_names,
-    merged_scores,
+    layers_on_disk,
     read_entry_name,
+    read_plan,
     write_entry_name,
+    write_plan,
 )
 from featstore.storage.parts import reusable_parts
-from featstore.storage.places import write_file
-from featstore.storage.plans import UNNAMED, Plan, layers_on_disk, read_plan, write_plan
-from featstore.storage.sweeping import mark_suspect, sweep
+from featstore.storage.paths import write_file
+from featstore.storage.records import Entry, EntryName, Pending, Plan, merged_scores
 from featstore.storage.tables import Table, TableWriter
 from featstore.storage.writing.corpora import holds_corpus, install_tables, publish_corpus
 from featstore.storage.writing.layers import LayerCopier, LayerTarget, LayerWriter, Narrow

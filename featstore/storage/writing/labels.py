@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featstore.corpora.corpus import Corpus
 from featstore.corpus.columns import LabelType
 from featstore.corpus.files import CorpusFile
 from featstore.corpus.folders import find_files
@@ -22,7 +21,9 @@ from featstore.paths import PathLike
 from featstore.rows import Rows
 from featstore.spec import plain_scalar
 from featstore.storage.layout import Layout
-from featstore.storage.names import CorpusName, corpus_names, write_corpus_name
+from featstore.storage.names import corpus_names, write_corpus_name
+from featstore.storage.records import CorpusName
+from featstore.storage.row_table import Corpus
 from featstore.storage.tables import GROUP_ROWS, TableWriter
 
 LabelsByRow = dict[str, dict[int, Label]]

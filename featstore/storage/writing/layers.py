@@ -8,13 +8,12 @@ from pathlib import Path
 from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import fingerprint
 from featstore.rows import Vectors
-from featstore.storage.backends import Stored
-from featstore.storage.chunks import LayerReader
+from featstore.storage.chunks import LayerReader, Stored
 from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
-from featstore.storage.names import Layer
 from featstore.storage.parts import Parts, read_generation
-from featstore.storage.places import PARTIAL, StorePath
+from featstore.storage.paths import PARTIAL, StorePath
 from featstore.storage.precision import outgrows_float16, safe_dtype
+from featstore.storage.records import Layer
 
 Narrow = Callable[[Vectors], Stored]
 """Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""

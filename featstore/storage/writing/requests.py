@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from featstore.corpora.corpus import Corpus
 from featstore.errors import ConflictError, NotFoundError, StoreError, listed
 from featstore.fingerprints import fingerprint
 from featstore.layers import format_layers
-from featstore.reading.entry import OpenEntry
+from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryName, corpus_names, read_corpus_name, read_entry_name
-from featstore.storage.places import StorePath
-from featstore.storage.plans import read_plan
-from featstore.storage.records import Record
+from featstore.storage.names import corpus_names, read_corpus_name, read_entry_name, read_plan
+from featstore.storage.paths import StorePath
+from featstore.storage.records import EntryName, Record
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import changed_labels
 from featstore.storage.writing.options import WriteOptions, require_name
 from featstore.wording import size_text

@@ -13,10 +13,10 @@ import featstore
 import probes
 from bucket_support import READER, plain_s3
 from featstore import SettingError, StoreError
-from featstore.storage.layout import Layout
 from featstore.storage.names import read_entry_name
-from featstore.storage.places import in_bulk
+from featstore.storage.paths import in_bulk
 from featstore.storage.records import read_record, stamped
+from featstore.store import layout_of
 from support import FORMS, PART_ROWS
 
 PARTS = -(-len(FORMS) // PART_ROWS)
@@ -118,7 +118,7 @@ def test_a_damaged_shard_is_an_error_and_is_repaired(damage, filled, build, buck
 
 
 def test_more_than_a_thousand_keys_are_listed_and_removed(filled, bucket, s3, relay):
-    layout = Layout.at(bucket)
+    layout = layout_of(bucket)
     record = read_record(layout.entry_name("lm", "tiny"))
     folder = layout.entry(read_entry_name(layout, "lm", "tiny").entry.id) / "more"
 

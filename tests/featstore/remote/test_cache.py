@@ -16,7 +16,8 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import blocks, listings, retrying
+from featstore.remote import blocks, retrying
+from featstore.remote import client as listings
 from featstore.remote.cache import Cache, size_of
 from service_support import cached_blocks
 from support import CHUNK_ROWS, FORMS, PART_ROWS

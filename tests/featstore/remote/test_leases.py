@@ -8,9 +8,9 @@ import pytest
 
 import featstore
 from featstore import ConflictError, StoreError
-from featstore.bucket import leases
-from featstore.bucket.leases import Lease
-from featstore.storage.layout import Layout
+from featstore.remote import leases
+from featstore.remote.leases import Lease
+from featstore.store import layout_of
 from support import FORMS, PART_ROWS
 
 
@@ -21,7 +21,7 @@ def format():
 
 @pytest.fixture
 def root(bucket):
-    return Layout.at(bucket).root
+    return layout_of(bucket).root
 
 
 def take_over(path):

@@ -12,7 +12,7 @@ import featstore
 import probes
 from featstore import StoreError
 from featstore.remote import retrying
-from featstore.remote.served_layer import RemoteLayer
+from featstore.remote.client import ServiceLayer
 from service_support import cached_blocks, served_by_command
 
 
@@ -106,7 +106,7 @@ def test_a_wrong_address_fails_soon(service, monkeypatch, command):
 
 def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, command, monkeypatch):
     monkeypatch.setenv("FEATSTORE_RETRIES", "12")
-    fetch, killed, done = RemoteLayer._fetch, threading.Event(), threading.Event()
+    fetch, killed, done = ServiceLayer._fetch, threading.Event(), threading.Event()
 
     def restart():
         killed.wait()
@@ -118,7 +118,7 @@ def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, comman
         process.kill(), process.wait(), killed.set()
         return values
 
-    monkeypatch.setattr(RemoteLayer, "_fetch", fetch_then_kill)
+    monkeypatch.setattr(ServiceLayer, "_fetch", fetch_then_kill)
     with served_by_command("--port", 0) as (process, url):
         (restarter := threading.Thread(target=restart)).start()
         try:

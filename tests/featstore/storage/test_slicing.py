@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import featstore
 from featstore import NotFoundError, SettingError
-from featstore.reading import arrays
+from featstore.storage import arrays
 from support import FORMS, SENTENCES, SPLITS, TAGS, WIDTH, plain_layers
 
 WORDS = len(FORMS)

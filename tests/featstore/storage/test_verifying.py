@@ -12,8 +12,8 @@ import featstore
 import probes
 from encoders.lstm.encoder import LstmProducer
 from featstore import NotFoundError, StoreError
-from featstore.storage.layout import Layout
 from featstore.storage.records import read_record, write_record
+from featstore.store import layout_of
 from support import ROOT, SENTENCES, contents, part_files
 
 PROBE = {"layers": [1], "epochs": 1, "device": "cpu"}
@@ -131,7 +131,7 @@ def test_only_the_chosen_entries_are_checked(store, build, command):
 
 def test_a_repair_keeps_off_an_entry_that_is_being_built(store, command):
     flip(part_files(store, 1)[1])
-    layout = Layout.at("store")
+    layout = layout_of("store")
     with layout.lock_if_free(store.info()["id"]):
         assert "being built" in command("verify --repair", code=1).stdout
     assert store.catalog()["finished"].all()

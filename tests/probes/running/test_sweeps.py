@@ -8,8 +8,8 @@ import encoders
 import featstore
 import probes
 from featstore import InputError, NotFoundError, SettingError
-from featstore.storage.layout import Layout
 from featstore.storage.results import load_weights
+from featstore.store import layout_of
 from probing_support import COARSE, made_up_splits, plant, sentences
 from support import SPLITS, change_embedding, imports_of, write_corpus
 
@@ -19,7 +19,7 @@ def rows_of(command, line):
 
 
 def weights(result_id, store="store"):
-    return load_weights(Layout.at(store), result_id)
+    return load_weights(layout_of(store), result_id)
 
 
 def test_lists_multiply_and_a_second_sweep_trains_only_what_is_new(command):

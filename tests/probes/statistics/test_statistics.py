@@ -11,8 +11,8 @@ from sklearn import metrics
 
 import featstore
 import probes
-from featstore.storage.layout import Layout
 from featstore.storage.results import all_results
+from featstore.store import layout_of
 from probes.comparing.statistics import holm, randomization_p, trials_for
 from probing_support import made_up_splits, plant, sentences
 
@@ -86,7 +86,7 @@ def test_a_code_without_features_is_that_of_counting_the_labels_sent_so_far():
     splits["dev"] += [[("same", "Y")]] * 3
     bits = probes.run(plant("m", splits, noise=()), 0, mdl=True)["code_length"][0]
     assert bits == pytest.approx(1000 * stats.entropy([3, 1], base=2), rel=0.01)
-    (record,) = (r for r in all_results(Layout.at("store"), print).values() if "blocks" in r)
+    (record,) = (r for r in all_results(layout_of("store"), print).values() if "blocks" in r)
     ends = np.cumsum([block["words"] for block in record["blocks"]])
     assert list(ends) == [1, 2, 4, 8, 16, 32, 63, 125, 250, 500, 1000]
     assert record["blocks"][0]["bits"] == 1

@@ -9,10 +9,9 @@ import threading
 import time
 from contextlib import suppress
 
-from featstore.bucket.paths import BucketPath
-from featstore.bucket.requests import Bucket
 from featstore.errors import ConflictError, StoreError
 from featstore.fingerprints import random_id
+from featstore.storage.paths import Bucket, BucketPath
 
 SECONDS = 30.0
 """After so long without a renewal, its holder counts as dead."""

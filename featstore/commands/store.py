@@ -20,7 +20,7 @@ from featstore.terminal import (
 from featstore.wording import size_text
 
 if TYPE_CHECKING:
-    from featstore.storage.names import EntryName
+    from featstore.storage.records import EntryName
 
 
 @click.command()
@@ -33,8 +33,8 @@ def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) 
     Example:
       featstore ls --corpus ud-ewt
     """
-    from featstore.reading.catalog import layer_records, matching_names
-    from featstore.store import layout_of
+    from featstore.storage.names import matching_names
+    from featstore.store import layer_records, layout_of
 
     names = matching_names(layout_of(featstore.open(store)), model, corpus)
     if as_json:
@@ -78,8 +78,8 @@ def info(model: str | None, corpus: str | None, store: str | None, as_json: bool
     Example:
       featstore info --model lm --corpus ud-ewt
     """
-    from featstore.reading.catalog import describe, matching_names
-    from featstore.store import layout_of
+    from featstore.storage.names import matching_names
+    from featstore.store import describe, layout_of
 
     layout = layout_of(featstore.open(store))
     entries = [describe(layout, name) for name in matching_names(layout, model, corpus)]
@@ -172,7 +172,7 @@ def rm(
     Example:
       featstore rm --model lm --corpus ud-ewt --layers 0-2
     """
-    from featstore.reading.catalog import only_name
+    from featstore.storage.names import only_name
     from featstore.store import layout_of
 
     if model is None and corpus is None:

@@ -1,7 +1,7 @@
 """Deletes data that no name points at any more.
 
 Whoever is about to drop a reference first marks its data as suspect. So a kill leaves the mark
-for the next sweep, and data that was never marked is never deleted, even if names are lost.
+for the next run, and data that was never marked is never deleted, even if names are lost.
 """
 
 import logging
@@ -10,8 +10,9 @@ from collections import defaultdict
 
 from featstore.errors import DamageError
 from featstore.storage.layout import Layout
-from featstore.storage.names import Entry, EntryName, Pending, all_entry_names, corpus_names
-from featstore.storage.places import StorePath, matching, write_mark
+from featstore.storage.names import all_entry_names, corpus_names
+from featstore.storage.paths import StorePath, matching, write_mark
+from featstore.storage.records import Entry, EntryName, Pending
 from featstore.storage.results import drop_results
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,9 @@
-"""A corpus as a store keeps it: a word table, a sentence table and a table per label column."""
+"""The row table: which text, split and labels each row of an entry has.
 
+Readers know only `RowTable`. `Corpus` is the one whose rows are words, shared by all models.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain, compress, pairwise
@@ -15,25 +19,128 @@ from featstore.corpus.splits import copy_key, hold_out
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout
-from featstore.storage.names import CorpusName
-from featstore.storage.places import StorePath
+from featstore.storage.paths import StorePath
+from featstore.storage.records import CorpusName
 from featstore.storage.tables import GROUP_ROWS, Table
 
 WORD_COLUMNS = ("sentence", "position", "form", "space_after", "multiword", "multiword_length")
 SENTENCE_COLUMNS = ("split", "document", "document_id", "sentence_id")
 
 
-class Corpus:
+class RowTable(ABC):
+    """A line for each row of an entry. Rows are in the order of their sentences.
+
+    The record gives its counts and its splits. What a row is, a subclass says.
+    """
+
+    def __init__(
+        self, record: CorpusName, sentence_table: Table, label_tables: dict[str, Table]
+    ) -> None:
+        self.name, self.warnings = record.name, record.warnings
+        self.id = record.words_id
+        """Equal for tables with the same rows, whatever their labels and splits."""
+        self.rows, self._sentences = range(record.words), range(record.sentences)
+        self.splits, self.splits_key = record.splits, record.splits_key
+        self._is_interleaved = record.is_interleaved
+        self.sentence_table, self.label_tables = sentence_table, label_tables
+        self.tasks, self.sentence_labels = list(label_tables), record.sentence_labels
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    @abstractmethod
+    def shown_columns(self) -> list[str]:
+        """Wherever users get a table of rows."""
+
+    @property
+    @abstractmethod
+    def boundaries(self) -> Indices:
+        """Sentence i has the rows from boundaries[i] up to boundaries[i + 1]."""
+
+    @property
+    @abstractmethod
+    def forms(self) -> tuple[NDArray[np.int32], list[str]]:
+        """Each row's index among the sorted distinct forms, and those forms."""
+
+    @property
+    @abstractmethod
+    def held_out(self) -> Indices:
+        """The training sentences that stand in for a dev split."""
+
+    @abstractmethod
+    def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
+        """Any column's value for each of the ascending rows."""
+
+    @abstractmethod
+    def texts(self, sentences: Rows) -> list[str]:
+        """Each of the ascending sentences as it was written."""
+
+    @abstractmethod
+    def name_sentence(self, sentence: int) -> str:
+        """For a message: its number, its id, its place in the source and its beginning."""
+
+    def label_codes(self, task: str) -> tuple[NDArray[np.int32], list[str]]:
+        """Each row's index among the sorted classes (-1 for no label), and those classes."""
+        return self.label_tables[task].codes(task, self.rows)
+
+    def sentence_numbers(self, rows: Rows) -> Indices:
+        return np.searchsorted(self.boundaries, as_indices(rows), side="right") - 1
+
+    def sentences_over(self, rows: range) -> range:
+        """The sentences that these consecutive rows touch."""
+        first, last = self.sentence_numbers(np.array([rows[0], rows[-1]]))
+        return range(first, last + 1)
+
+    def rows_of(self, sentences: range) -> range:
+        return range(self.boundaries[sentences.start], self.boundaries[sentences.stop])
+
+    def split_rows(self, split: str) -> Rows:
+        if not self._is_interleaved:
+            return range(*self.splits.get(split, (0, 0)))
+        chosen = np.flatnonzero(self.in_split(split))
+        return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
+
+    def in_split(self, split: str) -> NDArray[np.bool_]:
+        """For each sentence."""
+        splits = self.sentence_table.column("split", self._sentences)
+        return np.asarray(pc.equal(splits, split).to_numpy())
+
+    def require_split(self, split: Any) -> Rows:
+        """Its rows."""
+        if split not in self.splits:
+            raise NotFoundError(
+                f"{self.name} has no split {split!r}. Choose from: {listed(self.splits)}."
+            )
+        return self.split_rows(split)
+
+    def require_task(self, task: str | None) -> str:
+        if not self.tasks:
+            advice = "Check how its files are read, with featstore build --dry-run."
+            raise NotFoundError(f"{self.name} has no labels. {advice}")
+        return choose_task(task, self.tasks, self.name)
+
+    def source_order(self) -> Indices:
+        """The sentences as the source files have them. Splitting a single file reorders it."""
+        keys = [
+            self.sentence_table.column(name, self._sentences) for name in ("index_in_file", "file")
+        ]
+        return np.lexsort([key.to_numpy() for key in keys])
+
+
+class Corpus(RowTable):
+    """A row for each word: a word table, a sentence table and a table per label column."""
+
     def __init__(
         self,
         folder: StorePath,
         record: CorpusName,
         table: Callable[[StorePath, str], Table] = Table,
     ) -> None:
+        labels = {name: table(folder, record.labels[name]) for name in record.columns}
+        super().__init__(record, table(folder, record.sentence_table), labels)
         self.folder, self.record, self._table = folder, record, table
         self.word_table = table(folder, record.word_table)
-        self.sentence_table = table(folder, record.sentence_table)
-        self.label_tables = {name: table(folder, record.labels[name]) for name in record.columns}
 
     @classmethod
     def stored(cls, layout: Layout, record: CorpusName) -> "Corpus":
@@ -48,34 +155,16 @@ class Corpus:
 
     @property
     def shown_columns(self) -> list[str]:
-        """Of a table of words, wherever users get one."""
-        return ["split", "sentence", "position", "form", *self.record.columns]
-
-    @property
-    def rows(self) -> range:
-        return range(self.record.words)
+        return ["split", "sentence", "position", "form", *self.tasks]
 
     @cached_property
     def boundaries(self) -> Indices:
-        """Sentence i has the rows from boundaries[i] up to boundaries[i + 1]."""
-        starts = self.sentence_table.column("first_row", range(self.record.sentences))
+        starts = self.sentence_table.column("first_row", self._sentences)
         return np.append(starts.to_numpy(), self.record.words).astype(np.int64)
 
     @cached_property
     def forms(self) -> tuple[NDArray[np.int32], list[str]]:
-        """Each word's index among the sorted distinct forms, and those forms."""
         return self.word_table.codes("form", self.rows)
-
-    def sentence_numbers(self, rows: Rows) -> Indices:
-        return np.searchsorted(self.boundaries, as_indices(rows), side="right") - 1
-
-    def sentences_over(self, rows: range) -> range:
-        """The sentences that have a word among these consecutive rows."""
-        first, last = self.sentence_numbers(np.array([rows[0], rows[-1]]))
-        return range(first, last + 1)
-
-    def rows_of(self, sentences: range) -> range:
-        return range(self.boundaries[sentences.start], self.boundaries[sentences.stop])
 
     def sentences(self, numbers: Rows) -> list[Sentence]:
         """The ascending sentences, with their spacing but without labels."""
@@ -110,20 +199,8 @@ class Corpus:
         edges = [*np.unique(self.sentence_numbers(self.rows[::GROUP_ROWS])), self.record.sentences]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
-    def split_rows(self, split: str) -> Rows:
-        if not self.record.is_interleaved:
-            return range(*self.record.splits.get(split, (0, 0)))
-        chosen = np.flatnonzero(self.in_split(split))
-        return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
-
-    def in_split(self, split: str) -> NDArray[np.bool_]:
-        """For each sentence."""
-        splits = self.sentence_table.column("split", range(self.record.sentences))
-        return np.asarray(pc.equal(splits, split).to_numpy())
-
     @cached_property
     def held_out(self) -> Indices:
-        """The training sentences that stand in for a dev split."""
         chosen = np.flatnonzero(in_train := self.in_split("train"))
         forms = compress(chain.from_iterable(self.scan_forms()), in_train)
         copies = np.fromiter(map(copy_key, forms), np.int64)
@@ -131,7 +208,6 @@ class Corpus:
         return chosen[hold_out(documents, copies, np.diff(self.boundaries)[chosen])]
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
-        """Any column's value for each of the ascending rows."""
         if name in WORD_COLUMNS:
             return self.word_table.column(name, rows)
         if name in SENTENCE_COLUMNS:
@@ -139,26 +215,9 @@ class Corpus:
         if name in self.label_tables:
             return self.label_tables[name].column(name, rows)
         choices = listed([*self.label_tables, *WORD_COLUMNS, *SENTENCE_COLUMNS], most=100)
-        raise NotFoundError(f"{self.record.name} has no column {name!r}. Choose from: {choices}.")
-
-    def require_split(self, split: Any) -> Rows:
-        """Its rows."""
-        if split not in self.record.splits:
-            raise NotFoundError(
-                f"{self.record.name} has no split {split!r}. "
-                f"Choose from: {listed(self.record.splits)}."
-            )
-        return self.split_rows(split)
-
-    def require_task(self, task: str | None) -> str:
-        name, tasks = self.record.name, list(self.label_tables)
-        if not tasks:
-            advice = "Check how its files are read, with featstore build --dry-run."
-            raise NotFoundError(f"{name} has no labels. {advice}")
-        return choose_task(task, tasks, name)
+        raise NotFoundError(f"{self.name} has no column {name!r}. Choose from: {choices}.")
 
     def texts(self, sentences: Rows) -> list[str]:
-        """Each of the ascending sentences as it was written."""
         rebuilt = [sentence.written()[0] for sentence in self.sentences(sentences)]
         if "text" not in self.sentence_table.names:
             return rebuilt
@@ -166,7 +225,6 @@ class Corpus:
         return [text or words for text, words in zip(exact, rebuilt, strict=True)]
 
     def name_sentence(self, sentence: int) -> str:
-        """For a message: its number, its id, its place in the source and its beginning."""
         one = range(sentence, sentence + 1)
         given_id, file, index = (
             self.sentence_table.column(name, one)[0].as_py()
@@ -175,12 +233,6 @@ class Corpus:
         place = f"number {index + 1:,} in {self.record.files[file]}"
         named = f"id {given_id}, {place}" if given_id else place
         return f"sentence {sentence} ({named}), {self.texts(one)[0][:120]!r}"
-
-    def source_order(self) -> Indices:
-        """The sentences as the source files have them. Splitting a single file reorders it."""
-        every = range(self.record.sentences)
-        keys = [self.sentence_table.column(name, every) for name in ("index_in_file", "file")]
-        return np.lexsort([key.to_numpy() for key in keys])
 
     def documents(self) -> tuple[Indices, NDArray[np.bool_]]:
         """`source_order`, and which of those sentences open a document."""

@@ -1,3 +1,0 @@
-"""A store in an S3 bucket."""
-
-ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")

@@ -1,1 +1,0 @@
-"""Reading a store: open entries, selections, Dask arrays and datasets."""
