@@ -14,7 +14,7 @@ from featstore.errors import InputError
 from featstore.paths import scratch_folder
 from featstore.rows import Indices
 from featstore.storage.records import Record
-from featstore.storage.writing.entries import UNKNOWN_ID
+from featstore.storage.writing.requests import UNKNOWN_ID
 
 _MOST_NEW_TAGS = 0.5
 _MOST_NEW_TAGS_OF_OTHER_TASK = 0.01

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from featstore.storage.writing.entries import UNKNOWN_ID
+from featstore.storage.writing.requests import UNKNOWN_ID
 
 UNKNOWN = "<unk>"
 BOUNDARY = "</s>"

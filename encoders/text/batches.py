@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from encoders.text.numbered import NumberedText, Padded
-from featstore.storage.writing.entries import UNKNOWN_ID
+from featstore.storage.writing.requests import UNKNOWN_ID
 
 _LEAST_STEPS = 40
 """A small text gets smaller batches, so that an epoch still has about this many."""

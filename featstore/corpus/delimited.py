@@ -35,8 +35,8 @@ from featstore.corpus.sample import (
 from featstore.corpus.schema import (
     TEXTS,
     WORDS,
-    Head,
     Row,
+    TableHead,
     find_header,
     has_named_header,
     header_question,
@@ -191,7 +191,7 @@ def _unquoted(cell: str) -> str:
     return match[1].replace('""', '"') if match and _EXCEL.search(match[1]) else cell
 
 
-class _Start:
+class _FirstRows:
     """The first rows of a file, as one separator cuts them."""
 
     def __init__(self, sample: Sample, separator: str) -> None:
@@ -234,7 +234,7 @@ class _Start:
 def is_delimited(sample: Sample) -> bool:
     """Of a file without tabs or a table's extension. A sentence has spaces and commas too."""
     for separator in (s for s in ",; " if share(s in line for line in sample.lines) > 0.3):
-        start = _Start(sample, separator)
+        start = _FirstRows(sample, separator)
         rows = [cells for _, cells in start.rows if len(cells) == start.width]
         if len(rows) < max(0.9 * len(start.rows) - 2, len(start.rows) / 2, 1) or start.width < 2:
             continue
@@ -260,7 +260,7 @@ def _is_tight(sample: Sample, separator: str) -> bool:
     return share(re.search(f"[{separator}][^ ]", line) for line in sample.lines) > 0.7
 
 
-def _start(sample: Sample, options: ReadOptions) -> _Start:
+def _start(sample: Sample, options: ReadOptions) -> _FirstRows:
     """With the separator that cuts the most rows alike."""
     usual, width, starts = "," if sample.extension == "csv" else TAB, len(options.columns or ()), []
     for separator in (s for s in SEPARATORS if width != 1 and any(s in x for x in sample.lines)):
@@ -268,12 +268,12 @@ def _start(sample: Sample, options: ReadOptions) -> _Start:
         is_prose = sample.is_table and not is_delimited(sample) if separator == SPACE else is_prose
         if is_prose and not width and separator != TAB:
             continue
-        if (start := _Start(sample, separator)).fits or has_named_header(start.rows):
+        if (start := _FirstRows(sample, separator)).fits or has_named_header(start.rows):
             if separator == usual == TAB:
                 return start
             starts.append(start)
     best = max(starts, key=lambda s: (s.fits, s.width == width, s.evenness), default=None)
-    return best or _Start(sample, usual)
+    return best or _FirstRows(sample, usual)
 
 
 class Delimited:
@@ -296,7 +296,7 @@ class Delimited:
         check_columns(line := self._line or (rows[0][0] if rows else 1), 0 if given else width)
         columns = list(zip_longest([""] * width, *(c[:width] for _, c in rows), fillvalue=""))
         self._header = [*names, *[""] * width][: width * bool(names)]
-        head = Head(line, self._header, [column[1:] for column in columns], start.has_gaps)
+        head = TableHead(line, self._header, [column[1:] for column in columns], start.has_gaps)
         keys = list(map(key, names))
         is_unnamed = options.header and width == 2 and not {*keys} & {*WORDS, *TEXTS}
         if not given and (not names or (is_unnamed and not options.text_column)):

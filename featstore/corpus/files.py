@@ -9,10 +9,10 @@ from pathlib import Path
 from featstore.corpus import conllu, text
 from featstore.corpus.delimited import Delimited, is_delimited
 from featstore.corpus.lines import (
-    Allowance,
     BadLineError,
     OnBytes,
     Parser,
+    ReadBudget,
     Stream,
     blamed_on,
     read_lines,
@@ -72,6 +72,7 @@ class CorpusFile:
 
     @property
     def identity(self) -> list[object]:
+        """Everything that decides what `sentences` yields."""
         columns = [name for name, _ in self.label_files]
         options = asdict(self.options)
         options["format"] = options.pop("corpus_format")  # As stored source ids have it.
@@ -82,13 +83,14 @@ class CorpusFile:
         return sum(path.stat().st_size for path in self.paths)
 
     def sentences(self, on_bytes: OnBytes = lambda _: None) -> Iterator[Sentence]:
+        """Once it has ended, `notices` says what was left out."""
         stream = Stream(self.path, self.options.encoding, on_bytes)
         self.notices = list(self.parser.notices)
         with blamed_on(self.path, self.unit):
             sentences = self.parser.read(stream)
             for name, path in self.label_files:
                 sentences = self._labelled(sentences, name, path, on_bytes)
-            yield from with_words(self, sentences, stream.allowance, self.notices)
+            yield from with_words(self, sentences, stream.budget, self.notices)
 
     def _labelled(
         self, sentences: Iterator[Sentence], name: str, path: Path, on_bytes: OnBytes
@@ -113,21 +115,21 @@ class CorpusFile:
 
 
 def with_words(
-    source: object, sentences: Iterable[Sentence], allowance: Allowance, notices: list[str]
+    source: object, sentences: Iterable[Sentence], budget: ReadBudget, notices: list[str]
 ) -> Iterator[Sentence]:
     """Empty words and texts are left out, and `notices` says so."""
     empty, first, found, opens = 0, None, False, None
     for sentence in sentences:
         if "" in (forms := sentence.forms) or not forms:
             empty, first = empty + max(forms.count(""), 1), first or sentence.line
-            allowance.spend(0, 200)  # It costs about as much time as so many characters.
+            budget.spend(0, 200)  # It costs about as much time as so many characters.
             sentence.forms = list(filter(None, forms))
             sentence.labels = {k: list(compress(v, forms)) for k, v in sentence.labels.items()}
         opens = sentence if sentence.starts_document else opens
         if sentence.forms:
             if opens:
                 sentence.starts_document, sentence.document_id = True, opens.document_id
-            sentence.characters, found, opens = allowance.earn(len(sentence.forms)), True, None
+            sentence.characters, found, opens = budget.earn(len(sentence.forms)), True, None
             yield sentence
     if not found:
         raise InputError(f"{source} holds no sentences. Check that it is the right one.")

@@ -24,7 +24,6 @@ from featstore.paths import absolute, last_part
 
 log = logging.getLogger(__name__)
 
-
 SplitFiles = list[tuple[str | None, CorpusFile]]
 """Each with its split, in row order. None marks files that are yet to be split."""
 

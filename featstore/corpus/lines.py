@@ -65,7 +65,7 @@ def blamed_on(path: object, unit: str = "line") -> Iterator[None]:
         raise malformed(path, error.number, str(error), unit) from None
 
 
-class Allowance:
+class ReadBudget:
     """Bounds what is read for the words that it yields, whatever the format makes of the rest."""
 
     def __init__(self) -> None:
@@ -109,12 +109,12 @@ def check_columns(line: int, count: int) -> None:
 
 @dataclass
 class Stream:
-    """One pass over a file. Whoever finds words in it tells the allowance."""
+    """One pass over a file. Whoever finds words in it tells the budget."""
 
     path: Path
     encoding: str | None = None
     on_bytes: OnBytes = lambda _: None
-    allowance: Allowance = field(default_factory=Allowance)
+    budget: ReadBudget = field(default_factory=ReadBudget)
 
     def blocks(self) -> Iterator[str]:
         name, number, reported = self.encoding or "utf-8", 1, 0
@@ -162,8 +162,8 @@ class Stream:
             lines = io.StringIO(text, newline="").readlines()
             if max(len(rest), len("".join(lines[:1])) - 1) > LINE_CHARACTERS:
                 problem = f"this line is over the limit of {LINE_CHARACTERS:,} characters."
-                raise BadLineError(self.allowance.lines + 1, f"{problem} Break it up.")
-            self.allowance.spend(len(lines), len(text))
+                raise BadLineError(self.budget.lines + 1, f"{problem} Break it up.")
+            self.budget.spend(len(lines), len(text))
             yield lines
 
 
@@ -193,7 +193,7 @@ def read_lines(
     with blamed_on(path):
         for number, line in stream.lines(BLANKS, lone_cr_is_space):
             if line:
-                stream.allowance.earn(1 + line.count(" "))
+                stream.budget.earn(1 + line.count(" "))
             yield number, line
 
 

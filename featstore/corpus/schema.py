@@ -57,7 +57,7 @@ _SHARED_TASKS = (
 )
 
 
-class Head(NamedTuple):
+class TableHead(NamedTuple):
     """The first rows of a table."""
 
     line: int
@@ -104,7 +104,7 @@ def role(name: str) -> str:
     return found or (SKIP if name in RESERVED_COLUMNS else name)
 
 
-def schema_of(head: Head, options: ReadOptions, given: Sequence[str] | None = None) -> Schema:
+def schema_of(head: TableHead, options: ReadOptions, given: Sequence[str] | None = None) -> Schema:
     """`given` has a name for each column, as from --columns."""
     roles = list(given or _roles(head, form_column(head, options)))
     if options.split_column:
@@ -145,7 +145,7 @@ def schema_of(head: Head, options: ReadOptions, given: Sequence[str] | None = No
     return Schema(roles, head.names, False, tags, notices)
 
 
-def form_column(head: Head, options: ReadOptions) -> int:
+def form_column(head: TableHead, options: ReadOptions) -> int:
     if options.text_column:
         return head.find(options.text_column, "--text-column")
     keys, texts = list(map(key, head.names)), list(map(_texts, head.columns))
@@ -181,7 +181,7 @@ def is_running(values: Sequence[str], least_words: int = 4) -> bool:
     return is_long and len(set(values)) > min(len(values) / 4, 20) and not are_tags(_items(values))
 
 
-def _roles(head: Head, form: int) -> list[str]:
+def _roles(head: TableHead, form: int) -> list[str]:
     roles = ["form" if n == form else role(name) for n, name in enumerate(head.names)]
     # Ids tell sentences apart that their text does not, so they come first.
     for place in sorted(range(len(roles)), key=lambda n: key(head.names[n]) != "sentence"):
@@ -208,7 +208,7 @@ def _length(value: Any) -> int | None:
     return len(split_words(value)) if isinstance(value, str) else None
 
 
-def _tag_columns(head: Head, roles: list[str], texts: Column) -> list[str]:
+def _tag_columns(head: TableHead, roles: list[str], texts: Column) -> list[str]:
     """Tags that do not fit their words become an error, unless the table has others that do."""
     are_lists, lengths, found, meant = list in map(type, texts), list(map(_length, texts)), [], []
     for name, column in zip(roles, head.columns, strict=True):
@@ -229,7 +229,7 @@ def _tag_columns(head: Head, roles: list[str], texts: Column) -> list[str]:
     return found or meant
 
 
-class _Candidate:
+class _HeaderRow:
     """A row, judged against the values under each of its cells."""
 
     def __init__(self, rows: Sequence[Row], options: ReadOptions, is_expected: bool) -> None:
@@ -275,10 +275,10 @@ class _Candidate:
         self.may_be_header = is_odd or by_default or is_lower
 
 
-def _candidates(rows: Sequence[Row], options: ReadOptions, expected: bool) -> Iterator[_Candidate]:
+def _candidates(rows: Sequence[Row], options: ReadOptions, expected: bool) -> Iterator[_HeaderRow]:
     """Down to the first row of data, less those that are too narrow to be more than titles."""
     for place in range(min(len(rows), _MOST_TITLES + 1)):
-        if not (row := _Candidate(rows[place:], options, expected)).is_title:
+        if not (row := _HeaderRow(rows[place:], options, expected)).is_title:
             yield row
             expected = False
             if row.is_data:
@@ -307,7 +307,7 @@ def find_header(
             layers = [match[1] for match in map(_PMB_LAYER.fullmatch, cells) if match]
             if len(layers) == len(cells) and layers[0] == "tok":
                 return line, ["form", *(_PMB_NAMES.get(name, name) for name in layers[1:])]
-            if _Candidate([(line, cells), *rows], options, False).is_named:
+            if _HeaderRow([(line, cells), *rows], options, False).is_named:
                 return line, cells
     if first.may_be_header:
         raise header_question(first.line, first.cells)
@@ -319,7 +319,7 @@ def header_question(line: int, cells: list[str]) -> BadLineError:
     return BadLineError(line, f"{question} If so, give --header, and else --no-header.")
 
 
-def unnamed_columns(head: Head) -> tuple[str, ...]:
+def unnamed_columns(head: TableHead) -> tuple[str, ...]:
     if len(columns := head.columns) == 1:
         return ("form",)
     if len(columns) == 2:

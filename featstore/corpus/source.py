@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
-from featstore.corpus.files import with_words
+from featstore.corpus.files import CorpusFile, with_words
 from featstore.corpus.folders import find_files, name_of
-from featstore.corpus.lines import Allowance, OnBytes, blamed_on
+from featstore.corpus.lines import OnBytes, ReadBudget, blamed_on
 from featstore.corpus.options import (
     RESERVED_COLUMNS,
     SKIP,
@@ -29,51 +29,16 @@ from featstore.fingerprints import ListFingerprint, fingerprint
 READER_VERSION = 4
 """Raise it when the same file would be read differently: stored corpora are then read again."""
 
-
 _NAME = "sentences"
-
 _WHOLE = "the corpus"
 _WORD_KEYS = ("form", "tokens", "words")
 _AS_A_DICT = "Give words and their tags as {'form': words, 'label': tags}."
 
 
-class SentenceFile(Protocol):
-    """A corpus file, or sentences in memory that stand in for one."""
-
-    name: str
-    description: str
-    unit: str
-    """What the `line` of its sentences counts."""
-    notices: list[str]
-    """What was left out, once `sentences` has ended."""
-
-    @property
-    def identity(self) -> list[object]:
-        """Everything that decides what `sentences` yields."""
-
-    @property
-    def size(self) -> int: ...
-
-    def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]: ...
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str
-    files: Sequence[tuple[str | None, SentenceFile]]
-    """Each with its split, in row order. None marks files that are yet to be split."""
-    keeps_order: bool = False
-    """Then the rows of such a file stay as they are, and its splits lie among each other."""
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for sources that would be read into the same tables."""
-        files = [[split, *file.identity] for split, file in self.files]
-        return fingerprint({"reader": READER_VERSION, "files": files})
-
-
 @dataclass
 class SentenceList:
+    """Sentences in memory, which stand in for a `CorpusFile`."""
+
     name: str
     given: list[Sentence]
     description: str = "Python lists"
@@ -97,6 +62,24 @@ class SentenceList:
     def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]:
         on_bytes(self.size)
         return iter(self.given)
+
+
+SentenceFile = CorpusFile | SentenceList
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    files: Sequence[tuple[str | None, SentenceFile]]
+    """Each with its split, in row order. None marks files that are yet to be split."""
+    keeps_order: bool = False
+    """Then the rows of such a file stay as they are, and its splits lie among each other."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for sources that would be read into the same tables."""
+        files = [[split, *file.identity] for split, file in self.files]
+        return fingerprint({"reader": READER_VERSION, "files": files})
 
 
 def open_source(spec: CorpusSpec) -> Source:
@@ -188,7 +171,7 @@ def _of_table(name: str, records: list[NamedRow], options: ReadOptions) -> Sente
     with blamed_on(name, "row"):
         schema, read = reader_of(records, options)
         notices = list(schema.notices)
-        sentences = list(with_words(name, read(records), Allowance(), notices))
+        sentences = list(with_words(name, read(records), ReadBudget(), notices))
     return SentenceList(name, sentences, schema.describe("a table in memory"), notices)
 
 

@@ -1,6 +1,6 @@
 """From a table's rows to sentences: a row is one of them, or one word.
 
-RowReader that name their cells come from JSON, Parquet and Arrow files, and from Python.
+Rows that name their cells come from JSON, Parquet and Arrow files, and from Python.
 """
 
 import json
@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
     SENTENCE_WORDS,
-    Allowance,
     BadLineError,
     Parser,
+    ReadBudget,
     Stream,
     blamed_on,
     check_columns,
@@ -28,7 +28,7 @@ from featstore.corpus.lines import (
 )
 from featstore.corpus.options import NOT_LABELS, SKIP, ReadOptions
 from featstore.corpus.sample import CHARACTERS, ROWS
-from featstore.corpus.schema import WORDS, Head, Schema, form_column, role, schema_of
+from featstore.corpus.schema import WORDS, Schema, TableHead, form_column, role, schema_of
 from featstore.corpus.sentences import (
     BLANKS,
     Sentence,
@@ -220,14 +220,14 @@ def reader_of(
     if not all(map(is_unicode, keys)):
         raise BadLineError(line, "the name of a column is not Unicode text. Rename it.")
     columns = {key: [_cell(n, record.get(key)) for n, record in first] for key in keys}
-    head = Head(line, keys, list(columns.values()))
+    head = TableHead(line, keys, list(columns.values()))
     wanted |= {keys[form_column(head, options)]} if options.columns else set()
 
     def is_read(key: str) -> bool:
         return not wanted or key in (*wanted, options.split_column) or role(key) in NOT_LABELS
 
     keys = list(filter(is_read, keys))
-    schema = schema_of(Head(line, keys, [columns[key] for key in keys]), options)
+    schema = schema_of(TableHead(line, keys, [columns[key] for key in keys]), options)
     known = dict(zip(keys, schema.columns, strict=True))
 
     def named(records: Iterable[NamedRow]) -> Iterator[NamedRow]:
@@ -268,7 +268,7 @@ def table_file(path: Path, options: ReadOptions, is_json: bool) -> Parser:
     records, unit = (_objects, "line") if is_json else (_arrow_rows, "row")
     sample = Stream(path, options.encoding)
     with blamed_on(path, unit):
-        first = takewhile(lambda _: sample.allowance.characters < 8 * CHARACTERS, records(sample))
+        first = takewhile(lambda _: sample.budget.characters < 8 * CHARACTERS, records(sample))
         schema, read = reader_of(first, options)
     description = schema.describe("JSON" if is_json else "Parquet or Arrow")
     return Parser(description, lambda stream: read(records(stream)), schema.notices, unit)
@@ -293,7 +293,7 @@ def _objects(stream: Stream) -> Iterator[NamedRow]:
             else:
                 if not isinstance(record, dict):
                     raise BadLineError(line, _NO_OBJECT.format(f"it is {record!r:.60}"))
-                stream.allowance.spend(1, 0)
+                stream.budget.spend(1, 0)
                 yield line, record
                 line, start = line + text.count("\n", start, stop), stop
                 continue
@@ -304,7 +304,7 @@ def _objects(stream: Stream) -> Iterator[NamedRow]:
             if problem or is_open:
                 raise BadLineError(line, _NO_OBJECT.format(problem or "its array is not closed"))
             return
-        stream.allowance.spend(0, len(block))
+        stream.budget.spend(0, len(block))
         text, start = text[start:] + block, 0
 
 
@@ -316,7 +316,7 @@ def arrow_kind(path: Path) -> bytes | None:
 def _arrow_rows(stream: Stream) -> Iterator[NamedRow]:
     try:
         with pa.OSFile(str(stream.path)) as file:
-            yield from batch_rows(*_batches(file, arrow_kind(stream.path)), stream.allowance)
+            yield from batch_rows(*_batches(file, arrow_kind(stream.path)), stream.budget)
             stream.on_bytes(file.size())
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
         problem = f"{stream.path} is no whole Parquet or Arrow file ({str(error)[:200]})."
@@ -336,14 +336,14 @@ def _batches(file: pa.OSFile, kind: bytes | None) -> tuple[Iterable[pa.RecordBat
 
 
 def batch_rows(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, allowance: Allowance | None = None
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, budget: ReadBudget | None = None
 ) -> Iterator[NamedRow]:
-    """Those of a file, which has an allowance, count from 1."""
-    classes, numbers = _class_names(schema), count(1 if allowance else 0)
+    """Those of a file, which has a budget, count from 1."""
+    classes, numbers = _class_names(schema), count(1 if budget else 0)
     for batch in (b[n:][:_ROWS_AT_ONCE] for b in batches for n in range(0, len(b), _ROWS_AT_ONCE)):
-        if allowance:  # Pictures and sound are no part of the text.
+        if budget:  # Pictures and sound are no part of the text.
             texts = (column for column in batch.columns if "binary" not in str(column.type))
-            allowance.spend(len(batch), sum(column.nbytes for column in texts))
+            budget.spend(len(batch), sum(column.nbytes for column in texts))
         # As a float, 0.1 in 32 bits would gain digits.
         columns = [c.cast(pa.string()) if c.type == "float" else c for c in batch.columns]
         for row in pa.record_batch(columns, batch.schema.names).to_pylist():

@@ -7,7 +7,7 @@ from featstore.errors import ConflictError, DamageError, NotFoundError, SettingE
 from featstore.layers import format_layers
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import matching_names, read_corpus_name, read_entry_name, read_plan
+from featstore.storage.names import matching_names, read_entry_name, read_plan
 from featstore.storage.records import Record
 from featstore.storage.results import (
     FILES,
@@ -18,7 +18,7 @@ from featstore.storage.results import (
     save_result_files,
 )
 from featstore.storage.row_table import Corpus
-from featstore.storage.writing.corpora import changed_labels
+from featstore.storage.writing.corpora import CorpusUpdate
 from featstore.storage.writing.entries import write_entry
 from featstore.storage.writing.options import WriteOptions
 from featstore.storage.writing.requests import EntryRequest, ModelInfo, writable
@@ -101,12 +101,9 @@ def _refuse_loss(
         )
     if request.options.overwrite:
         return
-    corpus = request.corpus
-    differences = [
-        f"labels for {column}" for column in changed_labels(target, corpus, is_copy=True)
-    ]
-    there = read_corpus_name(target, request.corpus_name, corpus.record.words_id)
-    if there and there.splits != corpus.record.splits:
+    update = CorpusUpdate(target, request.corpus, is_copy=True)
+    differences = [f"labels for {column}" for column in update.changed_labels]
+    if update.old and update.old.splits != update.new.splits:
         differences.append("splits")
     name = read_entry_name(target, request.model_name, request.corpus_name)
     if name and name.entry and name.entry.id == entry.id:

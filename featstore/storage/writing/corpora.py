@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from featstore.corpus.columns import parse_corpus
 from featstore.corpus.source import Source
 from featstore.corpus.splits import SPLIT_ORDER
-from featstore.errors import listed
+from featstore.errors import ConflictError, listed
 from featstore.fingerprints import ListFingerprint
 from featstore.paths import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
@@ -106,19 +107,84 @@ def _announced(corpus: Corpus) -> Corpus:
     return corpus
 
 
-def changed_labels(layout: Layout, corpus: Corpus, *, is_copy: bool = False) -> dict[str, int]:
-    """The stored columns that this corpus would replace, with the number of labels changed."""
-    new = corpus.record
-    old = _held(layout, new, is_copy=is_copy)
-    if old is None:
-        return {}
-    stored = Corpus.stored(layout, old)
-    return {
-        column: _count_changed(stored, corpus, column)
-        for column, table in stored.label_tables.items()
-        if new.labels.get(column, table.name) not in (table.name, old.corrected.get(column))
-        and table.is_intact()
-    }
+def install_tables(layout: Layout, corpus: Corpus) -> None:
+    for table in corpus.tables:
+        table.copy_to(layout.corpus(corpus.record.words_id))
+
+
+class CorpusUpdate:
+    """A corpus beside what the store holds now under the same name, for the same words."""
+
+    def __init__(self, layout: Layout, corpus: Corpus, *, is_copy: bool = False) -> None:
+        self._layout, self._corpus, self._is_copy = layout, corpus, is_copy
+        new = corpus.record
+        old = read_corpus_name(layout, new.name, new.words_id)
+        # A correction outlasts a build from the same files, but a copy's columns stand as they are.
+        if old and is_copy:
+            corrected = {c: t for c, t in old.corrected.items() if c not in new.labels}
+            old = replace(old, corrected=corrected)
+        self.old, self.new = old, new
+
+    @cached_property
+    def changed_labels(self) -> dict[str, int]:
+        """The stored columns that it would replace, with the number of labels changed."""
+        if (old := self.old) is None:
+            return {}
+        stored, tables = Corpus.stored(self._layout, old), self.new.labels
+        return {
+            column: _count_changed(stored, self._corpus, column)
+            for column, table in stored.label_tables.items()
+            if tables.get(column, table.name) not in (table.name, old.corrected.get(column))
+            and table.is_intact()
+        }
+
+    def is_stored(self) -> bool:
+        """With these splits and labels, or with corrections of those labels."""
+        old, new = self.old, self.new
+        if old is None or old.splits != new.splits:
+            return False
+        return all(t in (old.labels.get(c), old.corrected.get(c)) for c, t in new.labels.items())
+
+    def refuse_lost_labels(self) -> None:
+        """What `label` added or corrected is in none of the files, so nothing restores it."""
+        if (old := self.old) is None:
+            return
+        own = {*old.added, *(c for c, t in old.corrected.items() if self.new.labels.get(c) != t)}
+        if lost := sorted(column for column in own if self.changed_labels.get(column)):
+            raise ConflictError(
+                f"These files have other labels for {listed(lost)} than featstore label gave "
+                f"{old.name}. Keep both with a new --corpus-name, or replace them with --overwrite."
+            )
+
+    def refuse_other_task(self) -> None:
+        """A new model that brings mostly other labels has another task, and no correction."""
+        for column, changed in self.changed_labels.items():
+            if 2 * changed > self.new.words:
+                raise ConflictError(
+                    f"The store holds a corpus named {self.new.name} already, in which {changed:,} "
+                    f"words have another {column}. Keep both with a new --corpus-name or another "
+                    "name in --columns, or replace it for every model with --overwrite."
+                )
+
+    def publish(self, *, keep_other_labels: bool) -> None:
+        """Point the name at the tables. The names lock has been held since this was made."""
+        layout, corpus, old, new = self._layout, self._corpus, self.old, self.new
+        install_tables(layout, corpus)
+        if old is not None:
+            if corpus.folder == layout.corpus(new.words_id) and not self._is_copy:
+                return  # It came from the store, whose labels may have been changed since.
+            changed, stored = dict(self.changed_labels), Corpus.stored(layout, old)
+            for column in [c for c, count in changed.items() if keep_other_labels and not count]:
+                # Only their type differs, and results depend on the stored table.
+                if not self._is_copy and not _count_changed(corpus, stored, column):
+                    new = replace(new, labels=new.labels | {column: old.labels[column]})
+                    del changed[column]
+            if changed:
+                counts = listed(f"{column} ({n:,} changed)" for column, n in changed.items())
+                log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
+            new = _merged(old, new, keep_other_labels)
+        if new != old:
+            write_corpus_name(layout, new)
 
 
 def _count_changed(stored: Corpus, other: Corpus, column: str) -> int:
@@ -129,52 +195,6 @@ def _count_changed(stored: Corpus, other: Corpus, column: str) -> int:
         old, new = (corpus.column(column, rows).cast(pa.string()) for corpus in (stored, other))
         changed += pc.sum(pc.not_equal(old, new.fill_null("")), min_count=0).as_py()
     return changed
-
-
-def _held(layout: Layout, new: CorpusName, *, is_copy: bool) -> CorpusName | None:
-    """A correction outlasts a build from the same files, but a copy's columns stand as they are."""
-    old = read_corpus_name(layout, new.name, new.words_id)
-    if old is None or not is_copy:
-        return old
-    return replace(old, corrected={c: t for c, t in old.corrected.items() if c not in new.labels})
-
-
-def holds_corpus(layout: Layout, corpus: Corpus) -> bool:
-    """With these splits and labels, or with corrections of those labels."""
-    new = corpus.record
-    old = read_corpus_name(layout, new.name, new.words_id)
-    if old is None or old.splits != new.splits:
-        return False
-    return all(t in (old.labels.get(c), old.corrected.get(c)) for c, t in new.labels.items())
-
-
-def install_tables(layout: Layout, corpus: Corpus) -> None:
-    for table in corpus.tables:
-        table.copy_to(layout.corpus(corpus.record.words_id))
-
-
-def publish_corpus(
-    layout: Layout, corpus: Corpus, *, keep_other_labels: bool, is_copy: bool
-) -> None:
-    """Point the corpus's name at its tables. The caller holds the names lock."""
-    install_tables(layout, corpus)
-    new = corpus.record
-    if (old := _held(layout, new, is_copy=is_copy)) is not None:
-        if corpus.folder == layout.corpus(new.words_id) and not is_copy:
-            return  # It came from the store, whose labels may have been changed since.
-        changed = changed_labels(layout, corpus, is_copy=is_copy)
-        stored = Corpus.stored(layout, old)
-        for column in [c for c, count in changed.items() if keep_other_labels and not count]:
-            # Only their type differs, and results depend on the stored table.
-            if not is_copy and not _count_changed(corpus, stored, column):
-                new = replace(new, labels=new.labels | {column: old.labels[column]})
-                del changed[column]
-        if changed:
-            counts = listed(f"{column} ({count:,} changed)" for column, count in changed.items())
-            log.warning("Replaced labels of %s, for every model: %s.", new.name, counts)
-        new = _merged(old, new, keep_other_labels)
-    if new != old:
-        write_corpus_name(layout, new)
 
 
 def _merged(old: CorpusName, new: CorpusName, keep_other_labels: bool) -> CorpusName:

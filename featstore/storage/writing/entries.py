@@ -33,9 +33,10 @@ from featstore.storage.parts import reusable_parts
 from featstore.storage.paths import write_file
 from featstore.storage.records import Entry, EntryName, Pending, Plan, merged_scores
 from featstore.storage.tables import Table, TableWriter
-from featstore.storage.writing.corpora import holds_corpus, install_tables, publish_corpus
+from featstore.storage.writing.corpora import CorpusUpdate, install_tables
 from featstore.storage.writing.layers import LayerCopier, LayerTarget, LayerWriter, Narrow
 from featstore.storage.writing.requests import (
+    UNKNOWN_ID,
     EntryRequest,
     ModelInfo,
     Needed,
@@ -46,9 +47,6 @@ from featstore.storage.writing.requests import (
 )
 
 log = logging.getLogger(__name__)
-
-
-UNKNOWN_ID = 0
 
 _RUN = "run"
 """A file in the entry's folder that names the run whose workers may write. A build removes it."""
@@ -106,29 +104,24 @@ class EntryWriter:
         wanted = request.layers_among(info.widths)
         self._published = name.entry.layers if name.entry and name.entry.id == self._id else {}
         resumed = name.pending if name.pending and name.pending.id == self._id else None
-        formats = {number: layer.generation.format for number, layer in self._published.items()}
-        usual_format = next(iter(formats.values()), layout.usual_format(request.options.format))
-        usual_format = resumed.format if resumed else usual_format
-        if resumed:
-            formats |= dict.fromkeys(resumed.layers, resumed.format)
         begun = resumed.layers if resumed else []
+        # Unless a format is asked for, a layer keeps its own, and a new one follows the others.
+        asked = request.options.format
+        formats = {number: layer.generation.format for number, layer in self._published.items()}
+        usual = next(iter(formats.values()), layout.usual_format(asked))
+        if resumed:
+            usual, formats = resumed.format, formats | dict.fromkeys(begun, resumed.format)
         self._adopts = (self._folder / UNNAMED).exists()
         if self._adopts:
             begun = [*begun, *layers_on_disk(layout, self._id)]  # Or nothing could remove them.
         self._pending = Pending(
-            self._id,
-            corpus.words_id,
-            request.options.format or usual_format,
-            sorted({*wanted, *begun}),
+            self._id, corpus.words_id, asked or usual, sorted({*wanted, *begun})
         )
         self._plan = read_plan(layout, self._id)
         known = self._plan or (request.original and request.original.plan())
         self._part_rows = known.part_rows if known else choose_part_rows(info.widths)
         self._run = random_id()
-        self._layers = {
-            layer: self._writer(layer, request.options.format or formats.get(layer, usual_format))
-            for layer in wanted
-        }
+        self._layers = {n: self._writer(n, asked or formats.get(n, usual)) for n in wanted}
         self._announced = self._wrote = False
         self.copied_bytes = 0
 
@@ -161,7 +154,7 @@ class EntryWriter:
             and not self.missing()
             and all(asked in (None, each) for each in formats)
             and (request.options.meta or {}).items() <= name.meta.items()
-            and holds_corpus(self._layout, request.corpus)
+            and CorpusUpdate(self._layout, request.corpus).is_stored()
         )
 
     def needed(self) -> Needed:
@@ -223,11 +216,11 @@ class EntryWriter:
                         bar.advance(len(self.rows_of(part)))
 
     def publish(self) -> None:
-        corpus = self._corpus
+        layout, request, corpus = self._layout, self._request, self._corpus
         finished = {layer: writer.finish() for layer, writer in self._layers.items()}
         layers = dict(sorted((self._published | finished).items()))
         unfinished = [layer for layer in self._pending.layers if layer not in layers]
-        with self._layout.names_lock():
+        with layout.names_lock():
             old = self._with_latest_scores()
             # A repair may have left none of the entry's layers finished.
             is_same = any(state.id == self._id for state in old.states[:1])
@@ -235,21 +228,19 @@ class EntryWriter:
                 old,
                 entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
                 pending=replace(self._pending, layers=unfinished) if unfinished else None,
-                meta={**(old.meta if is_same else {}), **(self._request.options.meta or {})},
-                scores=merged_scores(old.scores if is_same else [], self._request.scores),
+                meta={**(old.meta if is_same else {}), **(request.options.meta or {})},
+                scores=merged_scores(old.scores if is_same else [], request.scores),
             )
             # Another model's build may have taken the name since.
-            if not self._request.options.overwrite:
-                refuse_other_words(self._layout, self._request.corpus)
-            keep = not self._request.options.overwrite or self._corpus_is_shared()
-            is_copy = self._request.original is not None
-            publish_corpus(
-                self._layout, self._request.corpus, keep_other_labels=keep, is_copy=is_copy
-            )
+            if not request.options.overwrite:
+                refuse_other_words(layout, request.corpus)
+            keep = not request.options.overwrite or self._corpus_is_shared()
+            update = CorpusUpdate(layout, request.corpus, is_copy=request.original is not None)
+            update.publish(keep_other_labels=keep)
             if new != old or self._announced:
                 self._mark_suspects()
                 self._announced = False
-                write_entry_name(self._layout, new)
+                write_entry_name(layout, new)
                 (self._folder / UNNAMED).unlink(missing_ok=True)
 
     def abandon(self) -> None:

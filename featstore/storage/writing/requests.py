@@ -14,18 +14,20 @@ from featstore.fingerprints import fingerprint
 from featstore.layers import format_layers
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import corpus_names, read_corpus_name, read_entry_name, read_plan
+from featstore.storage.names import corpus_names, read_entry_name, read_plan
 from featstore.storage.paths import StorePath
 from featstore.storage.records import EntryName, Record
 from featstore.storage.row_table import Corpus
-from featstore.storage.writing.corpora import changed_labels
+from featstore.storage.writing.corpora import CorpusUpdate
 from featstore.storage.writing.options import WriteOptions, require_name
 from featstore.wording import size_text
 
 ENTRY_VERSION = 1
 """Raise it when the same model, words and settings would be stored as other values."""
 
+UNKNOWN_ID = 0
 NumberWords = Callable[[Sequence[str]], list[int]]
+"""A word-level model's vocabulary ids for a sentence, with UNKNOWN_ID for the words it lacks."""
 
 _SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context", "language")
 """The keys of a fingerprint whose values a user chose; the others are hashes."""
@@ -48,7 +50,6 @@ class EntryRequest:
     model_fingerprint: Mapping[str, object]
     layers: Sequence[int] | None = None
     number_words: NumberWords | None = None
-    """A word-level model's vocabulary ids for a sentence, with 0 for the words it lacks."""
     scores: Sequence[Record] = ()
     original: OpenEntry | None = None
     """For a copy."""
@@ -112,10 +113,11 @@ def claim_name(layout: Layout, request: EntryRequest) -> EntryName:
     if not request.options.overwrite:
         _refuse_other_entry(layout, name, request)
         refuse_other_words(layout, request.corpus)
+        update = CorpusUpdate(layout, request.corpus)
         if request.original is None:  # A copy has a check of its own.
-            _refuse_lost_labels(layout, request.corpus)
+            update.refuse_lost_labels()
         if name.entry is None:
-            _refuse_other_task(layout, request.corpus)
+            update.refuse_other_task()
     return name
 
 
@@ -151,31 +153,6 @@ def refuse_other_words(layout: Layout, corpus: Corpus) -> None:
         raise ConflictError(
             f"The store holds a corpus named {new.name} already, with other words or sentence "
             "boundaries. Keep both with a new --corpus-name, or pass --overwrite."
-        )
-
-
-def _refuse_other_task(layout: Layout, corpus: Corpus) -> None:
-    """A new model that brings mostly other labels has another task, and no correction."""
-    for column, changed in changed_labels(layout, corpus).items():
-        if 2 * changed > corpus.record.words:
-            raise ConflictError(
-                f"The store holds a corpus named {corpus.record.name} already, in which "
-                f"{changed:,} words have another {column}. Keep both with a new --corpus-name or "
-                "another name in --columns, or replace it for every model with --overwrite."
-            )
-
-
-def _refuse_lost_labels(layout: Layout, corpus: Corpus) -> None:
-    """What `label` added or corrected is in none of the corpus's files, so nothing restores it."""
-    new = corpus.record
-    if (old := read_corpus_name(layout, new.name, new.words_id)) is None:
-        return
-    own = {*old.added, *(c for c, table in old.corrected.items() if new.labels.get(c) != table)}
-    changed = changed_labels(layout, corpus) if own else {}
-    if lost := sorted(column for column in own if changed.get(column)):
-        raise ConflictError(
-            f"These files have other labels for {listed(lost)} than featstore label gave "
-            f"{new.name}. Keep both with a new --corpus-name, or replace them with --overwrite."
         )
 
 

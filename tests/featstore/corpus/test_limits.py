@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from corpus_support import WRITERS, files_of, sentences_of, write
 from featstore import FeatstoreError, InputError
-from featstore.corpus import lines as limits
+from featstore.corpus import lines
 from featstore.corpus.options import CORPUS_FORMATS
 from featstore.corpus.source import Source
 from featstore.storage.writing.corpora import write_tables
@@ -125,8 +125,8 @@ def test_what_is_over_a_limit_is_refused_in_bounded_memory(start, piece, format,
     ids=range(16),
 )
 def test_what_yields_no_word_counts_toward_a_limit(start, piece, monkeypatch):
-    monkeypatch.setattr(limits, "IDLE_LINES", 30_000)
-    monkeypatch.setattr(limits, "SENTENCE_CHARACTERS", 2_000_000)
+    monkeypatch.setattr(lines, "IDLE_LINES", 30_000)
+    monkeypatch.setattr(lines, "SENTENCE_CHARACTERS", 2_000_000)
     with pytest.raises(InputError, match=r"corpus, line \d+: .*limit"):
         ingested(endless(start, piece))
 
@@ -137,17 +137,17 @@ def test_the_empty_rows_of_a_whole_spreadsheet_are_within_the_limit():
 
 @pytest.mark.parametrize("layout", sorted(set(WRITERS) - {"ccgbank"}))
 def test_the_longest_sentence_is_read(layout):
-    longest = [("dog", "NOUN")] * limits.SENTENCE_WORDS
+    longest = [("dog", "NOUN")] * lines.SENTENCE_WORDS
     path = write("corpus", WRITERS[layout][1]([*tagged_sentences(9, 0), longest]))
     assert len(sentences_of(path)[-1].forms) == len(longest)
 
 
 def test_the_deepest_tree_is_read():
-    depth = limits.TREE_DEPTH - 1
+    depth = lines.TREE_DEPTH - 1
     assert sentences_of(write("a.mrg", f"{'(S ' * depth}(NN dog){')' * depth}"))[0].forms == ["dog"]
 
 
 def test_a_limit_that_is_met_while_looking_ahead_does_not_just_end_the_file():
     rows = "text\tlabel\n" + "it was a fine day\t1\n" * 5000 + '"a ""b"" c"\t0\n'
     with pytest.raises(InputError, match=r"line 5003: .*limit"):
-        ingested(write("a.tsv", rows + "a " * limits.LINE_CHARACTERS + "\t1\n"))
+        ingested(write("a.tsv", rows + "a " * lines.LINE_CHARACTERS + "\t1\n"))
