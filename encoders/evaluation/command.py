@@ -6,17 +6,16 @@ from typing import Any
 import click
 
 import encoders
-from encoders.config import DEFAULT_BEAM
-from featstore.corpus.options import ReadOptions
+from encoders.evaluation.spec import EvaluateSpec
 from featstore.errors import ConflictError, listed
 from featstore.paths import output_path
 from featstore.spec import flags
-from featstore.terminal import device_option, print_json, print_line, store_options
+from featstore.terminal import print_json, print_line, store_options
 
 _NOTABLE_UNKNOWN_SHARE = 0.0005
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.option("--model", metavar="PATH", required=True, help="A folder saved by featstore train.")
 @click.option(
     "--source",
@@ -26,17 +25,8 @@ _NOTABLE_UNKNOWN_SHARE = 0.0005
     help="Held-out text; of a folder, its test split. For word2tag, a labelled corpus.",
 )
 @click.option("--target", metavar="FILE", help="Each line's reference translation, or its tags.")
-@flags(ReadOptions)
-@click.option("--task", metavar="NAME", help="word2tag's labels.  [default: as in training]")
-@click.option("--beam", default=DEFAULT_BEAM, help="1 is greedy search.")
-@click.option(
-    "--name", metavar="NAME", help="For the scores.  [default: the file's, with its folder]"
-)
 @click.option("--output", metavar="FILE", help="Write the translations here too.")
-@click.option("--model-name", metavar="NAME", help="Of word2tag's entry, as in build.")
-@click.option("--corpus-name", metavar="NAME", help="Of word2tag's entry, as in build.")
-@click.option("--overwrite", is_flag=True, help="Replace another --output, or word2tag entry.")
-@device_option
+@flags(EvaluateSpec)
 @store_options
 def evaluate(as_json: bool, output: str | None, **settings: Any) -> None:
     """Score a trained model: perplexity, and BLEU or tagging accuracy.

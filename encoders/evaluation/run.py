@@ -2,33 +2,37 @@
 
 import logging
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoders.config import DEFAULT_BEAM
-from encoders.evaluation.held_out import default_name, held_out_text, is_whole_corpus, score_key
 from encoders.evaluation.scores import find_score, save_score, translations_path
+from encoders.evaluation.spec import EvaluateSpec
 from encoders.lstm.folder import WEIGHTS, SavedModel, read_model
 from encoders.opening import holds_transformer
+from encoders.training.files import TextFiles, files_of, find_text, summarize
+from encoders.training.preprocessing import language_of, looks_of
 from featstore import Store
+from featstore.corpus.files import without_extensions
 from featstore.corpus.folders import name_of
 from featstore.corpus.options import Columns, ReadOptions
-from featstore.devices import check_device
-from featstore.errors import InputError, require_integer
+from featstore.errors import InputError, SettingError
 from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.paths import PathLike, last_part
-from featstore.spec import plain_scalar
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
 from featstore.storage.writing.editing import copy_scores
 from featstore.store import layout_of
 
 if TYPE_CHECKING:
-    from encoders.evaluation.loaded import LoadedModel
+    from encoders.evaluation.scoring import LoadedModel
+
 
 log = logging.getLogger(__name__)
+
+ALGORITHM = 1
+"""Raise it when the same model and text would give other scores."""
 
 
 @dataclass(frozen=True)
@@ -70,49 +74,57 @@ def evaluate(
     split_column: str | None = None,
     header: bool | None = None,
     task: str | None = None,
-    beam: int = DEFAULT_BEAM,
+    beam: int = EvaluateSpec.beam,
     name: str | None = None,
     store: Store | PathLike | None = None,
     model_name: str | None = None,
     corpus_name: str | None = None,
-    overwrite: bool = False,
-    device: str = "auto",
+    overwrite: bool = EvaluateSpec.overwrite,
+    device: str = EvaluateSpec.device,
 ) -> EvaluateResult:
     """Score a model from `train` on held-out text. The arguments are `featstore evaluate`'s flags.
 
     The scores are saved with the model, and copied into its entries in the store.
     """
-    started, beam, folder = time.perf_counter(), plain_scalar(beam), Path(model).expanduser()
-    require_integer("beam", beam, 1)
-    check_device(device)
-    saved = _read_scorable(folder)
-    options = ReadOptions(
-        columns=columns,
-        text_column=text_column,
-        split_column=split_column,
-        header=header,
-        corpus_format=corpus_format,
-        encoding=encoding,
+    started, folder = time.perf_counter(), Path(model).expanduser()
+    spec = EvaluateSpec(
+        reading=ReadOptions(
+            columns=columns,
+            text_column=text_column,
+            split_column=split_column,
+            header=header,
+            corpus_format=corpus_format,
+            encoding=encoding,
+        ),
+        task=task,
+        beam=beam,
+        name=name,
+        model_name=model_name,
+        corpus_name=corpus_name,
+        overwrite=overwrite,
+        device=device,
     )
-    text = held_out_text(saved, source, target, options, task)
+    saved = _read_scorable(folder)
+    text = _held_out_text(saved, source, target, spec)
     weights = file_fingerprint(folder / WEIGHTS)
 
     @cache
     def loaded() -> "LoadedModel":
-        from encoders.evaluation.loaded import LoadedModel
+        from encoders.evaluation.scoring import LoadedModel
 
-        return LoadedModel(folder, saved, weights, device)
+        return LoadedModel(folder, saved, weights, spec.device)
 
     layout = layout_of(store)
-    stores_result = saved.objective.tags and is_whole_corpus(source, text, options)
+    stores_result = saved.objective.tags and _is_whole_corpus(source, text, spec.reading)
     if store is not None and not stores_result:
         layout.require()  # A mistyped store fails before the work, not after it.
-    name, key = name or default_name(saved, text, beam), score_key(saved, text, beam)
+    name = spec.name or _default_name(saved, text, spec.beam)
+    key = _score_key(saved, text, spec.beam)
     found = find_score(folder, weights, name, key)
     if found is None:
-        from encoders.evaluation.texts import score_text
+        from encoders.evaluation.scoring import score_text
 
-    score, lines = found or score_text(loaded(), saved, text, beam)
+    score, lines = found or score_text(loaded(), saved, text, spec.beam)
     score, result = {"name": name, **score, "key": key}, None
     kept = save_score(folder, weights, score, lines)
     if stores_result:
@@ -124,18 +136,13 @@ def evaluate(
             saved,
             weights,
             corpus=source,
-            model_name=model_name or last_part(folder),
-            corpus_name=corpus_name or name_of([Path(source).expanduser()], is_whole=True),
-            columns=columns,
-            corpus_format=corpus_format,
-            encoding=encoding,
-            text_column=text_column,
-            split_column=split_column,
-            header=header,
-            overwrite=overwrite,
-            device=device,
+            model_name=spec.model_name or last_part(folder),
+            corpus_name=spec.corpus_name or name_of([Path(source).expanduser()], is_whole=True),
+            overwrite=spec.overwrite,
+            device=spec.device,
+            **vars(spec.reading),
         )
-        result = tagger_result(entry, saved, loaded, str(text.task), beam)
+        result = tagger_result(entry, saved, loaded, str(text.task), spec.beam)
     shown = {each.name for each in fields(EvaluateResult)} - {"translations"}
     return EvaluateResult(
         **{field: value for field, value in score.items() if field in shown},
@@ -165,3 +172,52 @@ def _copy_into_entries(layout: Layout, saved: SavedModel, weights: str, score: R
     except OSError as error:
         log.warning("The scores are not copied into %s: %s", layout, error)
         return []
+
+
+def _held_out_text(
+    saved: SavedModel, source: PathLike, target: PathLike | None, spec: EvaluateSpec
+) -> TextFiles:
+    if spec.task is not None and not saved.objective.tags:
+        raise SettingError(f"--task does not apply to {saved.objective.name}. Leave it out.")
+    task = spec.task or saved.training.get("task")
+    text = find_text(saved.objective, source, target, "test", spec.reading, task)
+    if text.part:
+        log.warning("Only %s is scored. For all of a file, put test in its name.", text)
+    moses = saved.vocabularies.moses_languages
+    for path, look, tokenises in zip(text.paths, looks_of(text), moses, strict=False):
+        expected = "raw" if tokenises else "tokenised"
+        if look not in (None, expected):
+            log.warning("%s looks %s, but the model expects %s text.", path.name, look, expected)
+    return replace(text, cuts_lines=saved.training.get("cut_lines", True) and not moses[0])
+
+
+def _is_whole_corpus(source: PathLike, text: TextFiles, options: ReadOptions) -> bool:
+    """Whether `text` is the test split of what a build would store."""
+    path = Path(source).expanduser()
+    if text.part or (path.is_dir() and files_of(path, "test", options)):
+        return True
+    log.warning("No result is stored. For that, name a whole labelled corpus with --corpus.")
+    return False
+
+
+def _default_name(saved: SavedModel, text: TextFiles, beam: int) -> str:
+    """With the folder, since most test files are called test."""
+    path = text.paths[-1]
+    parts = [
+        f"{last_part(path.parent)}/{without_extensions(path.name)}",
+        text.part and f"{text.part}-split",
+        text.task != saved.training.get("task") and text.task,
+        text.objective.decodes and beam != EvaluateSpec.beam and f"beam{beam}",
+    ]
+    return "-".join(part for part in parts if part)
+
+
+def _score_key(saved: SavedModel, text: TextFiles, beam: int) -> str:
+    content = summarize(text).fingerprint
+    if content == saved.training.get("text"):
+        log.warning("The model was trained on %s, so these are no held-out scores.", text)
+    # The files too: their blank lines count in BLEU, and their names may give the language.
+    files = [[path.name, file_fingerprint(path)] for path in text.paths]
+    # Stored scores of such files may have been made without it.
+    files += [[str(language_of(path))] for path in text.paths if path.suffix in (".bz2", ".xz")]
+    return fingerprint([ALGORITHM, content, files, beam if text.objective.decodes else None])

@@ -32,7 +32,7 @@ from featstore.storage.results import load_predictions, load_result
 from featstore.storage.row_table import Corpus
 
 if TYPE_CHECKING:
-    from encoders.evaluation.loaded import LoadedModel
+    from encoders.evaluation.scoring import LoadedModel
 
 ALGORITHM = 1
 """Raise it when the same model and corpus would give another result."""

@@ -16,7 +16,7 @@ from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.padded import BATCH_WORDS, taken
 from encoders.lstm.vocabulary import BOUNDARY_ID
 from encoders.producer import Batch
-from encoders.text.numbered import Padded
+from encoders.training.dataset import Padded
 from featstore.compute.transfers import upload
 from featstore.rows import Indices, spread
 from featstore.storage.row_table import Corpus

@@ -10,8 +10,8 @@ from encoders.lstm.decoder import Decoder, Dropout, Memory, Place
 from encoders.lstm.heads import HEADS, Head
 from encoders.lstm.network import StackedLstm, State
 from encoders.lstm.shape import Output, Shape
-from encoders.text.batches import TextBatch
-from encoders.text.numbered import Padded
+from encoders.training.batches import TextBatch
+from encoders.training.dataset import Padded
 from featstore.compute.exactness import exact_inference
 
 

@@ -1,26 +1,35 @@
-"""One network with its optimiser and its batches: what the training loop drives."""
+"""Each objective's learners: the weights that they start from, and one step of training."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from encoders.arithmetic import seeded
 from encoders.lstm.decoder import Dropout
 from encoders.lstm.folder import SavedModel
 from encoders.lstm.models import Model, mean_loss, new_model
-from encoders.lstm.network import State
-from encoders.text.batches import Batches, TextBatch
-from encoders.training.recipes import DEFAULT_RECIPE
-from encoders.training.settings import TrainConfig
-from encoders.training.starting import start_weights
+from encoders.lstm.network import UNIFORM_RANGE, State, leave_untrained
+from encoders.lstm.shape import BACKWARD
+from encoders.training.batches import Batches, PairBatches, StreamBatches, TextBatch
+from encoders.training.dataset import Dataset
+from encoders.training.spec import DEFAULT_RECIPE, TrainSpec
+from featstore.errors import InputError
 
+log = logging.getLogger(__name__)
+
+_EMBEDDING_SPREAD = 0.3
+_INPUT_GAIN = 3.0
+"""Makes up for the input and output gates, which each start half shut."""
 _RESTART_CHANCE = 0.1
 _GRADIENT_NORMS = {"adam": 1.0, "sgd": 5.0}
 
 
 class Learner(Protocol):
+    """One network with its optimiser and its batches. It takes a step when the trainer says."""
+
     words: int
     """Predicted in an epoch."""
 
@@ -35,22 +44,22 @@ class Learner(Protocol):
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU."""
 
-    def state(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]: ...
 
-    def restore(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class LstmLearner:
     def __init__(
-        self, model: Model, train: Batches, dev: Batches | None, config: TrainConfig, device: str
+        self, model: Model, train: Batches, dev: Batches | None, spec: TrainSpec, device: str
     ) -> None:
         self.words = train.words
-        self._model, self._train, self._dev, self._config = model.to(device), train, dev, config
+        self._model, self._train, self._dev, self._spec = model.to(device), train, dev, spec
         self._device = torch.device(device)
         self._carried: list[State] | None = None
         self._optimizer: torch.optim.Optimizer
         # The papers' rate of 1 is for a loss per sentence. Fixed divisors weigh all words alike.
-        if config.optimizer == "sgd":
+        if spec.optimizer == "sgd":
             self._optimizer = torch.optim.SGD(model.parameters())
             self._divisor = float(train.size)
         else:
@@ -61,7 +70,7 @@ class LstmLearner:
     def batches(self, epoch: int, skip: int) -> Iterator[TextBatch]:
         if not skip:
             self._carried = None
-        return self._train.shuffled(self._config.seed, epoch, skip)
+        return self._train.shuffled(self._spec.seed, epoch, skip)
 
     @torch.enable_grad()
     def learn(self, batch: TextBatch, rate: float, seed: int) -> float:
@@ -78,7 +87,7 @@ class LstmLearner:
         self._optimizer.zero_grad()
         self._scaler.scale(loss / self._divisor).backward()
         self._scaler.unscale_(self._optimizer)
-        limit = _GRADIENT_NORMS[self._config.optimizer]
+        limit = _GRADIENT_NORMS[self._spec.optimizer]
         torch.nn.utils.clip_grad_norm_(self._model.parameters(), limit)
         self._scaler.step(self._optimizer)
         self._scaler.update()
@@ -90,7 +99,7 @@ class LstmLearner:
     def weights(self) -> dict[str, Tensor]:
         return {name: t.to("cpu", copy=True) for name, t in self._model.state_dict().items()}
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {
             "model": self._model.state_dict(),
             "optimizer": self._optimizer.state_dict(),
@@ -98,7 +107,7 @@ class LstmLearner:
             "carried": self._carried,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._model.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
@@ -113,15 +122,6 @@ def mixes_precision(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def starting_model(saved: SavedModel, config: TrainConfig, counts: Tensor, seed: int) -> Model:
-    rate = config.dropout
-    dropout = Dropout(rate, 0, rate) if config.recipe == DEFAULT_RECIPE else Dropout(0, rate, rate)
-    with seeded(seed):
-        model = new_model(saved.shape, saved.output, saved.decoder_vocabulary, dropout)
-        start_weights(model, config, counts)
-    return model
-
-
 def _restarted(states: list[State] | None) -> list[State] | None:
     """Some streams start afresh, because a build starts every sentence from the zero state."""
     if states is None:
@@ -129,3 +129,73 @@ def _restarted(states: list[State] | None) -> list[State] | None:
     example = states[0][0]
     keep = (torch.rand(example.shape[1], 1) >= _RESTART_CHANCE).to(example)
     return [(hidden * keep, cell * keep) for hidden, cell in states]
+
+
+def make_learners(
+    model: SavedModel, data: Dataset, spec: TrainSpec, device: str
+) -> dict[str, Learner]:
+    """By the prefix of their tensors' names."""
+    if spec.kind.embeddings_only:
+        from encoders.training.skipgram import SkipgramLearner  # gensim is an extra.
+
+        return {"": SkipgramLearner(data.train.source, spec)}
+    learners: dict[str, Learner] = {}
+    counts = torch.from_numpy(data.train.target.counts)
+    for number, prefix in enumerate(model.shape.prefixes):
+        train: Batches
+        dev: Batches | None
+        if spec.kind.decodes:
+            train, dev = _training_pairs(data, spec), PairBatches(data.dev) if data.dev else None
+        else:
+            backward = prefix == BACKWARD
+            train = StreamBatches(data.train.source, spec.batch_size, backward=backward)
+            dev = StreamBatches(data.dev.source, backward=backward) if data.dev else None
+        network = _starting_model(model, spec, counts, spec.seed ^ (number << 31))
+        learners[prefix] = LstmLearner(network, train, dev, spec, device)
+    return learners
+
+
+def _training_pairs(data: Dataset, spec: TrainSpec) -> PairBatches:
+    pairs = PairBatches(data.train, spec.batch_size, spec.max_length)
+    too_long = f"{pairs.too_long:,} of {pairs.too_long + pairs.pairs:,} pairs"
+    if not pairs.pairs:
+        raise InputError(
+            f"All pairs have a sentence of more than {spec.max_length} words. Give a sentence a "
+            "line, or raise --max-length."
+        )
+    if pairs.too_long:
+        log.warning("Left out %s, for more than %s words.", too_long, spec.max_length)
+    return pairs
+
+
+def _starting_model(saved: SavedModel, spec: TrainSpec, counts: Tensor, seed: int) -> Model:
+    """`counts` says how often each word is predicted."""
+    rate = spec.dropout
+    dropout = Dropout(rate, 0, rate) if spec.recipe == DEFAULT_RECIPE else Dropout(0, rate, rate)
+    with seeded(seed), torch.no_grad():
+        model = new_model(saved.shape, saved.output, saved.decoder_vocabulary, dropout)
+        if not spec.epochs:
+            leave_untrained(model)
+        elif spec.init == "uniform":
+            for parameter in model.parameters():
+                parameter.uniform_(-UNIFORM_RANGE, UNIFORM_RANGE)
+        else:
+            _start_scaled(model, counts)
+    return model
+
+
+def _start_scaled(model: Model, counts: Tensor) -> None:
+    """As a unigram model whose layers pass the signal on at a steady size.
+
+    Otherwise a deep stack saturates its units just to predict the word frequencies.
+    """
+    model.head.start_as_unigram(counts)
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            module.weight.normal_(std=_EMBEDDING_SPREAD)
+        elif isinstance(module, nn.LSTM):
+            for name, parameter in module.named_parameters():
+                if "bias" in name:
+                    parameter.zero_()
+                elif "weight_ih" in name:
+                    parameter.normal_(std=_INPUT_GAIN / parameter.shape[1] ** 0.5)

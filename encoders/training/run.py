@@ -2,22 +2,23 @@
 
 import logging
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from encoders.batching import memory_explained
 from encoders.lstm.folder import SavedModel, read_model
-from encoders.text.finding import find_dev_text, find_text
-from encoders.text.reading import Text
-from encoders.training.data import Data, TrainingText
-from encoders.training.identity import Identity
-from encoders.training.log import Tally
-from encoders.training.settings import TrainConfig
+from encoders.training.dataset import Dataset, TrainingText
+from encoders.training.files import find_dev_text, find_text
+from encoders.training.spec import TrainSpec
 from encoders.training.workspace import Workspace
 from featstore.corpus.options import Columns, ReadOptions
-from featstore.devices import check_device, resolve_device
-from featstore.errors import SettingError, require_extra
+from featstore.devices import resolve_device
+from featstore.errors import require_extra
 from featstore.paths import PathLike, output_path
+
+if TYPE_CHECKING:
+    from encoders.training.trainer import StepStats
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,8 @@ def train(
     source: PathLike,
     out: PathLike,
     *,
-    objective: str = TrainConfig.objective,
-    recipe: str = TrainConfig.recipe,
+    objective: str = TrainSpec.objective,
+    recipe: str = TrainSpec.recipe,
     target: PathLike | None = None,
     dev_source: PathLike | None = None,
     dev_target: PathLike | None = None,
@@ -86,61 +87,95 @@ def train(
     validate_every: int | None = None,
     keep: str | None = None,
     dropout: float | None = None,
-    seed: int = TrainConfig.seed,
-    keep_checkpoints: bool = False,
-    overwrite: bool = False,
-    device: str = "auto",
+    seed: int = TrainSpec.seed,
+    keep_checkpoints: bool = TrainSpec.keep_checkpoints,
+    overwrite: bool = TrainSpec.overwrite,
+    device: str = TrainSpec.device,
 ) -> TrainResult:
     """Train a word-level model and save it in `out`, or go on with a training that was stopped.
 
     The arguments are `featstore train`'s flags. None takes the recipe's value.
     """
-    arguments, started = locals() | {"sample": sentences}, time.perf_counter()
-    settings = {field.name for field in fields(TrainConfig)} - {"objective", "recipe"}
-    config = TrainConfig.resolve(objective, recipe, {name: arguments[name] for name in settings})
-    check_device(device)
-    if config.kind.embeddings_only:
-        require_extra("gensim", "skipgram", "The skipgram objective")
-    options = ReadOptions(
-        columns=columns,
-        text_column=text_column,
-        split_column=split_column,
-        header=header,
-        corpus_format=corpus_format,
-        encoding=encoding,
+    started = time.perf_counter()
+    spec = TrainSpec.resolve(
+        objective,
+        recipe,
+        reading=ReadOptions(
+            columns=columns,
+            text_column=text_column,
+            split_column=split_column,
+            header=header,
+            corpus_format=corpus_format,
+            encoding=encoding,
+        ),
+        task=task,
+        tokenize=tokenize,
+        truecase=truecase,
+        source_language=source_language,
+        target_language=target_language,
+        cut_lines=cut_lines,
+        vocab_size=vocab_size,
+        sentences=sentences,
+        first=first,
+        max_length=max_length,
+        depth=depth,
+        width=width,
+        embedding_width=embedding_width,
+        bidirectional=bidirectional,
+        residual=residual,
+        attention=attention,
+        input_feeding=input_feeding,
+        softmax=softmax,
+        init=init,
+        epochs=epochs,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+        schedule=schedule,
+        min_learning_rate=min_learning_rate,
+        validate_every=validate_every,
+        keep=keep,
+        dropout=dropout,
+        seed=seed,
+        keep_checkpoints=keep_checkpoints,
+        overwrite=overwrite,
+        device=device,
     )
-    files = find_text(config.kind, source, target, "train", options, config.task)
-    config = replace(config, task=files.task)
-    dev = None
-    if config.epochs and not config.kind.embeddings_only:
-        dev = _dev_text(files, source, dev_source, dev_target, options)
-    elif dev_source is not None and config.kind.embeddings_only:
-        log.warning("Left out, as %s has no use for it: --dev-source.", config.objective)
-    text = TrainingText(files, dev, config, dev_was_named=dev_source is not None)
-    folder, identity = output_path(out), Identity(config, text.fingerprints)
-    tally = _train_unless_saved(Workspace(folder, identity, overwrite), text, identity, device)
+    if spec.kind.embeddings_only:
+        require_extra("gensim", "skipgram", "The skipgram objective")
+    files = find_text(spec.kind, source, target, "train", spec.reading, spec.task)
+    spec, dev = replace(spec, task=files.task), None
+    if spec.epochs and not spec.kind.embeddings_only:
+        dev = find_dev_text(files, source, dev_source, dev_target, spec.reading)
+    elif dev_source is not None and spec.kind.embeddings_only:
+        log.warning("Left out, as %s has no use for it: --dev-source.", spec.objective)
+    text, folder = (
+        TrainingText(files, dev, spec, dev_was_named=dev_source is not None),
+        output_path(out),
+    )
+    stats = _train_unless_saved(Workspace(folder, spec, text.fingerprints), text, spec)
     model = read_model(folder)
     if text.languages[0] and not model.vocabularies.source.rules.moses_language:
         log.warning("The model in %s was split at spaces. A new --out would use Moses.", folder)
-    same_dev = model.training.get("dev_text") == identity.fingerprints.get("dev_text")
+    same_dev = model.training.get("dev_text") == text.fingerprints.get("dev_text")
     return TrainResult(
         path=folder,
         sentences=model.training["sentences"],
         words=model.training["words"],
         vocabulary=model.shape.vocabulary,
         train_perplexity=model.training.get("train_perplexity"),
-        cached=tally is None,
+        cached=stats is None,
         seconds=round(time.perf_counter() - started, 3),
         dev_perplexity=model.training.get("dev_perplexity") if same_dev else None,
         unigram_perplexity=model.training.get("unigram_perplexity") if same_dev else None,
-        words_per_second=round(tally.words_per_second, 1) if tally and tally.words else None,
-        padding=tally.padding_share if tally and tally.words else None,
+        words_per_second=round(stats.words_per_second, 1) if stats and stats.words else None,
+        padding=stats.padding_share if stats and stats.words else None,
     )
 
 
 def _train_unless_saved(
-    workspace: Workspace, text: TrainingText, identity: Identity, device: str
-) -> Tally | None:
+    workspace: Workspace, text: TrainingText, spec: TrainSpec
+) -> "StepStats | None":
     if workspace.same_model():
         workspace.tidy()
         return None
@@ -150,39 +185,25 @@ def _train_unless_saved(
             return None
         import torch
 
-        from encoders.training.loop import Training
+        from encoders.training.trainer import TrainingLoop
 
-        device = resolve_device(device, torch.cuda.device_count())
+        device = resolve_device(spec.device, torch.cuda.device_count())
         data = text.numbered_in(workspace.text)
-        model = _planned_model(data, identity)
-        return Training(model, data, identity.config, workspace, device).run()
+        model = _planned_model(data, spec, workspace.identity)
+        return TrainingLoop(model, data, spec, workspace, device).run()
 
 
-def _dev_text(
-    train: Text,
-    source: PathLike,
-    dev_source: PathLike | None,
-    dev_target: PathLike | None,
-    options: ReadOptions,
-) -> Text | None:
-    if dev_source is None and dev_target is None:
-        return find_dev_text(train, source, options)
-    if dev_source is None or (dev_target is None) != (train.target is None):
-        raise SettingError("Give --dev-source, and --dev-target if and only if you give --target.")
-    return find_text(train.objective, dev_source, dev_target, "dev", options, train.task)
-
-
-def _planned_model(data: Data, identity: Identity) -> SavedModel:
-    config, source, vocabularies = identity.config, data.train.source, data.vocabularies
-    shape = config.shape(len(vocabularies.source))
+def _planned_model(data: Dataset, spec: TrainSpec, identity: dict[str, Any]) -> SavedModel:
+    source, vocabularies = data.train.source, data.vocabularies
+    shape = spec.shape(len(vocabularies.source))
     facts: dict[str, float] = {"sentences": source.sentences, "words": source.words}
-    if data.dev and not config.kind.tags:
+    if data.dev and not spec.kind.tags:
         facts["unigram_perplexity"] = data.train.target.unigram_perplexity(data.dev.target)
     log.info(
         "Training %s on %s sentences, %s words. Its layers are %s wide.",
-        *(config.objective, f"{source.sentences:,}", f"{source.words:,}"),
+        *(spec.objective, f"{source.sentences:,}", f"{source.words:,}"),
         ", ".join(map(str, shape.layer_widths)),
     )
-    if config.residual and shape.depth == 1:
+    if spec.residual and shape.depth == 1:
         log.warning("--residual begins at the second LSTM, so it does nothing at --depth 1.")
-    return SavedModel(shape, config.output, vocabularies, identity.of_model | facts)
+    return SavedModel(shape, spec.output, vocabularies, identity | facts)

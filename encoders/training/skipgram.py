@@ -13,9 +13,9 @@ from torch import Tensor
 
 from encoders.lstm.network import UNIFORM_RANGE
 from encoders.lstm.vocabulary import BOUNDARY_ID
-from encoders.text.batches import TextBatch, fitting_size, with_stand_ins
-from encoders.text.numbered import NumberedText, Padded
-from encoders.training.settings import TrainConfig
+from encoders.training.batches import TextBatch, fitting_size, with_stand_ins
+from encoders.training.dataset import NumberedText, Padded
+from encoders.training.spec import TrainSpec
 
 _WINDOW = 5
 _NEGATIVES = 5
@@ -25,25 +25,25 @@ _RUNAWAY_WEIGHT = 1e4
 
 
 class SkipgramLearner:
-    def __init__(self, text: NumberedText, config: TrainConfig) -> None:
+    def __init__(self, text: NumberedText, spec: TrainSpec) -> None:
         self.words = text.words + text.sentences
-        self._text, self._seed = text, config.seed
+        self._text, self._seed = text, spec.seed
         self._size = fitting_size(_STEP_SENTENCES, text.sentences)
         counts = {str(n): max(int(count), 1) for n, count in enumerate(text.counts)}
         counts[str(BOUNDARY_ID)] = 1
         with _quiet_gensim():
             self._model = Word2Vec(
-                vector_size=config.shape(len(counts)).embedding_width,
+                vector_size=spec.shape(len(counts)).embedding_width,
                 **{"sg": 1, "window": _WINDOW, "negative": _NEGATIVES, "sample": _SUBSAMPLING},
                 min_count=1,
                 sorted_vocab=0,  # So that its rows are our ids.
                 workers=1,  # Several threads would race, and no two runs would agree.
-                seed=config.seed % 2**32,
+                seed=spec.seed % 2**32,
             )
             self._model.build_vocab_from_freq(counts)
         self._model.lifecycle_events = None
-        if not config.epochs:
-            draw = np.random.default_rng(config.seed).uniform
+        if not spec.epochs:
+            draw = np.random.default_rng(spec.seed).uniform
             self._model.wv.vectors[:] = draw(
                 -UNIFORM_RANGE, UNIFORM_RANGE, self._model.wv.vectors.shape
             )
@@ -83,10 +83,10 @@ class SkipgramLearner:
     def weights(self) -> dict[str, Tensor]:
         return {"encoder.embedding.weight": torch.tensor(self._model.wv.vectors)}
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {name: torch.from_numpy(array) for name, array in self._arrays().items()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, array in self._arrays().items():
             array[:] = state[name].numpy()
 

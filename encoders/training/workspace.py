@@ -2,9 +2,10 @@
 
 import json
 import logging
+import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,20 +14,25 @@ from filelock import FileLock, Timeout
 
 from encoders.evaluation.scores import SCORES, remove_scores
 from encoders.folders import CONFIG, read_json
-from encoders.lstm.folder import FILES, UNFINISHED, WEIGHTS, SavedModel, read_model, write_model
-from encoders.training.checkpoints import (
-    LOG,
-    checkpoint_path,
-    checkpoints,
-    foreign_checkpoints,
-    is_checkpoint,
-    remove_checkpoint,
+from encoders.lstm.folder import (
+    ASIDE,
+    FILES,
+    UNFINISHED,
+    WEIGHTS,
+    SavedModel,
+    read_model,
+    write_model,
 )
-from encoders.training.identity import Identity
+from encoders.training.spec import TrainSpec
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.paths import written_aside
 
 log = logging.getLogger(__name__)
+
+ALGORITHM = 1
+"""Raise it when an unfinished training could not go on as it began."""
+
+LOG = "log.jsonl"
 
 _SECONDS_BETWEEN_TRIES = 1.0
 
@@ -36,8 +42,10 @@ class DivergedError(InputError):
 
 
 class Workspace:
-    def __init__(self, out: Path, identity: Identity, overwrite: bool) -> None:
-        self._out, self._identity, self._overwrite = out, identity, overwrite
+    def __init__(self, out: Path, spec: TrainSpec, fingerprints: Mapping[str, str]) -> None:
+        """`fingerprints` are those of the `text` and the `dev_text`."""
+        self._out, self._spec = out, spec
+        self.identity = spec.record() | dict(fingerprints)
         self._work = out / UNFINISHED
         self._claim, self._lock = self._work / "training.json", self._work / "lock"
         self.text, self.state = self._work / "text", self._work / "state.pt"
@@ -62,15 +70,14 @@ class Workspace:
                 return None
             problem = f"the {listed(path.name for path in taken)} of some other kind of model"
         else:
-            changed = self._identity.changes_from_model(model.training)
-            if not (changed or is_checkpoint(out, model)):
+            changed = self._changes_from_model(model.training)
+            if not (changed or _is_checkpoint(out, model)):
                 return model
             self._replaces, problem = True, f"another model (changed: {listed(changed)})"
             if not changed:
                 problem = f"this training's checkpoint after epoch {model.training['epochs_run']}"
         self._refuse_unless_overwrite(problem)
-        config = self._identity.config
-        if config.keep_checkpoints and (others := foreign_checkpoints(out)):
+        if self._spec.keep_checkpoints and (others := _foreign_checkpoints(out)):
             raise ConflictError(f"{others[0]} is another tool's checkpoint. Choose a new --out.")
         return None
 
@@ -104,7 +111,7 @@ class Workspace:
                             folder.rmdir()
 
     def keep_checkpoint(self, epoch: int, model: SavedModel, weights: bytes) -> None:
-        write_model(checkpoint_path(self._home(self._replaces), epoch), model, weights)
+        write_model(self._home(self._replaces) / f"checkpoint-{epoch}", model, weights)
 
     def finish(self, model: SavedModel, weights: bytes) -> None:
         """Safe to repeat after a kill."""
@@ -112,21 +119,39 @@ class Workspace:
             self._remove_earlier_model()
             if self.log.exists():
                 shutil.copyfile(self.log, self._out / LOG)
-            for folder, checkpoint in checkpoints(self._work).items():
+            for folder, checkpoint in _checkpoints(self._work).items():
                 write_model(self._out / folder.name, checkpoint, (folder / WEIGHTS).read_bytes())
-                remove_checkpoint(folder)
+                _remove_checkpoint(folder)
         write_model(self._out, model, weights)
         self._clear_work()
 
+    def _changes(self, earlier: Mapping[str, Any]) -> list[str]:
+        """From an unfinished training's claim."""
+        now = self._new_claim()
+        defaults = TrainSpec.saved_defaults() | dict.fromkeys(["text", "dev_text", "algorithm"])
+        return [name for name, d in defaults.items() if earlier.get(name, d) != now.get(name, d)]
+
+    def _changes_from_model(self, earlier: Mapping[str, Any]) -> list[str]:
+        """Only what alters the weights counts, and checkpoints that are wanted but not there."""
+        matters = {
+            "algorithm": False,
+            # A model of format version 1 names neither, and was trained without both.
+            "tokenize": "tokenize" in earlier or self._spec.tokenize == "moses",
+            "truecase": "tokenize" in earlier or bool(self._spec.truecase),
+            "dev_text": self._spec.needs_dev,
+            "keep_checkpoints": self._spec.keep_checkpoints,
+        }
+        return [name for name in self._changes(earlier) if matters.get(name, True)]
+
     def _in_the_way(self, claim: dict[str, Any] | None) -> list[Path]:
         """In a folder without a readable model, what is not an unfinished training's own."""
-        names, kept = {*FILES, LOG, SCORES}, list(checkpoints(self._out))
+        names, kept = {*FILES, LOG, SCORES}, list(_checkpoints(self._out))
         if claim and not claim["replaces"]:
             # Only with a saved state can it have begun to write its model, the config last.
             names -= {LOG, *(set(FILES) - {CONFIG} if self.state.exists() else [])}
             kept = []
         files = [self._out / name for name in sorted(names) if (self._out / name).exists()]
-        return [*files, *kept, *foreign_checkpoints(self._out)]
+        return [*files, *kept, *_foreign_checkpoints(self._out)]
 
     def _home(self, replaces: bool) -> Path:
         """Of the log and the checkpoints, which must not take the place of another model's yet."""
@@ -134,7 +159,7 @@ class Workspace:
 
     def _take_over(self) -> None:
         if earlier := self._read_claim():
-            if not (changed := self._identity.changes_from_training(earlier)):
+            if not (changed := self._changes(earlier)):
                 return
             if self.state.exists():
                 problem = f"an unfinished training of another model (changed: {listed(changed)})"
@@ -145,10 +170,10 @@ class Workspace:
 
     def _claim_is_ours(self) -> bool:
         claim = self._read_claim()
-        return claim is not None and not self._identity.changes_from_training(claim)
+        return claim is not None and not self._changes(claim)
 
     def _new_claim(self) -> dict[str, Any]:
-        return self._identity.of_training | {"replaces": self._replaces}
+        return self.identity | {"algorithm": ALGORITHM, "replaces": self._replaces}
 
     @contextmanager
     def _discarded_on_bad_input(self) -> Iterator[None]:
@@ -167,9 +192,9 @@ class Workspace:
 
     def _discard(self, claim: dict[str, Any]) -> None:
         home = self._home(claim["replaces"])
-        for folder, checkpoint in checkpoints(home).items():
+        for folder, checkpoint in _checkpoints(home).items():
             if all(checkpoint.training.get(name) == claim[name] for name in ("text", "seed")):
-                remove_checkpoint(folder)
+                _remove_checkpoint(folder)
         _remove([self.state, self.text, home / LOG, self._claim])
 
     def _clear_work(self) -> None:
@@ -180,9 +205,9 @@ class Workspace:
     def _remove_earlier_model(self) -> None:
         _remove([self._out / CONFIG, self._out / LOG])
         remove_scores(self._out)
-        for folder, checkpoint in checkpoints(self._out).items():
-            if self._identity.changes_from_model(checkpoint.training):
-                remove_checkpoint(folder)
+        for folder, checkpoint in _checkpoints(self._out).items():
+            if self._changes_from_model(checkpoint.training):
+                _remove_checkpoint(folder)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -208,7 +233,7 @@ class Workspace:
         return dict(read_json(self._claim, f"Delete {self._work} to train from the start."))
 
     def _refuse_unless_overwrite(self, problem: str) -> None:
-        if not self._overwrite:
+        if not self._spec.overwrite:
             raise ConflictError(
                 f"{self._out} holds {problem}. Choose a new --out, or pass --overwrite."
             )
@@ -220,3 +245,44 @@ def _remove(paths: Iterable[Path]) -> None:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+
+def _checkpoints(home: Path) -> dict[Path, SavedModel]:
+    found = {}
+    for folder in _checkpoint_folders(home):
+        with suppress(FeatstoreError):
+            found[folder] = read_model(folder)
+    return found
+
+
+def _is_checkpoint(folder: Path, model: SavedModel) -> bool:
+    """It has the settings of the whole training, but not the weights that this ends with."""
+    if "is_checkpoint" in model.training:
+        return bool(model.training["is_checkpoint"])
+    # Earlier releases did not say. They wrote a log beside a finished model only.
+    return bool(model.training.get("keep_checkpoints")) and not (folder / LOG).exists()
+
+
+def _foreign_checkpoints(home: Path) -> list[Path]:
+    """Neither ours, nor what a kill left of one of ours."""
+    ours, unfinished = _checkpoints(home), {*FILES, ASIDE} - {CONFIG}
+    return [
+        folder
+        for folder in _checkpoint_folders(home)
+        if folder not in ours
+        and (folder.is_file() or {path.name for path in folder.iterdir()} - unfinished)
+    ]
+
+
+def _remove_checkpoint(folder: Path) -> None:
+    """Files that featstore did not write stay."""
+    remove_scores(folder)
+    for name in reversed(FILES):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _checkpoint_folders(home: Path) -> Iterator[Path]:
+    named = sorted(home.glob("checkpoint-*"))
+    return (path for path in named if re.fullmatch(r"checkpoint-[0-9]+", path.name))

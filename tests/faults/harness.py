@@ -27,7 +27,7 @@ import torch
 from forking import Died, in_child, run, warmed_up
 from scenarios import MODELS, outcome, scenarios, stored_layers
 
-from encoders.training import loop
+from encoders.training import trainer
 from featstore.storage import geometry
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
@@ -161,7 +161,7 @@ def main():
     options = parser.parse_args()
     # Small parts and a save after each step put many moments of danger into a short run.
     geometry.PART_ROWS = (512, 512)
-    loop.SECONDS_BETWEEN_SAVES, loop._MOST_TIME_SAVING = 0, 1e9
+    trainer.SECONDS_BETWEEN_SAVES, trainer._MOST_TIME_SAVING = 0, 1e9
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, chdir(home := Path(folder).resolve()):
         (home / "disk").mkdir()

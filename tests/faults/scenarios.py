@@ -46,7 +46,7 @@ def scenarios(models):
     probe = "probe --layer all --task upos,xpos --seed 0,1 --epochs 3 --device cpu"
     yield Scenario("probe", probe, (build("a", "hdf5"),), "probes.running.sweep:fit", 1)
     train = f"{_TRAIN} --epochs 2 --keep-checkpoints --out lm"
-    yield Scenario("train", train, (), "encoders.training.course:Course._seed", 1)
+    yield Scenario("train", train, (), "encoders.training.trainer:Trainer._seed", 1)
 
 
 def stored_layers():

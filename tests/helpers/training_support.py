@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 import encoders
-from encoders.evaluation.loaded import LoadedModel
+from encoders.evaluation.scoring import LoadedModel
 from encoders.lstm.folder import read_model
-from encoders.text.numbered import Padded
+from encoders.training.dataset import Padded
 from featstore.fingerprints import file_fingerprint
 from support import contents
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from encoders.evaluation import beam
+from encoders.evaluation import scoring
 from encoders.lstm.folder import read_model
 from training_support import loaded, network_of, next_word_scores, random_sentences, train_tiny
 
@@ -67,8 +67,8 @@ def test_a_sentence_does_not_depend_on_its_batch(shape):
 
 
 def test_a_beam_wide_enough_finds_the_best_output_per_word(monkeypatch):
-    monkeypatch.setattr(beam, "_LONGEST_RATIO", 0)
-    monkeypatch.setattr(beam, "_LONGEST_EXTRA", 3)
+    monkeypatch.setattr(scoring, "_LONGEST_RATIO", 0)
+    monkeypatch.setattr(scoring, "_LONGEST_EXTRA", 3)
     network, sources, search = unsure("translation", vocab_size=5)
     outputs = [list(said) for size in (1, 2, 3) for said in product([0, 2, 3, 4], repeat=size)]
     for source, found in zip(sources[:4], search(sources[:4], 100), strict=True):

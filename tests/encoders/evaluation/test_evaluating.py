@@ -10,7 +10,7 @@ import torch
 import encoders
 import featstore
 import probes
-from encoders.evaluation.loaded import LoadedModel
+from encoders.evaluation.scoring import LoadedModel
 from encoders.lstm.folder import read_model
 from encoders.lstm.heads import AdaptiveHead
 from featstore import InputError, StoreError

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from encoders.lstm.folder import Vocabularies
 from encoders.lstm.vocabulary import Rules, Vocabulary
 from encoders.objectives import OBJECTIVES
-from encoders.text import pairs, streams
-from encoders.text.reading import Example
-from encoders.text.splits import Split
+from encoders.training.batches import PairBatches, StreamBatches, alike_groups
+from encoders.training.dataset import NumberedSplit
+from encoders.training.files import Example
 
 
 def numbered(objective, lengths):
     """Sentence n repeats the word whose id is n + 2, twice at least so that none stands in."""
-    split = Split(Path(), "train", OBJECTIVES[objective])
+    split = NumberedSplit(Path(), "train", OBJECTIVES[objective])
     examples = (Example([str(n)] * size, None, n % 7 > 0, n) for n, size in enumerate(lengths))
     split.tokenize(examples, [None])
     words = ["<unk>", "</s>", *map(str, range(len(lengths)))]
@@ -32,7 +32,7 @@ LENGTHS = np.random.default_rng(0).integers(2, 40, 1500)
 )
 def test_whatever_the_lengths_padding_is_under_a_tenth(lengths, size):
     lengths = np.array(lengths).reshape(-1, 2)
-    groups = pairs.alike_groups(lengths, size)
+    groups = alike_groups(lengths, size)
     assert sorted(n for group in groups for n in group) == list(range(len(lengths)))
     assert all(len(group) <= size for group in groups)
     places = sum(len(group) * lengths[group].max(axis=0).sum() for group in groups)
@@ -41,12 +41,12 @@ def test_whatever_the_lengths_padding_is_under_a_tenth(lengths, size):
 
 def test_unrelated_lengths_still_fill_most_batches():
     lengths = np.random.default_rng(0).integers(5, 50, (30_000, 2))
-    assert len(pairs.alike_groups(lengths, 64)) < 1.02 * len(lengths) / 64
+    assert len(alike_groups(lengths, 64)) < 1.02 * len(lengths) / 64
 
 
 def test_an_epoch_has_each_pair_once_in_a_new_order_and_can_be_entered_anywhere(monkeypatch):
-    monkeypatch.setattr(pairs, "POOL_SENTENCES", 600)
-    data = pairs.Pairs(numbered("skipthought", LENGTHS), 16)
+    monkeypatch.setattr("encoders.training.batches.POOL_SENTENCES", 600)
+    data = PairBatches(numbered("skipthought", LENGTHS), 16)
 
     def sentences(batches):
         return [(b.source.ids[1] - 2).tolist() for b in batches]
@@ -67,7 +67,7 @@ def test_an_epoch_has_each_pair_once_in_a_new_order_and_can_be_entered_anywhere(
 @pytest.mark.parametrize("backward", [False, True])
 def test_streams_run_on_unbroken_and_score_each_word_once(backward):
     text = numbered("lm", LENGTHS).source
-    data = streams.Streams(text, 8, backward=backward)
+    data = StreamBatches(text, 8, backward=backward)
     ids = text.ids[:: -1 if backward else 1].tolist()
     batches = [batch.target.ids for batch in data.shuffled(0, 1, 0)]
     read = np.concatenate([batches[0][:1], *(batch[1:] for batch in batches)]).T

@@ -7,13 +7,13 @@ from safetensors.numpy import load_file
 import encoders
 from encoders.training import learner
 from encoders.training.command import train as train_command
-from encoders.training.settings import TrainConfig
+from encoders.training.spec import TrainSpec
 from featstore import SettingError
 from training_support import config_of, log_of, random_sentences, train_tiny, write_pair
 
 
 def resolved(objective, recipe, **flags):
-    return TrainConfig.resolve(objective, recipe, flags)
+    return TrainSpec.resolve(objective, recipe, **flags)
 
 
 def test_belinkov2017_is_the_papers():
@@ -102,8 +102,8 @@ def test_validation_comes_every_so_many_sentences():
     [
         ("lm", {"bidirectional": True}, "forward only.*bilm"),
         ("translation", {"attention": False, "input_feeding": True}, "needs attention"),
-        ("lm", {"sample": 5, "first": 5}, "not both"),
-        ("lm", {"sample": 0}, "sentences must be"),
+        ("lm", {"sentences": 5, "first": 5}, "not both"),
+        ("lm", {"sentences": 0}, "sentences must be"),
         ("lm", {"optimizer": "lion"}, "optimizer must be one of adam, sgd"),
         ("bert", {}, "objective must be one of"),
     ],

@@ -17,8 +17,8 @@ import torch
 
 import encoders
 from encoders.lstm import folder
-from encoders.text.splits import Split
-from encoders.training import course, learner, loop
+from encoders.training import learner, trainer
+from encoders.training.dataset import NumberedSplit
 from featstore import ConflictError, InputError, NotFoundError
 from support import ROOT, SAMPLE, contents
 from training_support import (
@@ -34,9 +34,9 @@ from training_support import (
 @pytest.fixture
 def steps(monkeypatch):
     """Saves after every step. Counts the steps, and stops before the one numbered `stop_at`."""
-    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(loop, "_MOST_TIME_SAVING", 1e9)
-    seed = course.Course._seed
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(trainer, "_MOST_TIME_SAVING", 1e9)
+    seed = trainer.Trainer._seed
 
     def counted(self, epoch):
         if counted.taken == counted.stop_at:
@@ -46,7 +46,7 @@ def steps(monkeypatch):
         return seed(self, epoch)
 
     counted.taken, counted.stop_at = 0, None
-    monkeypatch.setattr(course.Course, "_seed", counted)
+    monkeypatch.setattr(trainer.Trainer, "_seed", counted)
     return counted
 
 
@@ -73,7 +73,7 @@ def test_a_training_stopped_again_and_again_ends_as_an_unbroken_one(
     total, steps.taken = steps.taken, 0
     for after in (0, 2, total // 3 - 2, 1, total // 2):
         stopped(steps, after, objective, **settings)
-        monkeypatch.setattr(Split, "tokenize", None)  # The text is numbered once.
+        monkeypatch.setattr(NumberedSplit, "tokenize", None)  # The text is numbered once.
     with pytest.raises(NotFoundError, match="unfinished"):
         encoders.build("store", "model", train=[["a"]])
     assert not train_tiny(objective, **settings).cached
@@ -85,7 +85,7 @@ def test_a_training_stopped_again_and_again_ends_as_an_unbroken_one(
 
 def test_a_killed_process_resumes_to_the_same_weights():
     source, target = write_pair("text", random_sentences(200))
-    often = "import cli, encoders.training.loop as l; l.SECONDS_BETWEEN_SAVES = 0.05; cli.main()"
+    often = "import cli, encoders.training.trainer as l; l.SECONDS_BETWEEN_SAVES = 0.05; cli.main()"
 
     def start(out):
         flags = f"--objective translation --source {source} --target {target} --width 16 --epochs 4"

@@ -12,10 +12,9 @@ from sacremoses import MosesTokenizer, MosesTruecaser
 
 import encoders
 from encoders.lstm.folder import read_model
-from encoders.text import counting
-from encoders.text.moses import language_of
-from encoders.text.sampling import sample_runs
-from encoders.text.splits import Split
+from encoders.training import preprocessing
+from encoders.training.dataset import NumberedSplit, sample_runs
+from encoders.training.preprocessing import language_of
 from featstore import ConflictError, InputError, NotFoundError, SettingError
 from support import vocabulary
 from training_support import (
@@ -39,7 +38,7 @@ UNTRAINED = {"epochs": 0, **SMALL}
 @pytest.fixture
 def read(monkeypatch):
     """Gains the tokens of each side of each split that is numbered."""
-    seen, number = {}, Split.number
+    seen, number = {}, NumberedSplit.number
 
     def noting(self, vocabularies):
         for side in self.sides:
@@ -47,7 +46,7 @@ def read(monkeypatch):
         seen[self.name, "follows"] = self.follows.tolist()
         number(self, vocabularies)
 
-    monkeypatch.setattr(Split, "number", noting)
+    monkeypatch.setattr(NumberedSplit, "number", noting)
     return seen
 
 
@@ -196,14 +195,13 @@ def test_asking_for_more_sentences_than_there_are_says_so(caplog):
 
 
 def test_counting_forgets_rare_words_and_keeps_the_common_ones(monkeypatch):
-    monkeypatch.setattr(counting, "MOST_WORDS_COUNTED", 50)
+    monkeypatch.setattr(preprocessing, "MOST_WORDS_COUNTED", 50)
     sentences = [["a", f"rare{n}", "b" if n % 2 else "c"] for n in range(2000)]
-    counts = counting._count(sentences, 50)
+    counts = preprocessing._count(sentences, 50)
     assert len(counts) <= 50
     assert (counts["a"], counts["b"]) == (2000, 1000)
-    assert counting.learn_vocabulary(lambda: iter(sentences), 5, None, False).words[2:] == list(
-        "abc"
-    )
+    learnt = preprocessing.learn_vocabulary(lambda: iter(sentences), 5, None, False)
+    assert learnt.words[2:] == list("abc")
 
 
 def test_dev_text_is_found_beside_the_training_text_or_else_held_out(read, caplog):

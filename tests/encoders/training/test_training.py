@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import encoders
-from encoders.text.paragraphs import split_paragraph
+from encoders.training.files import split_paragraph
 from featstore import ConflictError, InputError, SettingError
 from support import contents, vocabulary
 from training_support import SMALL, model_files
@@ -93,7 +93,7 @@ def test_a_loss_that_explodes_saves_nothing(corpus):
     "setting", [{"depth": 0}, {"epochs": -1}, {"vocab_size": 2}, {"dropout": 1}, {"device": "tpu"}]
 )
 def test_impossible_settings_are_refused(text, setting):
-    with pytest.raises(SettingError, match=next(iter(setting))):
+    with pytest.raises(SettingError, match=next(iter(setting)).replace("_", "[-_]")):
         encoders.train(text, "lm", **setting)
 
 

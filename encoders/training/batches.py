@@ -1,27 +1,131 @@
-"""An encoder-decoder's batches: pairs of sentences of like lengths, in bounded memory."""
+"""The batches of every objective, as a function of the seed and the epoch."""
 
 import heapq
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from encoders.text.batches import TextBatch, fitting_size, with_stand_ins
-from encoders.text.splits import Split
+from encoders.training.dataset import NumberedSplit, NumberedText, Padded
 from featstore.errors import InputError
 from featstore.rows import Indices, spread
+from featstore.storage.writing.requests import UNKNOWN_ID
+
+_LEAST_STEPS = 40
+"""A small text gets smaller batches, so that an epoch still has about this many."""
+_USUAL_STEPS = 800
+_USUAL_SIZES = (16, 128)
+_STAND_IN_EVERY = 4
+
+STEP_WORDS = 32
+"""How far gradients reach back. The state itself is carried on."""
+_MOST_SCORED_STREAMS = 32
+_LEAST_SCORED_WORDS = 2_000
 
 POOL_SENTENCES = 1 << 17
 """Batches are made from this many at a time."""
 MOST_PADDING = 0.08
-
 _SCORED_BATCH = 64
 _BLOCK_SENTENCES = 256
 """A pool is drawn in blocks of neighbours, so that an epoch's order is a short list."""
 
 
-class Pairs:
-    def __init__(self, split: Split, batch_size: int = 1, max_length: int | None = None) -> None:
+def fitting_size(asked: int, sequences: int) -> int:
+    """Of a batch, if an epoch has so many sequences. Unless `asked`, it grows with the text."""
+    size = asked or np.clip(sequences // _USUAL_STEPS, *_USUAL_SIZES)
+    return int(np.clip(sequences // _LEAST_STEPS, 1, size))
+
+
+class TextBatch(NamedTuple):
+    source: Padded | None
+    target: Padded
+    """Every id but the first of each sequence is predicted."""
+    share: float = 0.0
+    """Of an epoch."""
+
+    @property
+    def words(self) -> int:
+        return int((self.target.lengths - 1).clip(0).sum())
+
+    @property
+    def places(self) -> tuple[int, int]:
+        """How many are padding, and how many there are."""
+        sides = [side for side in (self.source, self.target) if side is not None]
+        total = sum(side.ids.size for side in sides)
+        return total - sum(int(side.lengths.sum()) for side in sides), total
+
+
+class Batches(Protocol):
+    size: int
+    """Sequences in a full batch."""
+    words: int
+    """Predicted in an epoch."""
+    batch_words: float
+    """Predicted in an average full batch."""
+
+    def shuffled(self, seed: int, epoch: int, skip: int) -> Iterator[TextBatch]:
+        """An epoch's batches, less the first `skip`. The same arguments give the same batches."""
+
+    def in_order(self) -> Iterator[TextBatch]:
+        """For scoring: each word once."""
+
+
+def with_stand_ins(padded: Padded, text: NumberedText, turn: int) -> Padded:
+    """In a text without unknown words, those seen once take turns at standing in for them.
+
+    Otherwise a build would give unknown words an embedding that was never trained.
+    """
+    if text.counts[UNKNOWN_ID]:
+        return padded
+    ids = padded.ids
+    chosen = (text.counts[ids] == 1) & (ids > 1) & ((ids + turn) % _STAND_IN_EVERY == 0)
+    return Padded(np.where(chosen, UNKNOWN_ID, ids), padded.lengths)
+
+
+class StreamBatches:
+    """For a language model: parallel streams of running text, which need no padding."""
+
+    def __init__(self, text: NumberedText, batch_size: int = 1, *, backward: bool) -> None:
+        self._text, self._step = text, -1 if backward else 1
+        self._ring = text.words + text.sentences
+        self.size = fitting_size(batch_size, self._ring // STEP_WORDS)
+        self._length = -(-self._ring // self.size)
+        self.words = self._length * self.size
+        self.batch_words = float(self.size * min(STEP_WORDS, self._length))
+
+    def shuffled(self, seed: int, epoch: int, skip: int) -> Iterator[TextBatch]:
+        """The text as a ring, read from evenly spaced places that change each epoch."""
+        first = np.random.default_rng([seed, epoch]).integers(self._ring)
+        starts = first + np.arange(self.size) * self._length
+        for offset in range(skip * STEP_WORDS, self._length, STEP_WORDS):
+            count = min(STEP_WORDS, self._length - offset)
+            places = (starts + np.arange(offset, offset + count + 1)[:, None]) % self._ring
+            ids = self._text.ids[:: self._step][places].astype(np.int64)
+            target = Padded(ids, np.full(self.size, count + 1))
+            yield TextBatch(None, with_stand_ins(target, self._text, epoch), count / self._length)
+
+    def in_order(self) -> Iterator[TextBatch]:
+        """A long text is cut into streams at sentence boundaries."""
+        streams = int(np.clip(self._ring // _LEAST_SCORED_WORDS, 1, _MOST_SCORED_STREAMS))
+        boundaries = self._text.starts
+        cuts = np.linspace(0, self._ring, streams + 1).astype(np.int64)
+        edges = np.unique(boundaries[np.searchsorted(boundaries, cuts)])
+        if self._step < 0:
+            edges = self._ring - edges[::-1]
+        sizes = np.diff(edges)
+        for offset in range(0, sizes.max(), STEP_WORDS):
+            lengths = (sizes - offset).clip(0, STEP_WORDS) + 1
+            ids = self._text.ids[:: self._step]
+            yield TextBatch(None, Padded.cut_from(ids, edges[:-1] + offset, lengths))
+
+
+class PairBatches:
+    """For an encoder-decoder: pairs of sentences of like lengths, in bounded memory."""
+
+    def __init__(
+        self, split: NumberedSplit, batch_size: int = 1, max_length: int | None = None
+    ) -> None:
         self._split, self._max_length = split, max_length
         self._shift = int(split.objective.next_sentence)
         self._closed = not split.objective.tags

@@ -1,1 +1,0 @@
-"""Text for training and evaluation: read, tokenised, numbered once and memory-mapped."""
