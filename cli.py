@@ -28,9 +28,9 @@ COMMANDS = {
     "info": "featstore.commands.store:info",
     "verify": "featstore.commands.upkeep:verify",
     "rm": "featstore.commands.store:rm",
-    "copy": "featstore.exchange.commands:copy",
-    "import": "featstore.exchange.commands:import_",
-    "export": "featstore.exchange.commands:export",
+    "copy": "featstore.commands.exchange:copy",
+    "import": "featstore.commands.exchange:import_",
+    "export": "featstore.commands.exchange:export",
     "serve": "probes.viewing.command:serve",
     "cache": "featstore.commands.upkeep:cache",
 }

@@ -16,12 +16,12 @@ from featstore.meta import MetaValue, with_meta
 from featstore.paths import PathLike, output_path
 from featstore.remote import routes
 from featstore.storage.entry import OpenEntry
+from featstore.storage.garbage_collection import remove_layers
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, only_name
 from featstore.storage.records import EntryName, Record
 from featstore.storage.results import results_of
 from featstore.storage.tables import Table
-from featstore.storage.writing.editing import remove_layers
 from featstore.storage.writing.options import WriteOptions
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.paths import PathLike, last_part
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
-from featstore.storage.writing.editing import copy_scores
+from featstore.storage.writing.entries import copy_scores
 from featstore.store import layout_of
 
 if TYPE_CHECKING:

@@ -24,13 +24,12 @@ from featstore import progress
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
     VALUE_CHARACTERS,
-    BadLineError,
     blamed_on,
     check_columns,
     check_words,
 )
 from featstore.corpus.sample import NUMBER
-from featstore.corpus.sentences import NO_CLASS, Feats, Sentence
+from featstore.corpus.sentences import NO_CLASS, BadLineError, Feats, Sentence
 from featstore.corpus.source import SentenceFile, Source
 from featstore.corpus.splits import SPLIT_ORDER, SPLITS, Overlap, Texts
 from featstore.errors import listed

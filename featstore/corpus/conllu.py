@@ -9,7 +9,6 @@ from typing import Any
 from featstore.corpus.lines import (
     COLUMNS,
     SENTENCE_WORDS,
-    BadLineError,
     Line,
     Parser,
     Stream,
@@ -18,7 +17,7 @@ from featstore.corpus.lines import (
 )
 from featstore.corpus.options import RESERVED_COLUMNS
 from featstore.corpus.sample import Sample, share
-from featstore.corpus.sentences import NO_LABEL, Multiword, Sentence, as_labels
+from featstore.corpus.sentences import NO_LABEL, BadLineError, Multiword, Sentence, as_labels
 
 FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 

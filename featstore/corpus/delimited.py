@@ -15,7 +15,6 @@ from featstore.corpus.lines import (
     COLUMNS,
     LINE_CHARACTERS,
     SAMPLE_LINES,
-    BadLineError,
     Line,
     Parser,
     Stream,
@@ -45,7 +44,7 @@ from featstore.corpus.schema import (
     shared_task,
     unnamed_columns,
 )
-from featstore.corpus.sentences import BLANKS, Sentence
+from featstore.corpus.sentences import BLANKS, BadLineError, Sentence
 from featstore.corpus.tables import NamedRow, RowReader, WordRow
 
 TAB, SPACE = "\t", " "

@@ -9,7 +9,6 @@ from pathlib import Path
 from featstore.corpus import conllu, text
 from featstore.corpus.delimited import Delimited, is_delimited
 from featstore.corpus.lines import (
-    BadLineError,
     OnBytes,
     Parser,
     ReadBudget,
@@ -20,7 +19,7 @@ from featstore.corpus.lines import (
 )
 from featstore.corpus.options import RESERVED_COLUMNS, SKIP, Columns, ReadOptions
 from featstore.corpus.sample import Sample, count_words, extension_of, share
-from featstore.corpus.sentences import Sentence, as_labels
+from featstore.corpus.sentences import BadLineError, Sentence, as_labels
 from featstore.corpus.tables import arrow_kind, table_file
 from featstore.corpus.trees import brackets, ccgbank, has_brackets, has_derivations
 from featstore.errors import InputError, NotFoundError, SettingError, listed

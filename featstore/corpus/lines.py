@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import webencodings
 
-from featstore.corpus.sentences import BLANKS, Sentence
+from featstore.corpus.sentences import BLANKS, BadLineError, Sentence
 from featstore.errors import InputError
 
 Line = tuple[int, str]
@@ -43,14 +43,6 @@ _XZ_MEMORY = 256 << 20
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
 _JOINED_MARK = re.compile("(?<![^\r\n])\ufeff(?![ \t])")
 """Of a file that was joined on, unless it is a word by itself."""
-
-
-class BadLineError(ValueError):
-    """What a parser raises. Whoever opened the file adds its path."""
-
-    def __init__(self, number: int, problem: str) -> None:
-        super().__init__(problem)
-        self.number = number
 
 
 def malformed(path: object, number: int, problem: str, unit: str = "line") -> InputError:

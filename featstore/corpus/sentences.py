@@ -19,6 +19,14 @@ NO_CLASS = "\0"
 _LONGEST_CLASS = 1_000
 
 
+class BadLineError(ValueError):
+    """What a parser raises. Whoever opened the file adds its path."""
+
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(problem)
+        self.number = number
+
+
 class Multiword(NamedTuple):
     """A written token that stands for several words, as "don't" for "do" and "n't"."""
 

@@ -15,8 +15,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.corpus.lines import BadLineError
-from featstore.corpus.sentences import Sentence
+from featstore.corpus.sentences import BadLineError, Sentence
 from featstore.rows import Indices
 
 SPLIT_WORDS = {

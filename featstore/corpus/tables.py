@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
     SENTENCE_WORDS,
-    BadLineError,
     Parser,
     ReadBudget,
     Stream,
@@ -31,6 +30,7 @@ from featstore.corpus.sample import CHARACTERS, ROWS
 from featstore.corpus.schema import WORDS, Schema, TableHead, form_column, role, schema_of
 from featstore.corpus.sentences import (
     BLANKS,
+    BadLineError,
     Sentence,
     as_labels,
     is_unicode,

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from featstore.corpus.lines import TREE_DEPTH, BadLineError, Line, Parser, Stream, check_words
+from featstore.corpus.lines import TREE_DEPTH, Line, Parser, Stream, check_words
 from featstore.corpus.sample import Sample, share
-from featstore.corpus.sentences import Sentence, as_labels
+from featstore.corpus.sentences import BadLineError, Sentence, as_labels
 
 _TRACE = "-NONE-"
 _TOKEN = re.compile(r"[()]|[^ \t()]+")

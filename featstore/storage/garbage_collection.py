@@ -1,4 +1,4 @@
-"""Deletes data that no name points at any more.
+"""Removes layers from their names, and deletes the data that no name points at any more.
 
 Whoever is about to drop a reference first marks its data as suspect. So a kill leaves the mark
 for the next run, and data that was never marked is never deleted, even if names are lost.
@@ -7,17 +7,50 @@ for the next run, and data that was never marked is never deleted, even if names
 import logging
 import re
 from collections import defaultdict
+from dataclasses import replace
 
-from featstore.errors import DamageError
+from featstore.errors import ConflictError, DamageError, NotFoundError
+from featstore.layers import format_layers
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names, corpus_names
+from featstore.storage.names import all_entry_names, corpus_names, read_entry_name, write_entry_name
 from featstore.storage.paths import StorePath, matching, write_mark
 from featstore.storage.records import Entry, EntryName, Pending
 from featstore.storage.results import drop_results
 
 log = logging.getLogger(__name__)
 
+
 _MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-([0-9]+)")
+
+
+def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | None) -> list[int]:
+    """With their results. Returns the layers removed. None means all, finished or not."""
+    with layout.lock_if_free(layout.entry_name(model, corpus).stem) as free:
+        if not free:
+            raise ConflictError(f"{model} on {corpus} is being built. Stop that build first.")
+        with layout.names_lock():
+            name = read_entry_name(layout, model, corpus)
+            if name is None:
+                raise NotFoundError(f"{model} on {corpus} was removed already.")
+            held = sorted({layer for state in name.states for layer in state.layers})
+            layers = held if layers is None else layers
+            if absent := set(layers) - set(held):
+                raise NotFoundError(
+                    f"{name} has no layer {format_layers(absent)} (stored: "
+                    f"{format_layers(held)}). Nothing was removed."
+                )
+            entry, pending = name.entry, name.pending
+            if entry:
+                kept = {n: layer for n, layer in entry.layers.items() if n not in layers}
+                entry = replace(entry, layers=kept) if kept else None
+            if pending:
+                unfinished = [layer for layer in pending.layers if layer not in layers]
+                pending = replace(pending, layers=unfinished) if unfinished else None
+            for state in name.states:
+                mark_suspect(layout, state)
+            write_entry_name(layout, replace(name, entry=entry, pending=pending))
+    collect_garbage(layout)
+    return layers
 
 
 def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
@@ -25,7 +58,7 @@ def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
         write_mark(layout.suspects / f"{state.id}-{state.words_id}-{layer}")
 
 
-def sweep(layout: Layout) -> None:
+def collect_garbage(layout: Layout) -> None:
     if not any(layout.suspects.glob("*")):
         return
     with layout.names_lock():
@@ -39,15 +72,15 @@ def sweep(layout: Layout) -> None:
                 # A running build may be about to publish what no name points at yet.
                 with layout.lock_if_free(entry_id) as free:
                     if free:
-                        _sweep_entry(layout, entry_id, set(marks), names)
-                        _sweep_corpus(layout, words_id, names)
+                        _collect_entry(layout, entry_id, set(marks), names)
+                        _collect_corpus(layout, words_id, names)
                         for mark in marks.values():
                             mark.unlink()
         except DamageError as error:
             log.warning("Unused data is kept until this is mended: %s", error)
 
 
-def _sweep_entry(layout: Layout, entry_id: str, marked: set[int], names: list[EntryName]) -> None:
+def _collect_entry(layout: Layout, entry_id: str, marked: set[int], names: list[EntryName]) -> None:
     entries = [name.entry for name in names if name.entry and name.entry.id == entry_id]
     pending = [name.pending for name in names if name.pending and name.pending.id == entry_id]
     published = {(n, layer.generation.id) for e in entries for n, layer in e.layers.items()}
@@ -64,7 +97,7 @@ def _sweep_entry(layout: Layout, entry_id: str, marked: set[int], names: list[En
     drop_results(layout, entry_id, unused)
 
 
-def _sweep_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None:
+def _collect_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None:
     used = {n.corpus for n in names if any(state.words_id == words_id for state in n.states)}
     for record in corpus_names(layout, words_id=words_id):
         if record.name not in used:

@@ -26,7 +26,7 @@ from featstore.storage.exchange.formats import (
 )
 from featstore.storage.geometry import rows_within
 from featstore.storage.paths import written_aside
-from featstore.storage.row_table import Corpus
+from featstore.storage.row_table import RowTable
 from featstore.storage.tables import GROUP_ROWS
 from featstore.storage.writing.requests import Needed, require_space
 from featstore.wording import as_text_cell
@@ -50,16 +50,16 @@ def export_rows(
             f"Layers {format_layers(layers)} of {entry.name} differ in width "
             f"({listed(widths.values())}). Choose --layers of one width, or write .safetensors."
         )
-    corpus, chosen = entry.corpus, as_indices(rows)
+    table, chosen = entry.table, as_indices(rows)
     if not len(chosen):
         raise InputError("No words are selected, so there is nothing to export.")
-    sentences = corpus.sentence_numbers(chosen)
-    if write is write_neurox and np.diff(corpus.boundaries)[np.unique(sentences)].sum() > len(rows):
+    sentences = table.sentence_numbers(chosen)
+    if write is write_neurox and np.diff(table.boundaries)[np.unique(sentences)].sum() > len(rows):
         raise InputError(
             "NeuroX's format holds whole sentences, and this selection has parts of some. "
             "Select by split or sentence, or write .npy or .safetensors."
         )
-    order = np.argsort(np.argsort(corpus.source_order())[sentences], kind="stable")
+    order = np.argsort(np.argsort(table.source_order())[sentences], kind="stable")
     row_bytes = 4 * sum(widths.values())
     blocks, size = _blocks(chosen[order], sentences[order], row_bytes), row_bytes * len(rows)
     require_space(out.absolute().parent, Needed(size, size), "--out")
@@ -72,14 +72,14 @@ def export_rows(
         if words is not None:
             write_words = _write_parquet if words.suffix.lower() == ".parquet" else _write_csv
             write_words(
-                stack.enter_context(written_aside(words)), _word_tables(corpus, chosen[order])
+                stack.enter_context(written_aside(words)), _word_tables(table, chosen[order])
             )
     if np.any(np.diff(order) < 0):
         log.warning(
             "%s follows the order of %s, and the store's rows run train, dev, test. "
             "The table that --words writes has each word's row in the store.",
             out.name,
-            corpus.record.files[0],
+            entry.corpus.record.files[0],
         )
     if write is write_neurox and out.suffix != ".hdf5":
         log.warning("NeuroX loads this file only if its name ends in .hdf5.")
@@ -114,27 +114,27 @@ def _blocks(rows: Indices, sentences: Indices, row_bytes: int) -> list[Indices]:
     return np.split(rows, starts[1:][np.diff(block_of) > 0])
 
 
-def _column(corpus: Corpus, name: str, rows: Indices) -> pa.ChunkedArray:
+def _column(table: RowTable, name: str, rows: Indices) -> pa.ChunkedArray:
     ascending, places = np.unique(rows, return_inverse=True)
-    return corpus.column(name, ascending).take(places)
+    return table.column(name, ascending).take(places)
 
 
 def _read(
     entry: OpenEntry, blocks: list[Indices], layers: list[int], bar: progress.Bar
 ) -> Iterator[ExportBlock]:
     for rows in blocks:
-        forms = _column(entry.corpus, "form", rows).to_pylist()
-        sentences = runs(np.diff(entry.corpus.sentence_numbers(rows)) != 0)
+        forms = _column(entry.table, "form", rows).to_pylist()
+        sentences = runs(np.diff(entry.table.sentence_numbers(rows)) != 0)
         values = {layer: entry.reader(layer).read(rows) for layer in layers}
         yield ExportBlock([forms[sentence] for sentence in sentences], values)
         bar.advance(len(rows))
 
 
-def _word_tables(corpus: Corpus, ordered: Indices) -> Iterator[pa.Table]:
+def _word_tables(table: RowTable, ordered: Indices) -> Iterator[pa.Table]:
     # Not in the layers' small blocks: each would decode a whole row group of every column.
     for start in range(0, len(ordered), GROUP_ROWS):
         rows = ordered[start : start + GROUP_ROWS]
-        yield pa.table({"row": rows} | {n: _column(corpus, n, rows) for n in corpus.shown_columns})
+        yield pa.table({"row": rows} | {n: _column(table, n, rows) for n in table.shown_columns})
 
 
 def _write_parquet(path: Path, tables: Iterator[pa.Table]) -> None:

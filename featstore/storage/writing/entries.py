@@ -4,7 +4,7 @@ import errno
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,7 @@ from featstore import progress
 from featstore.errors import StoreError, listed
 from featstore.fingerprints import random_id
 from featstore.rows import Vectors
-from featstore.storage.garbage_collection import mark_suspect, sweep
+from featstore.storage.garbage_collection import collect_garbage, mark_suspect
 from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
@@ -31,7 +31,7 @@ from featstore.storage.names import (
 )
 from featstore.storage.parts import reusable_parts
 from featstore.storage.paths import write_file
-from featstore.storage.records import Entry, EntryName, Pending, Plan, merged_scores
+from featstore.storage.records import Entry, EntryName, Pending, Plan, Record, merged_scores
 from featstore.storage.tables import Table, TableWriter
 from featstore.storage.writing.corpora import CorpusUpdate, install_tables
 from featstore.storage.writing.layers import LayerCopier, LayerTarget, LayerWriter, Narrow
@@ -82,7 +82,7 @@ def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Itera
                 raise
         finally:
             locks.close()
-            sweep(layout)
+            collect_garbage(layout)
     if len(corpus_names(layout, corpus.name)) > 1:
         names = (name for name in all_entry_names(layout) if name.corpus == corpus.name)
         if models := [n.model for n in names if n.entry and n.entry.words_id != corpus.words_id]:
@@ -92,6 +92,19 @@ def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Itera
                 corpus.name,
                 listed(models),
             )
+
+
+def copy_scores(layout: Layout, model: Record, scores: Sequence[Record]) -> list[str]:
+    """Into the entries whose fingerprint holds `model`, whatever their names. Returns those."""
+    found = []
+    with layout.names_lock():
+        for name in all_entry_names(layout):
+            plan = name.entry and read_plan(layout, name.entry.id)
+            if plan and model.items() <= plan.fingerprint.items():
+                found.append(str(name))
+                if (merged := merged_scores(name.scores, scores)) != name.scores:
+                    write_entry_name(layout, replace(name, scores=merged))
+    return found
 
 
 class EntryWriter:

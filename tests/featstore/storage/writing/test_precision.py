@@ -5,7 +5,7 @@ import torch
 import featstore
 import probes
 from featstore.storage.chunks import widen
-from featstore.storage.precision import safe_dtype
+from featstore.storage.writing.layers import safe_dtype
 from probing_support import one_word_sentences, plant_arrays
 from support import SENTENCES, SPLITS, change_embedding, plain_layers, write_corpus
 
