@@ -17,7 +17,7 @@ from featstore.wording import printable
 COMMANDS = {
     "train": "encoders.training.command:train",
     "evaluate": "encoders.evaluation.command:evaluate",
-    "build": "encoders.commands:build",
+    "build": "encoders.building.command:build",
     "probe": "probes.running.command:probe",
     "compare": "probes.comparing.command:compare",
     "neurons": "probes.analyses.commands:neurons",

@@ -20,7 +20,7 @@ Words = list[str]
 # In a process of its own, whose current folder decides which featstore it imports.
 READ = """
 import json, sys, time
-import encoders.previewing, featstore, pandas, scipy.sparse.csgraph
+import encoders.building.build, featstore, pandas, scipy.sparse.csgraph
 seconds = []
 for _ in range(int(sys.argv[2])):
     started = time.perf_counter()

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from encoders.building import BuildResult, build
+    from encoders.building.build import BuildResult, Preview, build, preview
     from encoders.evaluation.run import EvaluateResult, evaluate
-    from encoders.live.tapped import TappedModel
-    from encoders.previewing import Preview, preview
-    from encoders.protocol import Encoder
+    from encoders.models.protocol import Encoder
+    from encoders.models.tapped import TappedModel
     from encoders.training.run import TrainResult, train
 
 __all__ = [
@@ -27,14 +26,14 @@ __all__ = [
 
 __getattr__, __dir__ = lazy_exports(
     __name__,
-    BuildResult="building",
-    Encoder="protocol",
+    BuildResult="building.build",
+    Encoder="models.protocol",
     EvaluateResult="evaluation.run",
-    Preview="previewing",
-    TappedModel="live.tapped",
+    Preview="building.build",
+    TappedModel="models.tapped",
     TrainResult="training.run",
-    build="building",
+    build="building.build",
     evaluate="evaluation.run",
-    preview="previewing",
+    preview="building.build",
     train="training.run",
 )

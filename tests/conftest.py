@@ -17,8 +17,8 @@ import cli
 import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
-from encoders.lstm.encoder import LstmProducer
-from encoders.pieces.runner import PieceRunner
+from encoders.models.lstm.adapter import LstmModel
+from encoders.models.network import TokenRunner
 from featstore.remote import retrying
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
@@ -200,28 +200,28 @@ def chunks_read(monkeypatch):
 def encoder_calls(monkeypatch):
     """Counts loads, and lists the layers asked for by each call. Fails call number `fail_at`."""
     calls = SimpleNamespace(loads=0, layers=[], fail_at=None)
-    load, encode = LstmProducer.load, LstmProducer.encode
+    load, encode = LstmModel.load, LstmModel.run
 
     def counted_load(self, corpus):
         calls.loads += 1
         load(self, corpus)
 
-    def counted_encode(self, sentences, layers):
+    def counted_encode(self, batch, capture):
         if calls.fail_at == len(calls.layers):
             calls.fail_at = None
             raise KeyboardInterrupt
-        calls.layers.append(list(layers))
-        return encode(self, sentences, layers)
+        calls.layers.append(list(capture.layers))
+        return encode(self, batch, capture)
 
-    monkeypatch.setattr(LstmProducer, "load", counted_load)
-    monkeypatch.setattr(LstmProducer, "encode", counted_encode)
+    monkeypatch.setattr(LstmModel, "load", counted_load)
+    monkeypatch.setattr(LstmModel, "run", counted_encode)
     return calls
 
 
 @pytest.fixture
 def block_calls(monkeypatch):
     """Gains (weights, sentences) for each transformer block that runs on the corpus."""
-    calls, run = [], PieceRunner.run
+    calls, run = [], TokenRunner.run
 
     def note(module, inputs, _):
         if type(module).__name__ in ("BertLayer", "GPT2Block", "T5Block"):
@@ -231,7 +231,7 @@ def block_calls(monkeypatch):
         with torch.nn.modules.module.register_module_forward_hook(note):
             yield from run(*given)
 
-    monkeypatch.setattr(PieceRunner, "run", watched)
+    monkeypatch.setattr(TokenRunner, "run", watched)
     return calls
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import encoders
 import featstore
-from encoders.building import arguments_of
-from encoders.filling import Buffers, encode_rows
-from encoders.preparing import prepared, source_of
-from featstore.compute.exactness import exact_inference
+from encoders.building.parts import Buffers, encode_rows
+from encoders.building.plan import plan_build
+from encoders.building.spec import BuildSpec
+from encoders.models.protocol import ModelOptions
 from featstore.corpus.folders import find_files
-from featstore.corpus.options import ReadOptions
+from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.corpus.sentences import Sentence
 from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
+from featstore.store import layout_of
 
 LAYER = 4
 
@@ -44,15 +45,16 @@ class Inputs:
 
     def encode(self, model: Any, corpus: Path) -> None:
         """All of a build but casting, checksums and writing."""
-        given = arguments_of(self.new("nothing"), model, corpus, device=self.device)
-        with prepared(given, *source_of(given)) as (_, request, facts, producer):
-            producer.load(request.corpus)
-            words, layers = request.corpus.record.words, list(range(len(facts.widths)))
-            part_rows, buffers = choose_part_rows(facts.widths), Buffers(facts.widths)
+        running = ModelOptions(device=self.device)
+        spec = BuildSpec(model=model, corpus=CorpusSpec(corpus=corpus), running=running)
+        with plan_build(spec, layout_of(self.new("nothing"))) as plan:
+            staged, widths = plan.request.corpus, plan.info.widths
+            plan.model.load(staged)
+            words, layers = staged.record.words, list(range(len(widths)))
+            part_rows, buffers = choose_part_rows(widths), Buffers(widths)
             for part in part_numbers(words, part_rows):
                 rows = rows_of_part(part, words, part_rows)
-                with exact_inference():
-                    encode_rows(producer, request.corpus, rows, buffers.of(layers, len(rows)))
+                encode_rows(plan.model, staged, rows, buffers.of(layers, len(rows)))
 
     def new(self, name: str) -> Path:
         """A path with nothing at it. What was there is only moved, as deleting takes time."""

@@ -8,9 +8,9 @@ import h5py
 import torch
 
 import encoders
-from encoders.lstm.folder import WEIGHTS, read_model
-from encoders.lstm.network import load_stacks
-from encoders.lstm.vocabulary import BOUNDARY_ID
+from encoders.models.lstm.folder import WEIGHTS, read_model
+from encoders.models.lstm.network import load_stacks
+from encoders.models.lstm.vocabulary import BOUNDARY_ID
 from races.inputs import Inputs, sentences_of
 from races.scoring import Row, race, require_same, speed_row, writing_row
 

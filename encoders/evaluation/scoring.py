@@ -12,20 +12,18 @@ from sacrebleu import BLEU
 from safetensors.torch import load
 from torch import Tensor
 
-from encoders.arithmetic import seeded
-from encoders.batching import Batcher
-from encoders.lstm.decoder import Dropout
-from encoders.lstm.folder import WEIGHTS, SavedModel, read_weights
-from encoders.lstm.models import EncoderDecoder, Model, mean_loss, new_model
-from encoders.lstm.shape import BACKWARD
-from encoders.lstm.vocabulary import BOUNDARY_ID, SPECIAL, composed
+from encoders.models.lstm.folder import WEIGHTS, SavedModel, read_weights
+from encoders.models.lstm.network import Dropout, EncoderDecoder, Model, mean_loss, new_model
+from encoders.models.lstm.shape import BACKWARD
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, composed
+from encoders.tokens.batching import Batcher
 from encoders.training.batches import Batches, PairBatches, StreamBatches, TextBatch
 from encoders.training.dataset import NumberedSplit, Padded
 from encoders.training.files import NO_TAG, Example, TextFiles
 from encoders.training.preprocessing import detokenizer, language_of, tokenizer
 from featstore import progress
-from featstore.compute.exactness import exact_inference
-from featstore.devices import resolve_device
+from featstore.compute.devices import resolve_device
+from featstore.compute.runtime import exact_inference, seeded
 from featstore.errors import InputError
 from featstore.paths import scratch_folder
 from featstore.rows import Indices

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from featstore.compute.devices import check_device
 from featstore.corpus.options import ReadOptions
-from featstore.devices import check_device
 from featstore.spec import Spec, setting
 
 

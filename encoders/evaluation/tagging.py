@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from encoders.building import build
-from encoders.lstm.folder import SavedModel
+from encoders.building.build import build
+from encoders.models.lstm.folder import SavedModel
 from featstore import Store
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from encoders.lstm.folder import Vocabularies, read_vocabularies
-from encoders.lstm.vocabulary import BOUNDARY_ID, Rules, Vocabulary
+from encoders.models.lstm.folder import Vocabularies, read_vocabularies
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Rules, Vocabulary
 from encoders.objectives import Objective
 from encoders.training.files import Example, TextFiles, TextSummary, summarize
 from encoders.training.preprocessing import (

@@ -7,15 +7,21 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from encoders.arithmetic import seeded
-from encoders.lstm.decoder import Dropout
-from encoders.lstm.folder import SavedModel
-from encoders.lstm.models import Model, mean_loss, new_model
-from encoders.lstm.network import UNIFORM_RANGE, State, leave_untrained
-from encoders.lstm.shape import BACKWARD
+from encoders.models.lstm.folder import SavedModel
+from encoders.models.lstm.network import (
+    UNIFORM_RANGE,
+    Dropout,
+    Model,
+    State,
+    leave_untrained,
+    mean_loss,
+    new_model,
+)
+from encoders.models.lstm.shape import BACKWARD
 from encoders.training.batches import Batches, PairBatches, StreamBatches, TextBatch
 from encoders.training.dataset import Dataset
 from encoders.training.spec import DEFAULT_RECIPE, TrainSpec
+from featstore.compute.runtime import seeded
 from featstore.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from encoders.lstm.vocabulary import (
+from encoders.models.lstm.vocabulary import (
     ESCAPES,
     SPECIAL,
     Rules,

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoders.batching import memory_explained
-from encoders.lstm.folder import SavedModel, read_model
+from encoders.models.lstm.folder import SavedModel, read_model
+from encoders.tokens.batching import memory_explained
 from encoders.training.dataset import Dataset, TrainingText
 from encoders.training.files import find_dev_text, find_text
 from encoders.training.spec import TrainSpec
 from encoders.training.workspace import Workspace
+from featstore.compute.devices import resolve_device
 from featstore.corpus.options import Columns, ReadOptions
-from featstore.devices import resolve_device
 from featstore.errors import require_extra
 from featstore.paths import PathLike, output_path
 

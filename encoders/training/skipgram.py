@@ -11,8 +11,8 @@ from gensim.models import Word2Vec
 from gensim.models.word2vec import MAX_WORDS_IN_BATCH
 from torch import Tensor
 
-from encoders.lstm.network import UNIFORM_RANGE
-from encoders.lstm.vocabulary import BOUNDARY_ID
+from encoders.models.lstm.network import UNIFORM_RANGE
+from encoders.models.lstm.vocabulary import BOUNDARY_ID
 from encoders.training.batches import TextBatch, fitting_size, with_stand_ins
 from encoders.training.dataset import NumberedText, Padded
 from encoders.training.spec import TrainSpec

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from encoders.lstm.shape import SOFTMAXES, Output, Shape
+from encoders.models.lstm.shape import SOFTMAXES, Output, Shape
 from encoders.objectives import OBJECTIVES, Objective
+from featstore.compute.devices import check_device
 from featstore.corpus.options import ReadOptions
-from featstore.devices import check_device
 from featstore.errors import SettingError, listed
 from featstore.spec import Spec, flag_of, plain_scalar, setting
 

@@ -21,7 +21,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from encoders.lstm.folder import SavedModel
+from encoders.models.lstm.folder import SavedModel
 from encoders.training.dataset import Dataset
 from encoders.training.learner import Learner, make_learners
 from encoders.training.spec import TrainSpec

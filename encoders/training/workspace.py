@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from encoders.evaluation.scores import SCORES, remove_scores
-from encoders.folders import CONFIG, read_json
-from encoders.lstm.folder import (
+from encoders.models.folders import CONFIG, read_json
+from encoders.models.lstm.folder import (
     ASIDE,
     FILES,
     UNFINISHED,

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from featstore.devices import WORKER_NUMBER
+from featstore.compute.devices import WORKER_NUMBER
 from featstore.errors import SettingError, WorkerError
 from featstore.paths import scratch_folder
 

@@ -4,12 +4,15 @@ torch's default, MKL, leaves AVX-512 unused on AMD's processors, where oneDNN is
 fast. The choice never rests on a timing, so a machine always rounds alike.
 """
 
+import logging
 from contextlib import suppress
 from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
+
+log = logging.getLogger(__name__)
 
 _LEAST_MULTIPLICATIONS = 1 << 20
 """Below this, oneDNN's set-up costs more than it saves."""
@@ -78,6 +81,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return _onednn_works() and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def warn_without_bf16(device: torch.device) -> None:
+    if not has_bf16(device):
+        log.warning("This %s has no bfloat16, so --precision bf16 will be no faster.", device.type)
 
 
 def _gains(rows: Tensor, matrix: Tensor) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featstore.compute.cluster import Cluster
-from featstore.devices import check_device
+from featstore.compute.devices import check_device
 from featstore.errors import SettingError, require_choice
 from featstore.wording import parse_size
 from probes.defaults import MISSING, POOLINGS, TWIN

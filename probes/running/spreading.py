@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from featstore import progress
 from featstore.compute.cluster import Cluster
+from featstore.compute.devices import resolve_device
 from featstore.compute.workers import team_for
-from featstore.devices import resolve_device
 from featstore.errors import DamageError, StoreError
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record

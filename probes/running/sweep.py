@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 
 from featstore import progress
-from featstore.compute.exactness import exact_inference
-from featstore.devices import resolve_device
+from featstore.compute.devices import resolve_device
+from featstore.compute.runtime import exact_inference
 from featstore.results.scoring import result_record
 from featstore.storage.arrays import layer_array
 from probes.grouping import grouped

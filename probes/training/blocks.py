@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featstore.compute.transfers import upload
+from featstore.compute.runtime import upload
 from featstore.rows import Indices, Vectors, runs
 
 # Results depend on these two, so they follow neither the chunks, the width nor --memory.

@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from featstore import progress
-from featstore.compute.lanes import lanes
 from featstore.compute.products import product
-from featstore.compute.transfers import upload
+from featstore.compute.runtime import thread_pool, upload
 from featstore.errors import InputError
 from featstore.results.tasks import UNSEEN, Labels, Split, Task
 from featstore.rows import Indices, Vectors
@@ -198,7 +197,7 @@ def _descend(
         for learner, dev in on_dev(learners):
             learner.offer(dev)
     # A linear probe alone takes a lane too: it then rounds as in a sweep, and reading has a core.
-    with lanes(source.device) if settings.hidden is None else nullcontext(map) as each:
+    with thread_pool(source.device) if settings.hidden is None else nullcontext(map) as each:
         for epoch in range(1, settings.max_epochs + 1):
             if not (active := [learner for learner in learners if not learner.stopped]):
                 break

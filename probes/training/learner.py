@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 from torch.optim.adam import adam
 
-from featstore.compute.transfers import upload
+from featstore.compute.runtime import upload
 from featstore.results.tasks import Task
 from featstore.rows import Indices
 from probes.training.classifier import (

@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from featstore import progress
-from featstore.compute.lanes import lanes
 from featstore.compute.products import transposed_product
-from featstore.compute.transfers import upload
+from featstore.compute.runtime import thread_pool, upload
 from featstore.rows import Indices
 from probes.outliers import centre_of, limit_of
 from probes.training.blocks import Source, block_groups, block_runs, read_ahead
@@ -121,7 +120,7 @@ def _moments(source: Source, rows: Indices) -> _Moments:
         offset = wide.mean(dim=0)
         return *block, offset + centre, wide.sub_(offset).square_().sum(dim=0)
 
-    with progress.track("Reading", len(rows), "words") as bar, lanes(source.device) as each:
+    with progress.track("Reading", len(rows), "words") as bar, thread_pool(source.device) as each:
         blocks = (block for group in chain([first], groups) for block in each(of_block, group))
         for run, values, own_mean, own_squares in blocks:
             # Chan's update, which a large mean does not swamp as it would a sum of squares.

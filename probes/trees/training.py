@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from featstore import progress
-from featstore.compute.transfers import upload
+from featstore.compute.runtime import upload
 from featstore.errors import InputError
 from featstore.results.tasks import Task
 from featstore.rows import Indices, spread

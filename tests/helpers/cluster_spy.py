@@ -5,8 +5,9 @@ from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
 
-from encoders import spreading
-from encoders.lstm.encoder import LstmProducer
+from encoders.building import distributed
+from encoders.building import parts as building_parts
+from encoders.models.lstm.adapter import LstmModel
 from featstore.compute import workers
 from featstore.storage import parts
 
@@ -48,12 +49,12 @@ def dask_setup(_):
 
     _reset()
 
-    @_around(LstmProducer, "load")
+    @_around(LstmModel, "load")
     def _(load, *given):
         state.loads += 1
         return load(*given)
 
-    @_around(spreading, "encode_rows")
+    @_around(building_parts, "encode_rows")
     def _(encode, *given):
         state.parts += 1
         _stall_at("encode")
@@ -79,11 +80,11 @@ def dask_setup(_):
     def _(version):
         return "0.0.1" if state.fault == "other version" else version()
 
-    @_around(spreading, "open_model")
+    @_around(distributed, "open_model")
     def _(open_model, model, config):
         return open_model(model + "-unmounted" * (state.fault == "no model"), config)
 
-    @_around(LstmProducer, "fingerprint")
+    @_around(LstmModel, "fingerprint")
     def _(fingerprint, *given):
         return fingerprint(*given) | ({"weights": "older"} if state.fault == "other model" else {})
 

@@ -8,7 +8,7 @@ import torch
 
 import encoders
 from encoders.evaluation.scoring import LoadedModel
-from encoders.lstm.folder import read_model
+from encoders.models.lstm.folder import read_model
 from encoders.training.dataset import Padded
 from featstore.fingerprints import file_fingerprint
 from support import contents

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from encoders.evaluation import scoring
-from encoders.lstm.folder import read_model
+from encoders.models.lstm.folder import read_model
 from training_support import loaded, network_of, next_word_scores, random_sentences, train_tiny
 
 SHAPES = [

@@ -11,8 +11,8 @@ import encoders
 import featstore
 import probes
 from encoders.evaluation.scoring import LoadedModel
-from encoders.lstm.folder import read_model
-from encoders.lstm.heads import AdaptiveHead
+from encoders.models.lstm.folder import read_model
+from encoders.models.lstm.network import AdaptiveHead
 from featstore import InputError, StoreError
 from support import SPLITS, conllu, imports_of, tagged_sentences, write_corpus
 from training_support import (

@@ -12,7 +12,7 @@ import transformers
 
 import encoders
 import featstore
-from encoders.huggingface.network import HiddenStates
+from encoders.models.huggingface.network import HiddenStates
 from featstore import FeatstoreError, InputError, NotFoundError
 from support import SENTENCES, contents
 from transformer_support import (
@@ -183,10 +183,10 @@ def memory(monkeypatch):
     """A pass over more than `most` pieces fails as torch's allocator does."""
     run, limit = HiddenStates.run, {"most": 10**6}
 
-    def limited(self, ids, *rest):
-        if ids.numel() > limit["most"]:
+    def limited(self, batch, capture):
+        if batch.ids.numel() > limit["most"]:
             torch.empty(1 << 50)
-        return run(self, ids, *rest)
+        return run(self, batch, capture)
 
     monkeypatch.setattr(HiddenStates, "run", limited)
     return limit

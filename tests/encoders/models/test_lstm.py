@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import encoders
-from encoders.filling import Buffers
-from encoders.lstm import padded, prefix_tree
-from encoders.lstm.encoder import LstmProducer
-from encoders.lstm.folder import read_model
-from encoders.lstm.network import load_stacks
-from encoders.producer import Batch
+from encoders.building.parts import Buffers
+from encoders.models.lstm import runners
+from encoders.models.lstm.adapter import LstmModel
+from encoders.models.lstm.folder import read_model
+from encoders.models.lstm.network import load_stacks
+from encoders.models.protocol import Activations, Capture
 from featstore import InputError, NotFoundError
-from featstore.devices import resolve_device
+from featstore.compute.devices import resolve_device
 from featstore.errors import OutOfMemoryError
 from featstore.storage.writing.entries import EntryWriter
 from support import PART_ROWS, SENTENCES, plain_layers
@@ -25,21 +25,23 @@ WORDS = st.sampled_from(["the", "dog", "sees", "zebra", "<unk>", "</s>"])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("runner", [prefix_tree.PrefixTreeRunner, padded.PaddedRunner])
+@pytest.mark.parametrize("runner", [runners.PrefixTreeRunner, runners.PaddedRunner])
 @given(
     sentences=st.lists(st.lists(WORDS, min_size=1, max_size=9), min_size=1, max_size=12),
     layers=st.sets(st.integers(0, 2), min_size=1).map(sorted),
     budget=st.sampled_from([1, 7, 1000]),
 )
 def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, layers, budget):
-    monkeypatch.setattr(prefix_tree, "BATCH_NODES", budget)
-    monkeypatch.setattr(padded, "BATCH_WORDS", budget)
+    monkeypatch.setattr(runners, "BATCH_NODES", budget)
+    monkeypatch.setattr(runners, "BATCH_WORDS", budget)
     saved = read_model(model)
     (network,) = load_stacks(saved.shape, (model / "model.safetensors").read_bytes())
     batches = list(
-        runner(network).run([saved.vocabularies.source.number(s) for s in sentences], layers)
+        runner(network).run(
+            [saved.vocabularies.source.number(s) for s in sentences], Capture(layers)
+        )
     )
-    words = np.concatenate([batch.words for batch in batches])
+    words = np.concatenate([batch.rows for batch in batches])
     assert sorted(words) == list(range(sum(map(len, sentences))))
     expected = plain_layers(model, sentences)
     for layer in layers:
@@ -47,30 +49,30 @@ def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, l
         np.testing.assert_allclose(vectors, expected[layer][words], atol=1e-6)
 
 
-def test_lanes_hand_the_states_on(model, corpus, monkeypatch, threads):
-    monkeypatch.setattr(prefix_tree, "BATCH_NODES", 1)
+def test_threads_hand_the_states_on(model, corpus, monkeypatch, threads):
+    monkeypatch.setattr(runners, "BATCH_NODES", 1)
     features = encoders.build("store", model, corpus, dtype="float32", device="cpu").features
     for layer, expected in enumerate(plain_layers(model, SENTENCES)):
         np.testing.assert_allclose(features.layer(layer), expected, atol=1e-6)
     assert torch.get_num_threads() == threads
 
 
-def test_a_failure_in_one_lane_ends_the_other(model, corpus, monkeypatch, threads):
-    calls, scan = count(), prefix_tree._Block.scan
+def test_a_failure_in_one_thread_ends_the_other(model, corpus, monkeypatch, threads):
+    calls, scan = count(), runners._Block.scan
 
     def failing(*given):
         if next(calls) == 3:
             raise MemoryError
         return scan(*given)
 
-    monkeypatch.setattr(prefix_tree, "BATCH_NODES", 1)
-    monkeypatch.setattr(prefix_tree._Block, "scan", failing)
+    monkeypatch.setattr(runners, "BATCH_NODES", 1)
+    monkeypatch.setattr(runners._Block, "scan", failing)
     with pytest.raises(OutOfMemoryError):
         encoders.build("store", model, corpus, device="cpu")
 
 
 def test_a_slow_write_holds_up_no_encoding_and_keeps_its_values(build, model, monkeypatch):
-    encoded, encode, write = Semaphore(0), LstmProducer.encode, EntryWriter.write
+    encoded, encode, write = Semaphore(0), LstmModel.run, EntryWriter.write
 
     def noting(*given):
         yield from encode(*given)
@@ -82,7 +84,7 @@ def test_a_slow_write_holds_up_no_encoding_and_keeps_its_values(build, model, mo
             assert encoded.acquire(timeout=60)
         write(entry, part, *rest)
 
-    monkeypatch.setattr(LstmProducer, "encode", noting)
+    monkeypatch.setattr(LstmModel, "run", noting)
     monkeypatch.setattr(EntryWriter, "write", after_the_next_part)
     features = build(dtype="float32").features
     assert len(features) > 2 * PART_ROWS
@@ -90,8 +92,8 @@ def test_a_slow_write_holds_up_no_encoding_and_keeps_its_values(build, model, mo
 
 
 def test_encoding_stops_at_the_deepest_layer_asked_for(model, corpus, monkeypatch):
-    ran, scan = set(), prefix_tree._Block.scan
-    monkeypatch.setattr(prefix_tree._Block, "scan", lambda b, *rest: ran.add(b) or scan(b, *rest))
+    ran, scan = set(), runners._Block.scan
+    monkeypatch.setattr(runners._Block, "scan", lambda b, *rest: ran.add(b) or scan(b, *rest))
     encoders.build("store", model, corpus, layers=[1], device="cpu")
     assert len(ran) == 1
 
@@ -107,13 +109,16 @@ def test_the_fast_cast_gives_numpys_bits():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda b: Batch(b.words[1:], {n: v[1:] for n, v in b.layers.items()}), "0 rows instead"),
-        (lambda b: Batch(b.words, {n: v[:1] for n, v in b.layers.items()}), "gave shape"),
+        (
+            lambda b: Activations(b.rows[1:], {n: v[1:] for n, v in b.layers.items()}),
+            "0 rows instead",
+        ),
+        (lambda b: Activations(b.rows, {n: v[:1] for n, v in b.layers.items()}), "gave shape"),
     ],
 )
 def test_an_encoder_that_loses_a_word_stores_nothing(model, corpus, monkeypatch, spoil, message):
-    encode = LstmProducer.encode
-    monkeypatch.setattr(LstmProducer, "encode", lambda *given: map(spoil, encode(*given)))
+    encode = LstmModel.run
+    monkeypatch.setattr(LstmModel, "run", lambda *given: map(spoil, encode(*given)))
     with pytest.raises(InputError, match=message):
         encoders.build("store", model, corpus)
     assert not list(corpus.parent.glob("store/features/*"))

@@ -6,9 +6,9 @@ from huggingface_hub import constants, hf_hub_download
 
 import encoders
 import featstore
-from encoders.config import ModelConfig
-from encoders.huggingface.splitter import TokenizerSplitter
-from encoders.pieces.alignment import align_text
+from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+from encoders.models.protocol import ModelOptions
+from encoders.tokens.alignment import align_text
 from featstore.corpus.sentences import Sentence
 from transformer_support import Plain, assert_rows, written_corpus
 
@@ -54,7 +54,7 @@ def test_a_published_model(name, download, tmp_path):
     plain = Plain(plain.whole, type(plain.tokenizer).from_pretrained(name))
     tokenizer, special = plain.tokenizer, plain.tokenizer.all_special_tokens[:6]
     for word, split in zip(
-        special, TokenizerSplitter(tokenizer, ModelConfig()).split_words(special), strict=True
+        special, HuggingFaceTokenizer(tokenizer, ModelOptions()).encode_words(special), strict=True
     ):
         assert len(split.ids) > 1, word
         assert set(split.ids) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}, word
@@ -64,7 +64,7 @@ def test_a_published_model(name, download, tmp_path):
     ]
     runs = [
         [pieces.ids[a:b] for a, b in zip(pieces.starts, pieces.stops, strict=True)][1:]
-        for pieces in align_text(glued, TokenizerSplitter(tokenizer, ModelConfig()))
+        for pieces in align_text(glued, HuggingFaceTokenizer(tokenizer, ModelOptions()))
     ]
     assert runs[0] == runs[1]
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import encoders
-from encoders.lstm import documents, padded
+from encoders.models.lstm import runners
 from featstore import ConflictError, SettingError
 from support import vocabulary
 from training_support import config_of, random_sentences, train_tiny, write_lines
@@ -70,7 +70,7 @@ def built(model, sentences, **settings):
 @pytest.mark.parametrize("budget", [1, 8192], ids=["alone", "padded"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_shape_stores_what_torch_gives(shape, budget, small_parts, monkeypatch):
-    monkeypatch.setattr(padded, "BATCH_WORDS", budget)
+    monkeypatch.setattr(runners, "BATCH_WORDS", budget)
     model = trained(shape)
     layers = built(model, SENTENCES)
     assert [layer.shape[1] for layer in layers] == SHAPES[shape][2]
@@ -116,7 +116,7 @@ def write_documents(path, groups):
 def test_document_context_reads_each_document_whole(
     shape, count, stretch, small_parts, monkeypatch
 ):
-    monkeypatch.setattr(documents, "STRETCH_WORDS", stretch)
+    monkeypatch.setattr(runners, "STRETCH_WORDS", stretch)
     model, size = trained(shape), len(SENTENCES) // count
     groups = [SENTENCES[start : start + size] for start in range(0, len(SENTENCES), size)]
     settings = {"context": "document", "dtype": "float32"}
@@ -131,11 +131,9 @@ def test_document_context_reads_each_document_whole(
 
 
 def test_a_long_document_is_read_a_few_times_and_not_once_per_part(small_parts, monkeypatch):
-    monkeypatch.setattr(documents, "STRETCH_WORDS", 16)
-    reads, read = [], documents.DocumentRunner._read
-    monkeypatch.setattr(
-        documents.DocumentRunner, "_read", lambda r, s: reads.extend(s) or read(r, s)
-    )
+    monkeypatch.setattr(runners, "STRETCH_WORDS", 16)
+    reads, read = [], runners.DocumentRunner._read
+    monkeypatch.setattr(runners.DocumentRunner, "_read", lambda r, s: reads.extend(s) or read(r, s))
     for split, count in (("train", 300), ("dev", 2), ("test", 2)):
         write_lines(f"corpus/{split}.txt", random_sentences(count))
     encoders.build("store", trained("apart"), "corpus", context="document")

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import encoders
 import featstore
-from encoders.config import ModelConfig
-from encoders.huggingface.splitter import TokenizerSplitter
-from encoders.pieces.alignment import Pieces, align_text
-from encoders.pieces.windows import cut_windows
+from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+from encoders.models.protocol import ModelOptions
+from encoders.tokens.alignment import Alignment, align_text
+from encoders.tokens.windows import cut_windows
 from featstore import ConflictError, InputError, SettingError
 from featstore.corpus.sentences import Sentence
 from transformer_support import (
@@ -67,7 +67,7 @@ def test_natural_text_keeps_every_piece_and_gives_each_word_those_that_touch_it(
     tokenizer = roomy[1].tokenizer
     sentence = Sentence(words, no_space_after=glued)
     text, spans = sentence.written()
-    (pieces,) = align_text([sentence], TokenizerSplitter(tokenizer, ModelConfig()))
+    (pieces,) = align_text([sentence], HuggingFaceTokenizer(tokenizer, ModelOptions()))
     options = {"add_special_tokens": False, "split_special_tokens": True}
     encoded = tokenizer(text, return_offsets_mapping=True, **options)
     known = [
@@ -86,9 +86,9 @@ def test_natural_text_keeps_every_piece_and_gives_each_word_those_that_touch_it(
 
 def test_a_word_that_spells_a_special_token_stays_text(tiny):
     plain = Plain.load(tiny)
-    tokenizer, splitter = plain.tokenizer, TokenizerSplitter(plain.tokenizer, ModelConfig())
+    tokenizer, splitter = plain.tokenizer, HuggingFaceTokenizer(plain.tokenizer, ModelOptions())
     words = [*tokenizer.all_special_tokens, f"x{tokenizer.pad_token}y"]
-    splits = splitter.split_words(words)
+    splits = splitter.encode_words(words)
     for word, split in zip(words, splits, strict=True):
         assert (
             "".join(tokenizer.convert_ids_to_tokens(split.ids)).lstrip("▁Ġ").replace("##", "")
@@ -106,7 +106,7 @@ def test_a_word_that_spells_a_special_token_stays_text(tiny):
 def test_tokens_added_to_a_vocabulary_keep_their_ids_beside_special_ones():
     tokenizer = tiny_tokenizer("unigram")
     tokenizer.add_tokens(["covid"])
-    (split,) = TokenizerSplitter(tokenizer, ModelConfig()).split_words(["</s>covid"])
+    (split,) = HuggingFaceTokenizer(tokenizer, ModelOptions()).encode_words(["</s>covid"])
     assert tokenizer.convert_ids_to_tokens(split.ids) == ["▁", "<", "/", "s", ">", "covid"]
 
 
@@ -152,7 +152,7 @@ def test_the_audit_counts_each_kind_and_info_keeps_it(bert, command, tmp_path):
 @settings(max_examples=200)
 def test_each_word_is_taken_once_from_its_best_window(lengths, room, causal):
     edges = list(accumulate(lengths, initial=0))
-    windows = cut_windows(Pieces(list(range(edges[-1])), edges[:-1], edges[1:]), room, causal)
+    windows = cut_windows(Alignment(list(range(edges[-1])), edges[:-1], edges[1:]), room, causal)
     assert sorted(np.concatenate([w.words for w in windows])) == list(range(len(lengths)))
 
     def context(window, own):

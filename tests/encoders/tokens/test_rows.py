@@ -11,7 +11,7 @@ import transformers
 
 import encoders
 import featstore
-from encoders.pieces import runner
+from encoders.models import network
 from featstore import ConflictError, NotFoundError, SettingError
 from support import SENTENCES, imports_of
 from transformer_support import (
@@ -58,7 +58,7 @@ def test_rows_are_the_plain_models(tiny, corpus, small_parts, pooling):
 
 @pytest.mark.parametrize(("layers", "budget"), [([0], 1), ([1], 60), ([0, 2], 4000), ([3], 100)])
 def test_neither_the_batch_nor_the_other_layers_change_a_row(tiny, monkeypatch, layers, budget):
-    monkeypatch.setitem(runner.BATCH_PIECES, "cpu", budget)
+    monkeypatch.setitem(network.BATCH_TOKENS, "cpu", budget)
     built = encoders.build("store", tiny, SHORT, layers=layers, dtype="float32")
     assert_rows(built.features, Plain.load(tiny).rows(SHORT), layers)
 
@@ -100,13 +100,13 @@ def test_only_the_blocks_asked_for_run(tiny, block_calls, deepest):
     assert len({block for block, _ in block_calls}) == deepest
 
 
-def test_lanes_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, threads):
-    monkeypatch.setitem(runner.BATCH_PIECES, "cpu", 1)
-    run, lanes = runner.run_padded, set()
-    monkeypatch.setattr(runner, "run_padded", lambda n, *rest: lanes.add(n) or run(n, *rest))
+def test_two_threads_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, threads):
+    monkeypatch.setitem(network.BATCH_TOKENS, "cpu", 1)
+    run, used = network.run_padded, set()
+    monkeypatch.setattr(network, "run_padded", lambda n, *rest: used.add(n) or run(n, *rest))
     built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32", device="cpu")
     assert_rows(built.features, Plain.load(bert).rows(SENTENCES), [0, 1, 2])
-    assert len(lanes) == (2 if threads == 2 else 1)
+    assert len(used) == (2 if threads == 2 else 1)
     with ThreadPoolExecutor(1) as new_thread:
         assert new_thread.submit(torch.get_num_threads).result() == threads
 
@@ -151,7 +151,7 @@ def test_weights_saved_in_half_precision_run_in_float32(bert):
 def test_a_repeated_build_imports_neither_torch_nor_transformers(bert, corpus):
     encoders.build("store", bert, corpus)
     loaded = imports_of("build", "--model", bert, "--corpus", corpus)
-    assert "encoders.huggingface.saved" in loaded
+    assert "encoders.models.huggingface.adapter" in loaded
     assert not loaded & {"torch", "transformers", "huggingface_hub"}
 
 

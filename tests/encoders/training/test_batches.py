@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from encoders.lstm.folder import Vocabularies
-from encoders.lstm.vocabulary import Rules, Vocabulary
+from encoders.models.lstm.folder import Vocabularies
+from encoders.models.lstm.vocabulary import Rules, Vocabulary
 from encoders.objectives import OBJECTIVES
 from encoders.training.batches import PairBatches, StreamBatches, alike_groups
 from encoders.training.dataset import NumberedSplit

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import encoders
-from encoders.lstm import folder
+from encoders.models.lstm import folder
 from encoders.training import learner, trainer
 from encoders.training.dataset import NumberedSplit
 from featstore import ConflictError, InputError, NotFoundError

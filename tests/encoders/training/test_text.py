@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sacremoses import MosesTokenizer, MosesTruecaser
 
 import encoders
-from encoders.lstm.folder import read_model
+from encoders.models.lstm.folder import read_model
 from encoders.training import preprocessing
 from encoders.training.dataset import NumberedSplit, sample_runs
 from encoders.training.preprocessing import language_of

@@ -20,7 +20,7 @@ from cluster_spy import watched
 from cluster_support import Processes
 from featstore import FeatstoreError, InputError, SettingError, progress
 from featstore.compute.cluster import Cluster, local_client
-from featstore.devices import WORKER_NUMBER, resolve_device
+from featstore.compute.devices import WORKER_NUMBER, resolve_device
 from featstore.storage.writing.entries import EntryWriter
 from support import FORMS, PART_ROWS, ROOT, SENTENCES, change_embedding, vocabulary
 

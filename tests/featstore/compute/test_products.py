@@ -10,7 +10,7 @@ import torch
 
 from featstore.compute import products
 from featstore.compute.products import Dense, product, transposed_product
-from featstore.compute.transfers import download, upload
+from featstore.compute.runtime import download, upload
 
 VALUES = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 400, 400), np.float32))
 LAYOUTS = {

@@ -24,10 +24,10 @@ PROBE = {"layers": [0], "epochs": 1, "device": "cpu"}
 HALTING = """
 import itertools, os, pathlib, time
 import cli
-from encoders.lstm.encoder import LstmProducer
+from encoders.models.lstm.adapter import LstmModel
 from featstore.storage import geometry
 
-geometry.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmProducer.encode
+geometry.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmModel.run
 
 def halting(*arguments):
     if next(calls) == 2:
@@ -36,7 +36,7 @@ def halting(*arguments):
             time.sleep(0.02)
     return encode(*arguments)
 
-LstmProducer.encode = halting
+LstmModel.run = halting
 cli.main()
 """
 

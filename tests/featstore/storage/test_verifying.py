@@ -10,7 +10,7 @@ import pytest
 
 import featstore
 import probes
-from encoders.lstm.encoder import LstmProducer
+from encoders.models.lstm.adapter import LstmModel
 from featstore import NotFoundError, StoreError
 from featstore.storage.records import read_record, write_record
 from featstore.store import layout_of
@@ -197,7 +197,7 @@ def test_a_build_that_fails_keeps_what_had_lost_its_name(store, build, monkeypat
     flip(next(store.path.glob("names/entries/*")))
     store.verify(repair=True)
     with monkeypatch.context() as patch:
-        patch.setattr(LstmProducer, "load", None)
+        patch.setattr(LstmModel, "load", None)
         with pytest.raises(TypeError):
             build()
     encoder_calls.layers.clear()

@@ -7,7 +7,7 @@ import pytest
 
 import featstore
 import probes
-from encoders.lstm.encoder import LstmProducer
+from encoders.models.lstm.adapter import LstmModel
 from featstore import ConflictError, NotFoundError, SettingError, StoreError
 from featstore.storage import parts
 from featstore.storage.chunks import LayerReader
@@ -130,7 +130,7 @@ def test_a_store_is_converted_in_place(store):
 def test_what_differs_is_replaced_only_when_asked(
     other, store, build, model, monkeypatch, tmp_path
 ):
-    encode = LstmProducer.encode
+    encode = LstmModel.run
 
     def on_another_machine(*given):
         for batch in encode(*given):
@@ -139,7 +139,7 @@ def test_what_differs_is_replaced_only_when_asked(
     if other == "weights":
         change_embedding(model, lambda weights: weights.__imul__(2))
     if other.startswith("values"):
-        monkeypatch.setattr(LstmProducer, "encode", on_another_machine)
+        monkeypatch.setattr(LstmModel, "run", on_another_machine)
     build(store="copy")
     if other.startswith("labels"):
         store.add_labels("tiny", {"upos": ["X", *TAGS[1:]]}, overwrite=True)

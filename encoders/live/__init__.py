@@ -1,1 +1,0 @@
-"""Models that the caller has in memory, and gets back as they were."""

@@ -1,0 +1,257 @@
+"""Runs a torch network on batches of tokens, with no code for any one architecture.
+
+What differs between architectures is found out by a trial on a dozen tokens, before any build.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders.models.protocol import Activations, Capture, ModelOptions
+from encoders.tokens.alignment import Alignment, Tokenizer
+from encoders.tokens.batching import Batcher
+from encoders.tokens.windows import distinct_windows, pool
+from featstore.compute.products import Dense, warn_without_bf16
+from featstore.compute.runtime import (
+    POOL_SIZE,
+    download,
+    exact_inference,
+    has_thread_pool,
+    thread_pool,
+    upload,
+)
+from featstore.errors import InputError, SettingError
+from featstore.rows import Indices
+
+TRIAL_TOKENS = 12
+BATCH_TOKENS = {"packed": 384, "cpu": 768, "other": 8192}
+"""On a CPU, larger batches lose more to padding than their products gain. Unless the weights are
+packed beforehand, each product packs them anew, which takes more rows to pay for."""
+USUAL_WINDOW = 4096
+"""For a model and a tokenizer that state no limit."""
+_MOST_BYTES_COPIED = 2 << 30
+
+Sequences = Sequence[Sequence[int]]
+
+
+class TokenBatch(NamedTuple):
+    """Each is (sequences, tokens), padded on the right."""
+
+    ids: Tensor
+    mask: Tensor
+
+
+class Network(Protocol):
+    """The torch side of a `TokenModel`."""
+
+    model: nn.Module
+    limit: int | None
+    """The most tokens that it has positions for."""
+    takes_mask: bool
+    device: torch.device
+
+    def find_layers(self, ids: Tensor) -> Capture:
+        """All that it has, found by running one sequence. It comes before any `run`."""
+
+    def run(self, batch: TokenBatch, capture: Capture) -> dict[int, Tensor]:
+        """(sequences, tokens, width) for each layer."""
+
+
+class StopEarly(BaseException):
+    """Raised by a hook once all that was asked for is known. No model's `except` catches it."""
+
+
+class TokenRunner:
+    """From aligned sentences to their rows: windows, batches, passes and pooling."""
+
+    def __init__(
+        self,
+        network: Network,
+        tokenizer: Tokenizer,
+        sample: Sequence[int],
+        options: ModelOptions,
+        *,
+        distrust: bool,
+    ) -> None:
+        """With `distrust`, the network is never copied, and real batches are checked too."""
+        self._tokenizer, self._options, self._device = tokenizer, options, network.device
+        self._distrust, self._largest_checked = distrust, 1
+        special = len(tokenizer.before) + len(tokenizer.after)
+        stated = [limit for limit in (network.limit, tokenizer.limit) if limit]
+        self.window = options.window or min(stated, default=USUAL_WINDOW)
+        if self.window <= special:
+            raise SettingError(f"--window must be above {special}: special pieces take that many.")
+        if network.limit and self.window > network.limit:
+            raise SettingError(f"--window must be at most {network.limit}, the model's positions.")
+        self.room = self.window - special
+        length = np.clip((network.limit or self.window) - special, 2, TRIAL_TOKENS)
+        with exact_inference():
+            self.behaviour = _try_out(network, tokenizer, np.resize(sample, length).tolist())
+        kind = "cpu" if network.device.type == "cpu" else "other"
+        # After the trial, which needs float32 to tell what padding does.
+        if options.is_bf16:
+            warn_without_bf16(network.device)
+        if (options.is_bf16 or not distrust) and _speed_up(network.model, bf16=options.is_bf16):
+            kind = "packed"
+        self._batcher = Batcher(BATCH_TOKENS[kind], pads=self.behaviour.pads)
+        # Batches that run at once need modules of their own, for their hooks and caches.
+        self._uses_pool = not distrust and has_thread_pool(network.device)
+        self._idle = SimpleQueue[Network]()
+        self._idle.put(network)
+        for _ in range(POOL_SIZE - 1 if self._uses_pool else 0):
+            shared = {id(weights): weights for weights in network.model.parameters()}
+            self._idle.put(copy.deepcopy(network, shared))
+
+    def run(self, batch: Sequence[Alignment], capture: Capture) -> Iterator[Activations]:
+        windows = distinct_windows(batch, self._tokenizer, self.room, self.behaviour.causal)
+        sequences, before = list(windows), len(self._tokenizer.before)
+
+        def encode(numbers: Indices) -> Activations:
+            chosen = [sequences[number] for number in numbers]
+            states, uses = self._states(chosen, capture), [windows[each] for each in chosen]
+            rows, vectors = pool(states, uses, before, self._options.pooling, self._device)
+            return Activations(rows, download(vectors))
+
+        with thread_pool(self._device) if self._uses_pool else nullcontext(map) as each:
+            yield from self._batcher.map(list(map(len, sequences)), encode, each)
+
+    def _states(self, sequences: Sequences, capture: Capture) -> dict[int, Tensor]:
+        network = self._idle.get()
+        try:
+            states = run_padded(network, sequences, capture)
+        finally:
+            self._idle.put(network)
+        # A model that sorts its batch may keep the order of one as small as the trial's.
+        if self._distrust and len(sequences) >= 2 * self._largest_checked:
+            for number in {0, len(sequences) // 3, len(sequences) - 1}:
+                alone = run_padded(network, [sequences[number]], capture)
+                batched = [states[layer][number, : len(sequences[number])] for layer in alone]
+                _require_same(batched, [s[0] for s in alone.values()], coarse=self._options.is_bf16)
+            self._largest_checked = len(sequences)
+        return states
+
+
+def run_padded(network: Network, sequences: Sequences, capture: Capture) -> dict[int, Tensor]:
+    lengths = [len(sequence) for sequence in sequences]
+    longest = max(lengths)
+    ids = torch.tensor([[*each, *[0] * (longest - len(each))] for each in sequences])
+    mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
+    batch = TokenBatch(upload(ids, network.device), upload(mask, network.device))
+    states = network.run(batch, capture)
+    for layer, state in states.items():
+        shape = tuple(getattr(state, "shape", ()))
+        if shape[:-1] != ids.shape:
+            raise InputError(
+                f"Layer {layer} of the model has shape {shape} for {len(ids)} sequences of "
+                f"{longest} pieces, so it has no vector for each piece. Choose another model."
+            )
+    return states
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    widths: list[int]
+    causal: bool
+    """No token sees those after it, so windows favour the context on the left."""
+    pads: bool
+    """Masked padding changes no value, as it does in FNet and ConvBERT."""
+    signature: list[str]
+    """Coarse figures of the outputs, which differ where the same weights are used differently."""
+
+
+def _try_out(network: Network, tokenizer: Tokenizer, sample: Sequence[int]) -> Behaviour:
+    """Nothing is assumed of an architecture that a few short sequences can show."""
+    half, before, after = (len(sample) + 1) // 2, tokenizer.before, tokenizer.after
+    long, other, short = ([*before, *x, *after] for x in (sample, sample[::-1], sample[:half]))
+    every = network.find_layers(torch.tensor([long], device=network.device))
+
+    def last_of(sequences: Sequences) -> list[Tensor]:
+        states = run_padded(network, sequences, every)
+        return [states[layer][-1, : len(sequences[-1])] for layer in every.layers]
+
+    alone, shorter = last_of([long]), last_of([short])
+    coarse = _is_coarse(alone)
+    _require_same(last_of([other, long]), alone)
+    shared = len(before) + half
+    ahead = _difference([s[:shared] for s in shorter], [s[:shared] for s in alone])
+    pads = network.takes_mask and not coarse
+    return Behaviour(
+        widths=[state.shape[-1] for state in alone],
+        causal=ahead < (2e-2 if coarse else 1e-4),
+        pads=pads and _difference(last_of([long, short]), shorter) < 5e-5,
+        signature=[_signature(state) for state in alone],
+    )
+
+
+def largest_difference(found: Tensor, expected: Tensor) -> float:
+    """Over the rows, as a share of the row's norm. NaN is left for the build to report."""
+    found, expected = found.nan_to_num().double(), expected.nan_to_num().double()
+    norms = expected.norm(dim=-1).clamp(min=torch.finfo(torch.float32).tiny)
+    return float(((found - expected).norm(dim=-1) / norms).max())
+
+
+def _require_same(batched: list[Tensor], alone: list[Tensor], *, coarse: bool = False) -> None:
+    if _difference(batched, alone) > (0.1 if coarse or _is_coarse(alone) else 5e-3):
+        raise InputError(
+            "The model gives a sentence other vectors in a batch than alone. It gets ids of shape "
+            "(sentences, pieces): check batch_first, that no tap sees the batch sorted, and that "
+            "it draws no random numbers in eval mode."
+        )
+
+
+def _is_coarse(states: list[Tensor]) -> bool:
+    return any(state.dtype in (torch.float16, torch.bfloat16) for state in states)
+
+
+def _difference(found: list[Tensor], expected: list[Tensor]) -> float:
+    return max(map(largest_difference, found, expected))
+
+
+def _signature(state: Tensor) -> str:
+    """Rounded, so that the last bits, which vary between machines, seldom change it."""
+    values = state.cpu().double().flatten()
+    places, norm = torch.arange(len(values), dtype=torch.float64), float(values.norm())
+    shadows = (float(values @ torch.cos(places**2 * turn)) / (norm or 1) for turn in (1, 2))
+    return " ".join([f"{norm:.3g}", *(f"{shadow:z.3f}" for shadow in shadows)])
+
+
+def _speed_up(model: nn.Module, *, bf16: bool) -> bool:
+    """Gives the linear layers the fast products. Returns whether their weights get packed.
+
+    Only `forward` is replaced, since some models look at their layers' weights.
+    """
+    weights = {module: w for module in model.modules() if (w := _weight_of(module)) is not None}
+    size = sum(weight.nbytes for weight in weights.values())
+    if bf16 and 2 * size < _bytes_of_matrices(model):
+        raise SettingError(
+            "--precision bf16 would do little for this model, since most of its weights are not in "
+            "plain linear layers. Leave it out."
+        )
+    layers = []
+    for module, weight in weights.items():
+        bias = module.bias if isinstance(module.bias, Tensor) else None
+        layers.append(Dense(weight, bias, bf16=bf16, copies=size <= _MOST_BYTES_COPIED))
+        vars(module)["forward"] = layers[-1]
+    return any(layer.is_packed for layer in layers)
+
+
+def _bytes_of_matrices(model: nn.Module) -> int:
+    owners = (module for module in model.modules() if not isinstance(module, nn.Embedding))
+    return sum(w.nbytes for each in owners for w in each.parameters(recurse=False) if w.ndim > 1)
+
+
+def _weight_of(module: nn.Module) -> Tensor | None:
+    """As (outputs, inputs). Not of subclasses, which may compute anything."""
+    weight, kind = module._parameters.get("weight"), type(module)
+    if weight is None or weight.dtype != torch.float32 or "forward" in vars(module):
+        return None
+    if (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D"):
+        return weight.T
+    return weight if kind is nn.Linear else None

@@ -1,0 +1,162 @@
+"""The one protocol through which every kind of model is run, and the public `Encoder`.
+
+`featstore build --help` loads this module, so it imports little.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+from featstore.compute.devices import check_device
+from featstore.errors import SettingError
+from featstore.spec import Spec, flag_of, setting
+
+if TYPE_CHECKING:
+    from featstore.corpus.sentences import Sentence
+    from featstore.rows import Indices, Vectors
+    from featstore.storage.records import Record
+    from featstore.storage.row_table import Corpus
+    from featstore.storage.writing.requests import ModelInfo, NumberWords
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Spec):
+    """How a model is found and run. Each adapter refuses the settings that it has no use for.
+
+    `tokenizer`, `revision`, `untrained`, `seed` and `trust_remote_code` have no key: they choose
+    files or weights, and the fingerprint has those.
+    """
+
+    pooling: str = setting(
+        "mean",
+        "How the pieces of a word make its vector.",
+        choices=("mean", "first", "last"),
+        key="always",
+    )
+    input: str = setting(
+        "words",
+        "text gives the model each sentence as it was written.",
+        choices=("words", "text"),
+        key="always",
+    )
+    context: str = setting(
+        "sentence",
+        "document carries an LSTM's state from one sentence to the next.",
+        choices=("sentence", "document"),
+        key="changed",
+    )
+    window: int | None = setting(
+        None, "The most pieces in one pass.", least=1, key="changed", shown="the model's"
+    )
+    precision: str = setting(
+        "float32",
+        "Of the model's arithmetic. bf16 is faster and coarser.",
+        choices=("float32", "bf16"),
+        key="changed",
+    )
+    bos: bool = setting(False, "Begin each sentence with the model's start token.", key="changed")
+    language: str | None = setting(
+        None, "Of the corpus, for NLLB, mBART and their kin.", key="changed", metavar="CODE"
+    )
+    tokenizer: Any = setting(None, "Where the model's folder has none.", metavar="MODEL")
+    revision: str | None = setting(None, "A branch, tag or commit on the Hub.", metavar="NAME")
+    untrained: bool = setting(False, "Random weights, stored as NAME-untrained.")
+    seed: int = setting(0, "For --untrained.", least=0)
+    trust_remote_code: bool = setting(False, "Run Python code that the model brings.")
+    device: str = setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seed and not self.untrained:
+            raise SettingError("--seed chooses random weights, so it needs --untrained.")
+        check_device(self.device)
+
+    @property
+    def name_suffix(self) -> str:
+        """Random weights never take the trained model's name by default."""
+        return "-untrained" * self.untrained + (f"-seed{self.seed}" if self.seed else "")
+
+    @property
+    def is_bf16(self) -> bool:
+        return self.precision == "bf16"
+
+    def changed_among(self, *names: str) -> dict[str, Any]:
+        return {name: value for name, value in self.changed().items() if name in names}
+
+    def refuse(self, model: str, *names: str) -> None:
+        """A setting that would do nothing is an error, or its user would believe that it did."""
+        for name in self.changed_among(*names):
+            raise SettingError(f"{flag_of(name)} does not apply to {model}. Leave it out.")
+
+    def refuse_all_but(self, model: str, *names: str) -> None:
+        self.refuse(model, *self.changed().keys() - {*names, "trust_remote_code", "device"})
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What a run keeps. It reaches the hooks as it is, and a run goes no deeper than it needs."""
+
+    layers: Sequence[int]
+
+    @property
+    def depth(self) -> int:
+        return max(self.layers)
+
+
+class Activations(NamedTuple):
+    """Some rows of a run. Its arrays are its own, so it may be held while later ones are made."""
+
+    rows: Indices
+    """Which these are, counted from 0 through the whole batch."""
+    layers: Mapping[int, Vectors]
+    """For each captured layer, shape (len(rows), width)."""
+
+
+class Model(Protocol):
+    """A cached build calls only `fingerprint`, which must not import torch for a saved model."""
+
+    number_words: NumberWords | None = None
+    """The vocabulary look-up of a word-level model."""
+    scores: Sequence[Record] = ()
+    """What `featstore evaluate` has saved with the model."""
+
+    def fingerprint(self, corpus: Corpus) -> dict[str, object]:
+        """Everything but the words that decides a value, under names fit for a message."""
+
+    def info(self, corpus: Corpus) -> ModelInfo:
+        """It may take a loaded model, so only an entry's first build asks, and keeps it."""
+
+    def load(self, corpus: Corpus) -> None:
+        """Before the first `run` on sentences of this corpus."""
+
+    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+        """Every row exactly once, in any order. No row depends on what else is asked for.
+
+        The batch may be of any size: the model cuts it into passes that fit in memory.
+        """
+
+
+@runtime_checkable
+class Encoder(Protocol):
+    """Any object with these three members can be the `model` of `encoders.build`.
+
+    If it is a torch module, or has some as attributes, the build hashes their weights and runs
+    them in eval mode without gradients.
+    """
+
+    @property
+    def widths(self) -> Sequence[int]:
+        """The width of each layer, from layer 0 on."""
+
+    @property
+    def fingerprint(self) -> Mapping[str, object]:
+        """All else that decides a value, as JSON data. While it stays, stored rows are reused."""
+
+    def encode(self, sentences: list[list[str]], layers: list[int]) -> Iterable[Any]:
+        """For each sentence of a batch, in order, a list or dict indexed by layer number.
+
+        Each of `layers` is an array or tensor of shape (words, width). No word's vector may
+        depend on the other sentences.
+        """

@@ -1,1 +1,0 @@
-"""Models that read pieces of words: from words to pieces, and back to one row per word."""

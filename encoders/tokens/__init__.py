@@ -1,0 +1,1 @@
+"""From words to tokens, and from their vectors back to one row per word."""
