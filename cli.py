@@ -26,13 +26,13 @@ COMMANDS = {
     "label": "featstore.commands.store:label",
     "ls": "featstore.commands.store:ls",
     "info": "featstore.commands.store:info",
-    "verify": "featstore.commands.upkeep:verify",
+    "verify": "featstore.commands.maintenance:verify",
     "rm": "featstore.commands.store:rm",
     "copy": "featstore.commands.exchange:copy",
     "import": "featstore.commands.exchange:import_",
     "export": "featstore.commands.exchange:export",
     "serve": "probes.viewing.command:serve",
-    "cache": "featstore.commands.upkeep:cache",
+    "cache": "featstore.commands.maintenance:cache",
 }
 INTERRUPTED = 130
 

@@ -71,9 +71,7 @@ class CachedLayer(LayerReader):
         def get(portion: Portion) -> None:
             copy_rows(self._fetch(self._rows_of(portion.number)), portion.offsets, portion.values)
 
-        in_parallel(
-            get, portions_of(as_indices(rows), values, self._block_rows), AT_ONCE, wait=False
-        )
+        in_parallel(get, portions_of(as_indices(rows), values, self._block_rows), AT_ONCE)
         return values
 
     def fill(self, rows: Indices, values: Stored) -> None:
@@ -91,7 +89,7 @@ class CachedLayer(LayerReader):
             if not (skims and self._skim(portion)):
                 self._from_store(cache, portion)
 
-        in_parallel(get, missing, AT_ONCE, wait=False)
+        in_parallel(get, missing, AT_ONCE)
 
     def keep(self, block: int) -> int:
         """Makes sure that a block is cached and intact, and returns its size."""

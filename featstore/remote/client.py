@@ -30,7 +30,6 @@ from featstore.remote.cache import (
 )
 from featstore.remote.http import GoneError, checked_body, fetch, service_address
 from featstore.remote.retrying import RetryError, is_down
-from featstore.remote.routes import is_sound
 from featstore.rows import Indices
 from featstore.storage.chunks import Stored
 from featstore.storage.layout import Layout
@@ -246,7 +245,7 @@ class Listing:
             raise RetryError("its listing cannot be read") from None
         if version > FORMAT_VERSION:
             raise StoreError(f"{self._service} has format version {version}. Upgrade featstore.")
-        vetted = {path: each if is_sound(path, each) else None for path, each in records.items()}
+        vetted = {path: r if routes.is_sound(path, r) else None for path, r in records.items()}
         etag = response.headers.get("ETag", "")
         return {"service": self._service, "etag": etag * etag.isprintable(), "records": vetted}
 

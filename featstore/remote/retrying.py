@@ -1,8 +1,8 @@
 """How often and how long a service or a bucket is asked again.
 
-The retries of urllib3 and botocore end when an answer's headers have come. These also cover a body
-that is cut short, fails its checksum or belongs to another request, and wait less for a store that
-has never answered.
+The retries of urllib3 and botocore end once the headers of a streamed answer have come. These also
+cover a body that is cut short, fails its checksum or belongs to another request. And they wait less
+for a store that has never answered.
 """
 
 import logging

@@ -1,7 +1,7 @@
 """The requests that a store makes of S3, each with bounded retries.
 
-s3fs only connects and signs. Its file interface has no write on the condition of an ETag, and does
-not tell the server's time; leases need both.
+s3fs only connects and signs. Reading through fsspec's interface gives an object's bytes without
+its ETag and the server's time, and leases need all three from one answer.
 """
 
 import logging

@@ -1,7 +1,7 @@
 """Removes layers from their names, and deletes the data that no name points at any more.
 
-Whoever is about to drop a reference first marks its data as suspect. So a kill leaves the mark
-for the next run, and data that was never marked is never deleted, even if names are lost.
+Whoever is about to drop a reference first marks its data as a candidate. So a kill leaves the
+mark for the next run, and data that was never marked is never deleted, even if names are lost.
 """
 
 import logging
@@ -47,23 +47,23 @@ def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | N
                 unfinished = [layer for layer in pending.layers if layer not in layers]
                 pending = replace(pending, layers=unfinished) if unfinished else None
             for state in name.states:
-                mark_suspect(layout, state)
+                mark_candidate(layout, state)
             write_entry_name(layout, replace(name, entry=entry, pending=pending))
     collect_garbage(layout)
     return layers
 
 
-def mark_suspect(layout: Layout, state: Entry | Pending) -> None:
+def mark_candidate(layout: Layout, state: Entry | Pending) -> None:
     for layer in state.layers:
-        write_mark(layout.suspects / f"{state.id}-{state.words_id}-{layer}")
+        write_mark(layout.garbage_marks / f"{state.id}-{state.words_id}-{layer}")
 
 
 def collect_garbage(layout: Layout) -> None:
-    if not any(layout.suspects.glob("*")):
+    if not any(layout.garbage_marks.glob("*")):
         return
     with layout.names_lock():
         marked: dict[tuple[str, str], dict[int, StorePath]] = defaultdict(dict)
-        for mark in matching(layout.suspects, "*"):
+        for mark in matching(layout.garbage_marks, "*"):
             if match := _MARK.fullmatch(mark.name):
                 marked[match[1], match[2]][int(match[3])] = mark
         try:

@@ -184,7 +184,7 @@ class Layout:
         return [*filter(None, [self.own_results]), self.results]
 
     @property
-    def suspects(self) -> StorePath:
+    def garbage_marks(self) -> StorePath:
         return self.root / "sweep"
 
     def entry_name(self, model: str, corpus: str) -> StorePath:

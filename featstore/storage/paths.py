@@ -18,7 +18,6 @@ from featstore.errors import is_of_the_system
 
 PARTIAL = ".partial"
 
-
 _REQUESTS_AT_ONCE = 16
 
 T = TypeVar("T")
@@ -238,13 +237,13 @@ def key_in(path: StorePath, folder: StorePath) -> str:
 
 def in_bulk(folder: StorePath, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """Small jobs on a folder's files: side by side in a bucket, where each mostly waits."""
-    return in_parallel(work, items, 1 if isinstance(folder, Path) else _REQUESTS_AT_ONCE)
+    return in_parallel(work, items, 1 if isinstance(folder, Path) else _REQUESTS_AT_ONCE, wait=True)
 
 
 def in_parallel(
-    work: Callable[[T], U], items: Sequence[T], threads: int, *, wait: bool = True
+    work: Callable[[T], U], items: Sequence[T], threads: int, *, wait: bool = False
 ) -> list[U]:
-    """An error cancels the jobs that have not begun. Only reads need not `wait` for the others."""
+    """An error cancels the jobs that have not begun. Whoever writes must `wait` for the others."""
     if min(threads, len(items)) < 2:
         return list(map(work, items))
     pool = ThreadPoolExecutor(threads)

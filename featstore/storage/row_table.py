@@ -122,9 +122,7 @@ class RowTable(ABC):
 
     def source_order(self) -> Indices:
         """The sentences as the source files have them. Splitting a single file reorders it."""
-        keys = [
-            self.sentence_table.column(name, self._sentences) for name in ("index_in_file", "file")
-        ]
+        keys = (self.sentence_table.column(c, self._sentences) for c in ("index_in_file", "file"))
         return np.lexsort([key.to_numpy() for key in keys])
 
 
@@ -160,7 +158,7 @@ class Corpus(RowTable):
     @cached_property
     def boundaries(self) -> Indices:
         starts = self.sentence_table.column("first_row", self._sentences)
-        return np.append(starts.to_numpy(), self.record.words).astype(np.int64)
+        return np.append(starts.to_numpy(), len(self)).astype(np.int64)
 
     @cached_property
     def forms(self) -> tuple[NDArray[np.int32], list[str]]:

@@ -309,7 +309,7 @@ def _unnamed(layout: Layout) -> list[StorePath]:
     folders = [path.parent for path in matching(layout.root, "features/*/entry.json")]
     names = all_entry_names(layout, skip_damaged=True)
     known = {state.id for name in names for state in name.states}
-    known |= {mark.name.partition("-")[0] for mark in layout.suspects.glob("*")}
+    known |= {mark.name.partition("-")[0] for mark in layout.garbage_marks.glob("*")}
     return [f for f in folders if f.name not in known and f.exists() and not (f / UNNAMED).exists()]
 
 

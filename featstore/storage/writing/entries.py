@@ -16,7 +16,7 @@ from featstore import progress
 from featstore.errors import StoreError, listed
 from featstore.fingerprints import random_id
 from featstore.rows import Vectors
-from featstore.storage.garbage_collection import collect_garbage, mark_suspect
+from featstore.storage.garbage_collection import collect_garbage, mark_candidate
 from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
@@ -211,7 +211,7 @@ class EntryWriter:
             require_space(self._layout.root, self.needed())
             with self._layout.names_lock():
                 self._announced = True
-                self._mark_suspects()
+                self._mark_candidates()
                 write_entry_name(self._layout, replace(self._name, pending=self._pending))
                 install_tables(self._layout, self._request.corpus)
         table = self._plan and self._plan.vocabulary_table
@@ -251,7 +251,7 @@ class EntryWriter:
             update = CorpusUpdate(layout, request.corpus, is_copy=request.original is not None)
             update.publish(keep_other_labels=keep)
             if new != old or self._announced:
-                self._mark_suspects()
+                self._mark_candidates()
                 self._announced = False
                 write_entry_name(layout, new)
                 (self._folder / UNNAMED).unlink(missing_ok=True)
@@ -260,7 +260,7 @@ class EntryWriter:
         # Layers that had lost their name are under this one now, and would go with it.
         if self._announced and not (self._wrote or self._adopts):
             with self._layout.names_lock():
-                self._mark_suspects()
+                self._mark_candidates()
                 write_entry_name(self._layout, self._with_latest_scores())
 
     def _with_latest_scores(self) -> EntryName:
@@ -296,9 +296,9 @@ class EntryWriter:
         others = (n for n in all_entry_names(self._layout) if n.model != self._name.model)
         return any(name.corpus == self._name.corpus for name in others)
 
-    def _mark_suspects(self) -> None:
+    def _mark_candidates(self) -> None:
         for state in (*self._name.states, self._pending):
-            mark_suspect(self._layout, state)
+            mark_candidate(self._layout, state)
 
     def _write_plan(self) -> Plan:
         request, (widths, description, audit) = self._request, self._info

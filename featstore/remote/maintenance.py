@@ -101,7 +101,7 @@ def fill(choice: Choice) -> None:
         blocks = [(reader, block) for reader in readers for block in reader.blocks]
         # Those that are here come first, or they could be evicted to make room for the rest.
         blocks.sort(key=lambda each: not each[0].block_path(cache, each[1]).exists())
-        in_parallel(lambda each: bar.advance(each[0].keep(each[1])), blocks, AT_ONCE, wait=False)
+        in_parallel(lambda each: bar.advance(each[0].keep(each[1])), blocks, AT_ONCE)
 
 
 def _services(cache: Cache, choice: Choice) -> list[Path]:

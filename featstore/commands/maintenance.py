@@ -106,16 +106,16 @@ def cache(
       featstore cache fill --store http://127.0.0.1:8750 --model lm --layers 4
       featstore cache clear
     """
-    from featstore.remote import upkeep
+    from featstore.remote import maintenance
     from featstore.store import layout_of
 
     chosen = parse_layers(layers)
-    layout = upkeep.cached(layout_of(store)) if store or action == "fill" else None
-    choice = upkeep.Choice(layout, model, corpus, chosen)
+    layout = maintenance.cached(layout_of(store)) if store or action == "fill" else None
+    choice = maintenance.Choice(layout, model, corpus, chosen)
     if action == "fill":
-        upkeep.fill(choice)
-    freed = {"freed_bytes": upkeep.clear(choice)} if action == "clear" else {}
-    shown = upkeep.contents(choice)
+        maintenance.fill(choice)
+    freed = {"freed_bytes": maintenance.clear(choice)} if action == "clear" else {}
+    shown = maintenance.contents(choice)
     if as_json:
         print_json(shown | freed)
     elif freed:

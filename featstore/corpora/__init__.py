@@ -1,1 +1,0 @@
-"""Corpora: from the user's files to the tables that a store keeps."""
