@@ -121,10 +121,7 @@ def evaluate(
     name = spec.name or _default_name(saved, text, spec.beam)
     key = _score_key(saved, text, spec.beam)
     found = find_score(folder, weights, name, key)
-    if found is None:
-        from encoders.evaluation.scoring import score_text
-
-    score, lines = found or score_text(loaded(), saved, text, spec.beam)
+    score, lines = found or loaded().score(text, spec.beam)
     score, result = {"name": name, **score, "key": key}, None
     kept = save_score(folder, weights, score, lines)
     if stores_result:

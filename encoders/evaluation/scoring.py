@@ -17,7 +17,7 @@ from encoders.models.lstm.network import Dropout, EncoderDecoder, Model, mean_lo
 from encoders.models.lstm.shape import BACKWARD
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, composed
 from encoders.tokens.batching import Batcher
-from encoders.training.batches import Batches, PairBatches, StreamBatches, TextBatch
+from encoders.training.batches import Batches, TextBatch, scoring_batches
 from encoders.training.dataset import NumberedSplit, Padded
 from encoders.training.files import NO_TAG, Example, TextFiles
 from encoders.training.preprocessing import detokenizer, language_of, tokenizer
@@ -61,16 +61,39 @@ class LoadedModel:
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"{folder / WEIGHTS} holds NaN or infinity. Train the model again.")
 
-    def perplexities(self, text: NumberedSplit) -> dict[str, float]:
+    def score(self, text: TextFiles, beam: int) -> tuple[Record, list[str] | None]:
+        """The scores, and a decoder's output as lines."""
+        saved, languages = self._saved, _languages(self._saved, text)
+        with scratch_folder() as scratch:
+            split = NumberedSplit(scratch, "test", saved.objective)
+            split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)
+            split.number(saved.vocabularies)
+            if saved.objective.tags:
+                _refuse_other_tags(saved, text, split.target.counts)
+            scores: Record = {
+                "sentences": split.source.sentences,
+                "words": split.target.words,
+                "unknown_share": int(split.target.counts[UNKNOWN_ID]) / split.target.words,
+                **self._perplexities(split),
+            }
+        if not saved.objective.decodes:
+            return scores, None
+        examples, tokenize = _to_decode(text), tokenizer(languages[0])
+        ids = [saved.vocabularies.source.number(tokenize(e.source)) for e in examples if e.source]
+        said = iter(self.decode(ids, beam))
+        outputs = [next(said) if example.source else [] for example in examples]
+        if saved.objective.tags:
+            metrics, lines = _accuracy(text, examples, outputs), list(map(" ".join, outputs))
+        else:
+            metrics, lines = _bleu(saved, text, examples, outputs)
+        return scores | {"beam": beam} | metrics, lines
+
+    def _perplexities(self, split: NumberedSplit) -> dict[str, float]:
         """A bilm's is the geometric mean of its two models', which are given too."""
-        losses = []
-        for prefix, network in self._networks.items():
-            batches: Batches
-            if self._saved.objective.decodes:
-                batches = PairBatches(text)
-            else:
-                batches = StreamBatches(text.source, backward=prefix == BACKWARD)
-            losses.append(mean_loss(network, _tracked(batches)))
+        losses = [
+            mean_loss(network, _tracked(scoring_batches(split, backward=prefix == BACKWARD)))
+            for prefix, network in self._networks.items()
+        ]
         named = {"perplexity": fmean(losses)}
         if len(losses) > 1:
             named |= {"forward_perplexity": losses[0], "backward_perplexity": losses[1]}
@@ -104,50 +127,30 @@ def _tracked(batches: Batches) -> Iterator[TextBatch]:
             bar.advance(batch.words)
 
 
-def score_text(
-    model: LoadedModel, saved: SavedModel, text: TextFiles, beam: int
-) -> tuple[Record, list[str] | None]:
-    """The scores, and the output's lines."""
-    source, target = saved.vocabularies.source, saved.vocabularies.predicted
-    # A corpus file's words are not split again, as in a build.
-    plain = text.sources[0].is_plain
-    languages = [language if plain else None for language in saved.vocabularies.moses_languages]
-    with scratch_folder() as scratch:
-        split = NumberedSplit(scratch, "test", saved.objective)
-        split.tokenize((e for e in text.examples("Tokenising") if e.complete), languages)
-        split.number(saved.vocabularies)
-        unknown_share = int(split.target.counts[UNKNOWN_ID]) / split.target.words
-        if saved.objective.tags:
-            _refuse_other_tags(saved, text, split.target.counts)
-        scores: Record = {
-            "sentences": split.source.sentences,
-            "words": split.target.words,
-            "unknown_share": unknown_share,
-            **model.perplexities(split),
-        }
-    if not saved.objective.decodes:
-        return scores, None
-    examples, tokenize = _to_decode(text), tokenizer(languages[0])
-    said = iter(
-        model.decode([source.number(tokenize(e.source)) for e in examples if e.source], beam)
-    )
-    outputs = [next(said) if example.source else [] for example in examples]
-    scores["beam"] = beam
-    if saved.objective.tags:
-        return scores | _accuracy(text, examples, outputs), [" ".join(tags) for tags in outputs]
-    write, lines, references = detokenizer(target.rules), [], []
+def _bleu(
+    saved: SavedModel, text: TextFiles, examples: list[Example], outputs: list[list[str]]
+) -> tuple[Record, list[str]]:
+    """With the output's lines. The sentences that were cut from one line are joined again."""
+    rules = saved.vocabularies.predicted.rules
+    write, lines, references = detokenizer(rules), [], []
     for _, group in groupby(zip(examples, outputs, strict=True), lambda pair: pair[0].line):
         sentences, words = zip(*group, strict=True)
         lines.append(" ".join(map(write, words)))
         references.append(" ".join(chain.from_iterable(e.target or [] for e in sentences)))
-    if target.rules.moses_language:
+    if rules.moses_language:
         references = [composed(line) for line in references]
-    # Chinese has a tokeniser of its own. Those for Japanese and Korean need other packages.
     side = "target" if saved.objective.parallel else "source"
-    language = saved.training.get(f"{side}_language") or languages[1] or language_of(text.paths[-1])
-    metric = BLEU(tokenize="zh" if language == "zh" else "13a", force=True)
+    language = saved.training.get(f"{side}_language") or _languages(saved, text)[1]
+    # Chinese has a tokeniser of its own. Those for Japanese and Korean need other packages.
+    is_chinese = (language or language_of(text.paths[-1])) == "zh"
+    metric = BLEU(tokenize="zh" if is_chinese else "13a", force=True)
     bleu = metric.corpus_score(lines, [references]).score
-    return scores | {"bleu": bleu, "signature": str(metric.get_signature())}, lines
+    return {"bleu": bleu, "signature": str(metric.get_signature())}, lines
+
+
+def _languages(saved: SavedModel, text: TextFiles) -> list[str | None]:
+    """For Moses. A corpus file's words are not split again, as in a build."""
+    return saved.vocabularies.moses_languages if text.sources[0].is_plain else [None, None]
 
 
 def _refuse_other_tags(saved: SavedModel, text: TextFiles, counts: Indices) -> None:

@@ -186,6 +186,13 @@ class PairBatches:
         return TextBatch(self._split.source.padded(sentences), target)
 
 
+def scoring_batches(split: NumberedSplit, *, backward: bool) -> Batches:
+    """Of held-out text, of which no pair is too long."""
+    if split.objective.decodes:
+        return PairBatches(split)
+    return StreamBatches(split.source, backward=backward)
+
+
 def alike_groups(lengths: Indices, size: int) -> list[Indices]:
     """Groups of at most `size` rows of `lengths`, smaller only where padding would be too much.
 

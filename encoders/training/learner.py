@@ -18,8 +18,14 @@ from encoders.models.lstm.network import (
     new_model,
 )
 from encoders.models.lstm.shape import BACKWARD
-from encoders.training.batches import Batches, PairBatches, StreamBatches, TextBatch
-from encoders.training.dataset import Dataset
+from encoders.training.batches import (
+    Batches,
+    PairBatches,
+    StreamBatches,
+    TextBatch,
+    scoring_batches,
+)
+from encoders.training.dataset import Dataset, NumberedSplit
 from encoders.training.spec import DEFAULT_RECIPE, TrainSpec
 from featstore.compute.runtime import seeded
 from featstore.errors import InputError
@@ -148,21 +154,17 @@ def make_learners(
     learners: dict[str, Learner] = {}
     counts = torch.from_numpy(data.train.target.counts)
     for number, prefix in enumerate(model.shape.prefixes):
-        train: Batches
-        dev: Batches | None
-        if spec.kind.decodes:
-            train, dev = _training_pairs(data, spec), PairBatches(data.dev) if data.dev else None
-        else:
-            backward = prefix == BACKWARD
-            train = StreamBatches(data.train.source, spec.batch_size, backward=backward)
-            dev = StreamBatches(data.dev.source, backward=backward) if data.dev else None
+        train = _training_batches(data.train, spec, backward=prefix == BACKWARD)
+        dev = scoring_batches(data.dev, backward=prefix == BACKWARD) if data.dev else None
         network = _starting_model(model, spec, counts, spec.seed ^ (number << 31))
         learners[prefix] = LstmLearner(network, train, dev, spec, device)
     return learners
 
 
-def _training_pairs(data: Dataset, spec: TrainSpec) -> PairBatches:
-    pairs = PairBatches(data.train, spec.batch_size, spec.max_length)
+def _training_batches(split: NumberedSplit, spec: TrainSpec, *, backward: bool) -> Batches:
+    if not spec.kind.decodes:
+        return StreamBatches(split.source, spec.batch_size, backward=backward)
+    pairs = PairBatches(split, spec.batch_size, spec.max_length)
     too_long = f"{pairs.too_long:,} of {pairs.too_long + pairs.pairs:,} pairs"
     if not pairs.pairs:
         raise InputError(

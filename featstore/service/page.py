@@ -138,13 +138,13 @@ def _read(name: str) -> str:
 
 def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedSentence:
     """The first scored sentence from `wanted` on, or else the last."""
-    corpus = entry.corpus
+    words = entry.table
     tables = [load_predictions(entry.layout, result) for result, _ in tagging.results.values()]
     rows = [table["row"].to_numpy() for table in tables]
-    scored = np.unique(corpus.sentence_numbers(rows[0]))
+    scored = np.unique(words.sentence_numbers(rows[0]))
     place = min(int(np.searchsorted(scored, wanted)), len(scored) - 1)
     number = int(scored[place])
-    span = corpus.rows_of(range(number, number + 1))
+    span = words.rows_of(range(number, number + 1))
 
     def tags(index: int, column: str) -> Tags:
         here = np.flatnonzero((rows[index] >= span.start) & (rows[index] < span.stop))
@@ -157,7 +157,7 @@ def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedS
     later = wrong[wrong >= span.stop]
     return TaggedSentence(
         number,
-        corpus.column("form", span).to_pylist(),
+        words.column("form", span).to_pylist(),
         tags(0, "label"),
         [
             LayerPrediction(layers, accuracy, tags(index, "predicted"))
@@ -169,7 +169,7 @@ def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedS
             "Previous": int(scored[place - 1]) if place else None,
             "Next": int(scored[place + 1]) if place + 1 < len(scored) else None,
             "Next with an error": (
-                int(corpus.sentence_numbers(later.min(keepdims=True))[0]) if len(later) else None
+                int(words.sentence_numbers(later.min(keepdims=True))[0]) if len(later) else None
             ),
         },
     )

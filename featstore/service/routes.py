@@ -117,10 +117,10 @@ def words(
 ) -> list[dict[str, Any]]:
     """Each row's split, sentence, position, form and labels."""
     opened = store.entry(key)
-    rows = opened.corpus.rows[start : start + 1000 if stop is None else stop]
+    rows = opened.table.rows[start : start + 1000 if stop is None else stop]
     if len(rows) > MOST_WORDS or (stop is not None and stop < start):
         raise HTTPException(400, f"Ask for 0 to {MOST_WORDS:,} words, or for the tables.")
-    names = opened.corpus.shown_columns
+    names = opened.table.shown_columns
     return pa.table({name: opened.column(name, rows) for name in names}).to_pylist()  # type: ignore[no-any-return]
 
 
