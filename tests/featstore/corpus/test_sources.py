@@ -11,7 +11,8 @@ import encoders
 import featstore
 from featstore import InputError, SettingError
 from featstore.corpus.folders import find_files
-from featstore.corpus.options import ReadOptions
+from featstore.corpus.options import CorpusSpec, ReadOptions
+from featstore.corpus.source import open_source
 from featstore.corpus.splits import split_sentences
 from featstore.storage import tables
 from support import FORMS, TAGS, conllu, tagged_sentences
@@ -111,3 +112,11 @@ def test_tables_in_many_row_groups_stay_aligned(model, corpus, monkeypatch):
     assert list(nouns.words["form"]) == list(FORMS[TAGS == "NOUN"])
     dataset = features.dataset(0, "upos")
     assert [dataset.classes[dataset[row][1]] for row in range(len(TAGS))] == list(TAGS)
+
+
+def test_a_source_keeps_its_id_so_that_stored_corpora_are_not_read_again():
+    """Only a new READER_VERSION may change it."""
+    Path("a.tsv").write_bytes(b"a\tX\nb\tY\n\n")
+    reading = ReadOptions(columns="form,pos", corpus_format="columns")
+    source = open_source(CorpusSpec(corpus="a.tsv", reading=reading))
+    assert source.fingerprint == "a4b157ebec94311445435374"
