@@ -13,13 +13,14 @@ from safetensors.torch import load
 from torch import Tensor
 
 from encoders.models.lstm.folder import WEIGHTS, SavedModel, read_weights
-from encoders.models.lstm.network import Dropout, EncoderDecoder, Model, mean_loss, new_model
+from encoders.models.lstm.network import Dropout, EncoderDecoder, TrainableNetwork, new_model
 from encoders.models.lstm.shape import BACKWARD
-from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, composed
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, Padded, composed
 from encoders.tokens.batching import Batcher
 from encoders.training.batches import Batches, TextBatch, scoring_batches
-from encoders.training.dataset import NumberedSplit, Padded
+from encoders.training.dataset import NumberedSplit
 from encoders.training.files import NO_TAG, Example, TextFiles
+from encoders.training.learner import mean_loss
 from encoders.training.preprocessing import detokenizer, language_of, tokenizer
 from featstore import progress
 from featstore.compute.devices import resolve_device
@@ -47,7 +48,7 @@ class LoadedModel:
         """`weights` is the fingerprint that the file must have."""
         self.device = resolve_device(device, torch.cuda.device_count())
         tensors = load(read_weights(folder, weights, "evaluation"))
-        self._saved, self._networks = saved, dict[str, Model]()
+        self._saved, self._networks = saved, dict[str, TrainableNetwork]()
         for prefix in saved.shape.prefixes:
             with seeded(0):
                 network = new_model(saved.shape, saved.output, saved.decoder_vocabulary, Dropout())

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from encoders.training.dataset import NumberedSplit, NumberedText, Padded
+from encoders.models.lstm.vocabulary import Padded
+from encoders.training.dataset import NumberedSplit, NumberedText
 from featstore.errors import InputError
 from featstore.rows import Indices, spread
 from featstore.storage.writing.requests import UNKNOWN_ID

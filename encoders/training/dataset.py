@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from encoders.models.lstm.folder import Vocabularies, read_vocabularies
-from encoders.models.lstm.vocabulary import BOUNDARY_ID, Rules, Vocabulary
-from encoders.objectives import Objective
+from encoders.models.lstm.shape import Objective
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Rules, Vocabulary
 from encoders.training.files import Example, TextFiles, TextSummary, summarize
 from encoders.training.preprocessing import (
     DEFAULT_LANGUAGE,
@@ -49,18 +49,6 @@ _MOST_HELD_OUT = 2_000
 
 _RUN_LENGTHS = (2, 32)
 _LEAST_RUNS = 100
-
-
-class Padded(NamedTuple):
-    ids: Indices
-    """(time, sequences), with padding at the end."""
-    lengths: Indices
-
-    @classmethod
-    def cut_from(cls, ids: NDArray[np.integer], starts: Indices, lengths: Indices) -> "Padded":
-        times = np.arange(lengths.max())[:, None]
-        chosen = ids[np.minimum(starts + times, len(ids) - 1)]
-        return cls(np.where(times < lengths, chosen, BOUNDARY_ID).astype(np.int64), lengths)
 
 
 @dataclass(frozen=True)

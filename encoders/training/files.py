@@ -7,7 +7,7 @@ from itertools import compress, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from encoders.objectives import Objective
+from encoders.models.lstm.shape import Objective
 from featstore import progress
 from featstore.corpus.columns import IGNORED
 from featstore.corpus.files import CorpusFile, inspect_file, require_file

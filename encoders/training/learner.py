@@ -1,7 +1,7 @@
 """Each objective's learners: the weights that they start from, and one step of training."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -11,10 +11,9 @@ from encoders.models.lstm.folder import SavedModel
 from encoders.models.lstm.network import (
     UNIFORM_RANGE,
     Dropout,
-    Model,
     State,
+    TrainableNetwork,
     leave_untrained,
-    mean_loss,
     new_model,
 )
 from encoders.models.lstm.shape import BACKWARD
@@ -27,7 +26,7 @@ from encoders.training.batches import (
 )
 from encoders.training.dataset import Dataset, NumberedSplit
 from encoders.training.spec import DEFAULT_RECIPE, TrainSpec
-from featstore.compute.runtime import seeded
+from featstore.compute.runtime import exact_inference, seeded
 from featstore.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -63,7 +62,12 @@ class Learner(Protocol):
 
 class LstmLearner:
     def __init__(
-        self, model: Model, train: Batches, dev: Batches | None, spec: TrainSpec, device: str
+        self,
+        model: TrainableNetwork,
+        train: Batches,
+        dev: Batches | None,
+        spec: TrainSpec,
+        device: str,
     ) -> None:
         self.words = train.words
         self._model, self._train, self._dev, self._spec = model.to(device), train, dev, spec
@@ -130,6 +134,16 @@ class LstmLearner:
         ]
 
 
+def mean_loss(model: TrainableNetwork, batches: Iterable[TextBatch]) -> float:
+    """In nats per predicted word, without dropout and in float32."""
+    loss, words, states = 0.0, 0, None
+    with exact_inference():
+        for batch in batches:
+            summed, states = model.eval()(batch.source, batch.target, states)
+            loss, words = loss + summed.item(), words + batch.words
+    return loss / words
+
+
 def mixes_precision(device: torch.device) -> bool:
     return device.type == "cuda"
 
@@ -176,7 +190,9 @@ def _training_batches(split: NumberedSplit, spec: TrainSpec, *, backward: bool) 
     return pairs
 
 
-def _starting_model(saved: SavedModel, spec: TrainSpec, counts: Tensor, seed: int) -> Model:
+def _starting_model(
+    saved: SavedModel, spec: TrainSpec, counts: Tensor, seed: int
+) -> TrainableNetwork:
     """`counts` says how often each word is predicted."""
     rate = spec.dropout
     dropout = Dropout(rate, 0, rate) if spec.recipe == DEFAULT_RECIPE else Dropout(0, rate, rate)
@@ -192,7 +208,7 @@ def _starting_model(saved: SavedModel, spec: TrainSpec, counts: Tensor, seed: in
     return model
 
 
-def _start_scaled(model: Model, counts: Tensor) -> None:
+def _start_scaled(model: TrainableNetwork, counts: Tensor) -> None:
     """As a unigram model whose layers pass the signal on at a steady size.
 
     Otherwise a deep stack saturates its units just to predict the word frequencies.

@@ -12,9 +12,9 @@ from gensim.models.word2vec import MAX_WORDS_IN_BATCH
 from torch import Tensor
 
 from encoders.models.lstm.network import UNIFORM_RANGE
-from encoders.models.lstm.vocabulary import BOUNDARY_ID
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded
 from encoders.training.batches import TextBatch, fitting_size, with_stand_ins
-from encoders.training.dataset import NumberedText, Padded
+from encoders.training.dataset import NumberedText
 from encoders.training.spec import TrainSpec
 
 _WINDOW = 5

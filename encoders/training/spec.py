@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from encoders.models.lstm.shape import SOFTMAXES, Output, Shape
-from encoders.objectives import OBJECTIVES, Objective
+from encoders.models.lstm.shape import OBJECTIVES, SOFTMAXES, Objective, Output, Shape
 from featstore.compute.devices import check_device
 from featstore.corpus.options import ReadOptions
 from featstore.errors import SettingError, listed
@@ -76,7 +75,10 @@ RECIPES: dict[str, Callable[["TrainSpec"], "TrainSpec"]] = {
 """docs/training.md marks the values that the papers leave open."""
 
 _saved = partial(setting, key="always")
-"""A setting that is saved with the model, and is part of its identity."""
+"""A setting that is saved with the model, and is part of its identity.
+
+A new one too is saved always: older models, which lack it, count as having its default.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)

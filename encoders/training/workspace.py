@@ -12,7 +12,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from encoders.evaluation.scores import SCORES, remove_scores
 from encoders.models.folders import CONFIG, read_json
 from encoders.models.lstm.folder import (
     ASIDE,
@@ -23,6 +22,7 @@ from encoders.models.lstm.folder import (
     read_model,
     write_model,
 )
+from encoders.models.lstm.scores import SCORES, remove_scores
 from encoders.training.spec import TrainSpec
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.paths import written_aside

@@ -9,7 +9,7 @@ import torch
 import encoders
 from encoders.evaluation.scoring import LoadedModel
 from encoders.models.lstm.folder import read_model
-from encoders.training.dataset import Padded
+from encoders.models.lstm.vocabulary import Padded
 from featstore.fingerprints import file_fingerprint
 from support import contents
 

@@ -9,9 +9,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from encoders.models.folders import CONFIG, nearby_models, read_json
-from encoders.models.lstm.shape import BACKWARD, Output, Shape
+from encoders.models.lstm.shape import BACKWARD, OBJECTIVES, Objective, Output, Shape
 from encoders.models.lstm.vocabulary import SPECIAL, Rules, Vocabulary
-from encoders.objectives import OBJECTIVES, Objective
 from featstore.errors import InputError, NotFoundError
 from featstore.fingerprints import bytes_fingerprint
 from featstore.storage.paths import sync

@@ -1,6 +1,5 @@
 """The stacked LSTM, and what is trained on top of it: a softmax, or a decoder and a softmax."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from encoders.models.lstm.shape import Output, Shape
-from encoders.training.batches import TextBatch
-from encoders.training.dataset import Padded
-from featstore.compute.runtime import exact_inference, seeded
+from encoders.models.lstm.vocabulary import Padded
+from featstore.compute.runtime import seeded
 
 UNIFORM_RANGE = 0.1
 _CUTOFFS = (1_000, 5_000, 20_000)
@@ -288,24 +286,16 @@ class EncoderDecoder(nn.Module):
         return Memory(top.transpose(0, 1), padding), state
 
 
-Model = LanguageModel | EncoderDecoder
+TrainableNetwork = LanguageModel | EncoderDecoder
 
 
-def new_model(shape: Shape, output: Output, targets: int | None, dropout: Dropout) -> Model:
+def new_model(
+    shape: Shape, output: Output, targets: int | None, dropout: Dropout
+) -> TrainableNetwork:
     """`targets` is the size of the decoder's vocabulary, if there is a decoder."""
     if targets is None:
         return LanguageModel(shape, output, dropout)
     return EncoderDecoder(shape, output, targets, dropout)
-
-
-def mean_loss(model: Model, batches: Iterable[TextBatch]) -> float:
-    """In nats per predicted word, without dropout and in float32."""
-    loss, words, states = 0.0, 0, None
-    with exact_inference():
-        for batch in batches:
-            summed, states = model.eval()(batch.source, batch.target, states)
-            loss, words = loss + summed.item(), words + batch.words
-    return loss / words
 
 
 def _summed_loss(head: Head, outputs: Tensor, words: Sequences) -> Tensor:

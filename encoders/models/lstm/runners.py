@@ -15,10 +15,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from encoders.models.lstm.network import StackedLstm, State
-from encoders.models.lstm.vocabulary import BOUNDARY_ID, Vocabulary
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Vocabulary
 from encoders.models.protocol import Activations, Capture
 from encoders.tokens.batching import Batcher
-from encoders.training.dataset import Padded
 from featstore.compute.products import Dense
 from featstore.compute.runtime import download, thread_pool, upload
 from featstore.corpus.sentences import Sentence

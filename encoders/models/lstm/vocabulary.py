@@ -5,7 +5,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore.rows import Indices
 from featstore.storage.writing.requests import UNKNOWN_ID
 
 UNKNOWN = "<unk>"
@@ -62,6 +67,18 @@ class Vocabulary:
                 if begins or ids[n] == UNKNOWN_ID:
                     ids[n] = self._usual_ids.get(word.lower(), ids[n])
         return ids
+
+
+class Padded(NamedTuple):
+    ids: Indices
+    """(time, sequences), with padding at the end."""
+    lengths: Indices
+
+    @classmethod
+    def cut_from(cls, ids: NDArray[np.integer], starts: Indices, lengths: Indices) -> "Padded":
+        times = np.arange(lengths.max())[:, None]
+        chosen = ids[np.minimum(starts + times, len(ids) - 1)]
+        return cls(np.where(times < lengths, chosen, BOUNDARY_ID).astype(np.int64), lengths)
 
 
 def commonest_words(counts: Counter[str], size: int) -> list[str]:

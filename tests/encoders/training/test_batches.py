@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoders.models.lstm.folder import Vocabularies
+from encoders.models.lstm.shape import OBJECTIVES
 from encoders.models.lstm.vocabulary import Rules, Vocabulary
-from encoders.objectives import OBJECTIVES
 from encoders.training.batches import PairBatches, StreamBatches, alike_groups
 from encoders.training.dataset import NumberedSplit
 from encoders.training.files import Example

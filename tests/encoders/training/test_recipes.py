@@ -1,5 +1,6 @@
 import inspect
 import math
+from dataclasses import fields
 
 import pytest
 from safetensors.numpy import load_file
@@ -57,6 +58,13 @@ def test_any_flag_overrides_a_recipe(command):
 def test_the_command_and_the_function_take_the_same_settings():
     flags = {parameter.name for parameter in train_command.params if parameter.expose_value}
     assert flags - {"as_json"} == set(inspect.signature(encoders.train).parameters)
+
+
+def test_the_function_hands_every_setting_to_the_spec(monkeypatch):
+    given, resolve = {"objective", "recipe"}, TrainSpec.resolve
+    monkeypatch.setattr(TrainSpec, "resolve", lambda *a, **k: given.update(k) or resolve(*a, **k))
+    train_tiny("lm", epochs=0)
+    assert given == {field.name for field in fields(TrainSpec)}
 
 
 def test_the_recipes_start_uniform():
