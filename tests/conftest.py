@@ -69,7 +69,7 @@ def small_parts(monkeypatch):
 
 @pytest.fixture(params=[1, 2, 3])
 def threads(request):
-    """torch's. Two of them make two lanes."""
+    """torch's. Two of them make a thread pool."""
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield request.param

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from featstore.compute.devices import check_device
+from featstore.compute.devices import check_device, device_setting
 from featstore.corpus.options import ReadOptions
 from featstore.spec import Spec, setting
 
@@ -18,7 +18,7 @@ class EvaluateSpec(Spec):
     model_name: str | None = setting(None, "Of word2tag's entry, as in build.", metavar="NAME")
     corpus_name: str | None = setting(None, "Of word2tag's entry, as in build.", metavar="NAME")
     overwrite: bool = setting(False, "Replace another --output, or word2tag entry.")
-    device: str = setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
+    device: str = device_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()

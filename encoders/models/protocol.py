@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-from featstore.compute.devices import check_device
+from featstore.compute.devices import check_device, device_setting
 from featstore.errors import SettingError
 from featstore.spec import Spec, flag_of, setting
 
@@ -65,7 +65,7 @@ class ModelOptions(Spec):
     untrained: bool = setting(False, "Random weights, stored as NAME-untrained.")
     seed: int = setting(0, "For --untrained.", least=0)
     trust_remote_code: bool = setting(False, "Run Python code that the model brings.")
-    device: str = setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
+    device: str = device_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()

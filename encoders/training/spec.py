@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from encoders.models.lstm.shape import OBJECTIVES, SOFTMAXES, Objective, Output, Shape
-from featstore.compute.devices import check_device
+from featstore.compute.devices import check_device, device_setting
 from featstore.corpus.options import ReadOptions
 from featstore.errors import SettingError, listed
 from featstore.spec import Spec, flag_of, plain_scalar, setting
@@ -173,7 +173,7 @@ class TrainSpec(Spec):
     keep_checkpoints: bool = _saved(False, "Save each epoch as --out/checkpoint-N.")
 
     overwrite: bool = setting(False, "Replace another model in --out.")
-    device: str = setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
+    device: str = device_setting()
 
     @classmethod
     def resolve(cls, objective: str, recipe: str, **settings: Any) -> "TrainSpec":

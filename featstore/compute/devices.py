@@ -4,9 +4,15 @@ import os
 import re
 
 from featstore.errors import InputError, SettingError
+from featstore.spec import setting
 
 WORKER_NUMBER = "FEATSTORE_WORKER"
 """Set for each of --workers, which take the GPUs in turn."""
+
+
+def device_setting() -> str:
+    """The field of each spec that has a device."""
+    return setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
 
 
 def check_device(device: str) -> None:

@@ -1,0 +1,53 @@
+import pickle
+from dataclasses import fields
+from inspect import signature
+
+import pytest
+
+import encoders
+from encoders.building import build as building
+from encoders.building.command import build as command
+from encoders.building.spec import BuildSpec
+from encoders.models.protocol import ModelOptions
+from featstore.spec import Spec
+
+NOT_SETTINGS = {"store", "client", "dry_run", "workers", "scheduler", "as_json"}
+CHANGED = {
+    **{"model": "m", "corpus": "c", "train": "a", "dev": "b", "test": "t", "labels": "l"},
+    **{"columns": ("form", "x"), "corpus_format": "csv", "encoding": "gbk", "header": True},
+    **{"text_column": "x", "split_column": "y", "layers": [2], "model_name": "n"},
+    **{"pooling": "last", "input": "text", "context": "document", "precision": "bf16"},
+    **{"window": 9, "bos": True, "language": "de", "tokenizer": "k", "revision": "r"},
+    **{"untrained": True, "seed": 3, "trust_remote_code": True, "device": "cpu"},
+    **{"corpus_name": "o", "format": "zarr", "dtype": "float32", "meta": {"a": 1}},
+    "overwrite": True,
+}
+
+
+def settings_of(spec):
+    found = {}
+    for each in fields(spec):
+        value = getattr(spec, each.name)
+        found |= settings_of(value) if isinstance(value, Spec) else {each.name: value}
+    return found
+
+
+def test_the_flags_are_the_settings():
+    flags = {option.name for option in command.params if option.expose_value}
+    assert flags - NOT_SETTINGS == settings_of(BuildSpec()).keys()
+
+
+@pytest.mark.parametrize("name", ["build", "preview"])
+def test_each_keyword_reaches_its_setting(name, monkeypatch):
+    monkeypatch.setattr(building, f"_{name}", lambda spec, *_, **__: spec)
+    function = getattr(encoders, name)
+    assert signature(function).parameters.keys() - NOT_SETTINGS == CHANGED.keys()
+    assert function("store", None) == BuildSpec()
+    spec = function("store", **CHANGED)
+    assert settings_of(spec) == CHANGED
+    assert pickle.loads(pickle.dumps(spec)) == spec
+
+
+def test_a_later_setting_is_in_no_fingerprint_while_it_has_its_default():
+    assert ModelOptions(device="cpu").key() == {"pooling": "mean", "input": "words"}
+    assert ModelOptions(bos=True).key() == ModelOptions().key() | {"bos": True}
