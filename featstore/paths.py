@@ -67,7 +67,7 @@ def scratch_folder() -> Iterator[Path]:
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
         lock = FileLock(folder / _LOCK)
         # Until it is locked, another process may take it for abandoned.
-        with suppress(Timeout, FileNotFoundError):
+        with suppress(Timeout, FileNotFoundError, FileExistsError):
             lock.acquire(blocking=False)
             if (folder / _LOCK).exists():
                 break
