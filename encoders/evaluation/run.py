@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from encoders.evaluation.spec import EvaluateSpec
 from encoders.models.folders import holds_transformer
-from encoders.models.lstm.folder import WEIGHTS, SavedModel, read_model
-from encoders.models.lstm.scores import find_score, save_score, translations_path
+from encoders.models.lstm.folder import (
+    WEIGHTS,
+    SavedModel,
+    find_score,
+    read_model,
+    save_score,
+    translations_path,
+)
 from encoders.training.files import TextFiles, files_of, find_text, summarize
 from encoders.training.preprocessing import language_of, looks_of
 from featstore import Store

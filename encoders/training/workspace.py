@@ -16,13 +16,14 @@ from encoders.models.folders import CONFIG, read_json
 from encoders.models.lstm.folder import (
     ASIDE,
     FILES,
+    SCORES,
     UNFINISHED,
     WEIGHTS,
     SavedModel,
     read_model,
+    remove_scores,
     write_model,
 )
-from encoders.models.lstm.scores import SCORES, remove_scores
 from encoders.training.spec import TrainSpec
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
 from featstore.storage.paths import written_aside

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from encoders.models.lstm.folder import WEIGHTS, read_model, read_weights
-from encoders.models.lstm.scores import read_scores
+from encoders.models.lstm.folder import WEIGHTS, read_model, read_scores, read_weights
 from encoders.models.protocol import Activations, Capture, Model, ModelOptions
 from featstore.compute.devices import resolve_device
 from featstore.corpus.sentences import Sentence

@@ -1,19 +1,26 @@
-"""A saved model's files. Reading them needs no torch."""
+"""A saved model's files, and the scores and translations kept beside them. Needs no torch."""
 
 import json
+import logging
+import re
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 
 from encoders.models.folders import CONFIG, nearby_models, read_json
 from encoders.models.lstm.shape import BACKWARD, OBJECTIVES, Objective, Output, Shape
 from encoders.models.lstm.vocabulary import SPECIAL, Rules, Vocabulary
-from featstore.errors import InputError, NotFoundError
-from featstore.fingerprints import bytes_fingerprint
-from featstore.storage.paths import sync
+from featstore.errors import InputError, NotFoundError, StoreError
+from featstore.fingerprints import bytes_fingerprint, file_fingerprint
+from featstore.storage.paths import sync, written_aside
+from featstore.storage.records import Record, merged_scores, read_record, write_record
+
+log = logging.getLogger(__name__)
 
 FORMAT = "featstore-lstm"
 FORMAT_VERSION = 2
@@ -27,8 +34,14 @@ FILES = (VOCABULARY, TARGET_VOCABULARY, RULES, WEIGHTS, CONFIG)
 UNFINISHED = "unfinished"
 """The subfolder that a training works in."""
 
+SCORES = "scores.json"
+TRANSLATIONS = "translations"
 ASIDE = ".saving"
+_LOCK = ".scores.lock"
 _ADVICE = "Copy the model again, or train it again."
+
+Scored = tuple[Record, list[str] | None]
+"""A score, and the lines that a decoder gave."""
 
 
 @dataclass(frozen=True)
@@ -190,3 +203,57 @@ def _check_weights(path: Path, shape: Shape) -> None:
         for name, sizes in shape.tensors().items()
     }:
         raise InputError(f"{path} does not match {CONFIG}. {_ADVICE}")
+
+
+def read_scores(folder: Path, weights: str) -> list[Record]:
+    """Those of the weights with this fingerprint, a record per test text, the latest last."""
+    record = read_record(folder / SCORES, "Delete that file, and run featstore evaluate again.")
+    return record["scores"] if record and record["weights"] == weights else []
+
+
+def translations_path(folder: Path, name: str) -> Path:
+    return folder / TRANSLATIONS / (re.sub(r"[^\w.-]", "-", name)[:200] + ".txt")
+
+
+def find_score(folder: Path, weights: str, name: str, key: str) -> Scored | None:
+    path = translations_path(folder, name)
+    for score in read_scores(folder, weights):
+        if (score["name"], score["key"]) == (name, key):
+            if "translations" not in score:
+                return score, None
+            if path.is_file() and file_fingerprint(path) == score["translations"]:
+                return score, path.read_bytes().decode().split("\n")[:-1]
+    return None
+
+
+def save_score(folder: Path, weights: str, score: Record, lines: list[str] | None) -> Record | None:
+    """It replaces one of the same name. None if the folder cannot be written."""
+    try:
+        with FileLock(folder / _LOCK):
+            if lines is not None:
+                text = "".join(f"{line}\n" for line in lines).encode()
+                score = score | {"translations": bytes_fingerprint(text)}
+                with written_aside(translations_path(folder, score["name"])) as aside:
+                    aside.write_bytes(text)
+            earlier = read_scores(folder, weights)
+            if any(s["name"] == score["name"] and s["key"] != score["key"] for s in earlier):
+                log.warning(
+                    "This replaces other scores named %s. --name keeps both.", score["name"]
+                )
+            scores = merged_scores(earlier, [score])
+            write_record(folder / SCORES, {"weights": weights, "scores": scores})
+    except OSError as error:
+        log.warning("The scores are not saved with the model: %s", error)
+        return None
+    return score
+
+
+def remove_scores(folder: Path) -> None:
+    """With the translations that they name, and no other file."""
+    with suppress(StoreError):
+        for score in (read_record(folder / SCORES) or {}).get("scores", []):
+            translations_path(folder, score["name"]).unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder / TRANSLATIONS).rmdir()
+    for name in (SCORES, _LOCK):
+        (folder / name).unlink(missing_ok=True)

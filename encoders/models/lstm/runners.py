@@ -96,9 +96,8 @@ class PaddedRunner:
             times, columns = np.nonzero(np.arange(len(embedded) - 2)[:, None] < lengths[batch])
             sizes = upload(lengths[batch] + 2, device)
             outputs, _ = self._network(embedded, None, capture.depth, sizes)
-            return Activations(
-                starts[batch][columns] + times, _taken(outputs, capture, times + 1, columns)
-            )
+            rows = starts[batch][columns] + times
+            return Activations(rows, _taken(outputs, capture, times + 1, columns))
 
         return self._batcher.map(lengths.tolist(), encode)
 
