@@ -21,7 +21,7 @@ SEEDS = (0, 1, 2)
 
 def peer(features: featstore.Features, layer: int, size: int, seed: int) -> float:
     entry, rows = unwrap(features)
-    task = load(entry, rows, TaskSpec("upos", train_words=size), entry, seed)
+    task = load(entry, rows, TaskSpec(task="upos", train_words=size), entry, seed)
     read = entry.reader(layer).read
     scaler = StandardScaler().fit(read(task.train.rows))
     train, dev, test = (

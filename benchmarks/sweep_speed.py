@@ -21,7 +21,7 @@ from common import model_folder, parse_arguments, timed, verdict
 import encoders
 import featstore
 import probes
-import probes.running.sweep  # Loaded before the clock starts.
+import probes.estimators.fitting  # Loaded before the clock starts.
 from featstore.rows import as_indices
 from featstore.storage.parts import Parts
 

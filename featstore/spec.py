@@ -1,10 +1,8 @@
-"""Settings that are declared once. Their flags, checks and keys come from the declaration."""
+"""Settings that are declared once. Their flags, checks, keys and columns come from there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Literal, TypeVar, get_type_hints
-
-import click
+from typing import Any, Literal, Self, TypeVar, get_type_hints
 
 from featstore.errors import SettingError, require_choice, require_integer
 
@@ -12,12 +10,19 @@ T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+def _same(value: Any) -> Any:
+    return value
+
+
 @dataclass(frozen=True)
 class _Setting:
     help: str
     choices: Sequence[str]
     least: int | None
+    parse: Callable[[str, Any], Any] | None
     key: str | None
+    stored: Callable[[Any], Any]
+    cell: Callable[[Any], Any]
     flags: Sequence[str]
     shown: str | None
     option: dict[str, Any]
@@ -25,23 +30,29 @@ class _Setting:
 
 def setting(
     default: T,
-    help: str,
+    help: str = "",
     *,
     choices: Sequence[str] = (),
     least: int | None = None,
+    parse: Callable[[str, Any], Any] | None = None,
     key: Literal["always", "changed"] | None = None,
+    stored: Callable[[Any], Any] = _same,
+    cell: Callable[[Any], Any] = _same,
     flags: Sequence[str] = (),
     shown: str | None = None,
     **option: Any,
 ) -> T:
-    """A field of a `Spec`.
+    """A field of a `Spec`. One without `help` has no flag.
 
-    `least` makes it a whole number. `key` says when it enters a fingerprint: a setting that is
-    added to a released spec takes "changed", so that stored work stays valid. `flags` replaces
-    the flag that its name gives, `shown` is the default as --help words it, and the rest goes to
-    `click.option`.
+    least: makes it a whole number.
+    parse: gives its value from its flag and what a user wrote.
+    key: when it enters a fingerprint. One that is added to a released spec takes "changed", so
+        that stored work stays valid.
+    stored, cell: give its form in a key, and in a table, where that is not the value itself.
+    flags, shown: replace the flag that its name gives, and the default as --help words it.
+    option: goes to `click.option`.
     """
-    declared = _Setting(help, choices, least, key, flags, shown, option)
+    declared = _Setting(help, choices, least, parse, key, stored, cell, flags, shown, option)
     return field(default=default, metadata={"setting": declared})
 
 
@@ -50,31 +61,64 @@ class Spec:
     """Checked when it is made, so before any work starts. A field may be another spec."""
 
     def __post_init__(self) -> None:
-        for each, declared in _settings(type(self)):
-            value = plain_scalar(getattr(self, each.name))
-            object.__setattr__(self, each.name, value)
-            if value is None and each.default is None:
+        for name, (each, declared) in _settings(type(self)).items():
+            if (value := getattr(self, name)) is each.default:
                 continue
+            object.__setattr__(self, name, value := plain_scalar(value))
             if declared.choices:
-                require_choice(flag_of(each.name), value, declared.choices)
+                require_choice(flag_of(name), value, declared.choices)
             elif declared.least is not None:
-                require_integer(flag_of(each.name), value, declared.least)
-            elif isinstance(each.default, bool) and value not in (True, False):
-                raise SettingError(f"{each.name} must be True or False, not {value!r}.")
+                require_integer(flag_of(name), value, declared.least)
+            elif isinstance(each.default, bool):
+                if value not in (True, False):
+                    raise SettingError(f"{name} must be True or False, not {value!r}.")
+                object.__setattr__(self, name, bool(value))  # A key would tell 1 from true.
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        """From values as users write them, beside those of the specs within it.
+
+        None stands for the default.
+        """
+        values = {}
+        for each in fields(cls):
+            if isinstance(inner := each.default, Spec):
+                names = [name for name in inner.flag_names() if name in given]
+                values[each.name] = inner.parse(**{name: given.pop(name) for name in names})
+        for name, value in given.items():
+            if value is not None:
+                parse = _settings(cls)[name][1].parse
+                values[name] = parse(flag_of(name), value) if parse else value
+        return cls(**values)
+
+    @classmethod
+    def from_key(cls, key: Mapping[str, Any]) -> Self:
+        return cls.parse(**{name: key.get(name) for name in _settings(cls)})
+
+    @classmethod
+    def flag_names(cls) -> list[str]:
+        """Of its own settings that have a flag."""
+        return [name for name, (_, declared) in _settings(cls).items() if declared.help]
 
     def changed(self) -> dict[str, Any]:
         """The settings that do not have their default."""
-        values = ((each, getattr(self, each.name)) for each, _ in _settings(type(self)))
+        values = ((each, getattr(self, name)) for name, (each, _) in _settings(type(self)).items())
         return {each.name: value for each, value in values if value != each.default}
 
     def key(self) -> dict[str, Any]:
         """The settings that enter a fingerprint."""
+        changed = self.changed()
         return {
-            each.name: getattr(self, each.name)
-            for each, declared in _settings(type(self))
-            if declared.key == "always"
-            or (declared.key == "changed" and getattr(self, each.name) != each.default)
+            name: declared.stored(getattr(self, name))
+            for name, (_, declared) in _settings(type(self)).items()
+            if declared.key == "always" or (declared.key == "changed" and name in changed)
         }
+
+    def cells(self) -> dict[str, Any]:
+        """The settings that have a flag, as a table shows them."""
+        settings = _settings(type(self))
+        values = {name: getattr(self, name) for name in self.flag_names()}
+        return {n: None if v is None else settings[n][1].cell(v) for n, v in values.items()}
 
 
 def flags(spec: type[Spec], *only: str, defaults: bool = True) -> Callable[[Command], Command]:
@@ -100,21 +144,23 @@ def plain_scalar(given: Any) -> Any:
     return given.item() if getattr(given, "shape", None) == () else given
 
 
-def _settings(spec: type[Spec]) -> Iterator[tuple[Field[Any], _Setting]]:
-    return ((each, each.metadata["setting"]) for each in fields(spec) if each.metadata)
+def _settings(spec: type[Spec]) -> dict[str, tuple[Field[Any], _Setting]]:
+    return {each.name: (each, each.metadata["setting"]) for each in fields(spec) if each.metadata}
 
 
 def _options(spec: type[Spec], only: Sequence[str], defaults: bool) -> Iterator[Any]:
-    hints = get_type_hints(spec)
+    hints, named = get_type_hints(spec), spec.flag_names()
     for each in fields(spec):
         hint = hints[each.name]
         if isinstance(hint, type) and issubclass(hint, Spec):
             yield from _options(hint, only, defaults)
-        elif each.metadata and (not only or each.name in only):
+        elif each.name in named and (not only or each.name in only):
             yield _option(each, hint, defaults)
 
 
 def _option(each: Field[Any], hint: Any, defaults: bool) -> Any:
+    import click  # Slicing from Python starts sooner without it.
+
     declared: _Setting = each.metadata["setting"]
     option: dict[str, Any] = {"default": None}
     if defaults and isinstance(each.default, str | int | float):

@@ -7,9 +7,9 @@ from featstore.lazy import lazy_exports
 if TYPE_CHECKING:
     from probes.analyses.neurons import Neurons, neurons
     from probes.analyses.similarity import similarity
-    from probes.comparing.comparison import compare
     from probes.reporting.writing import report
     from probes.running.runner import run
+    from probes.statistics.comparison import compare
     from probes.stored.access import Result, load, results
 
 __all__ = [
@@ -30,7 +30,7 @@ __getattr__, __dir__ = lazy_exports(
     neurons="analyses.neurons",
     similarity="analyses.similarity",
     Result="stored.access",
-    compare="comparing.comparison",
+    compare="statistics.comparison",
     load="stored.access",
     report="reporting.writing",
     results="stored.access",

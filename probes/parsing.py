@@ -1,4 +1,4 @@
-"""Values as people write them, on the command line or in Python."""
+"""Values as people write them, on the command line or in Python. Errors name the given flag."""
 
 import math
 import operator
@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, SupportsIndex
 
-from featstore.errors import SettingError
+from featstore.errors import SettingError, require_choice
 from featstore.layers import layer_number, parse_layers
 
 Names = str | Iterable[str] | None
@@ -21,7 +21,7 @@ def split_list(text: str) -> list[str]:
     return [item.strip().replace("\\,", ",") for item in items]
 
 
-def parse_names(setting: str, given: Names, known: Collection[str] = ()) -> list[str]:
+def parse_names(flag: str, given: Names, known: Collection[str] = ()) -> list[str]:
     """Empty for None. A known name stays whole, even if it has a comma."""
     if given is None:
         return []
@@ -29,11 +29,11 @@ def parse_names(setting: str, given: Names, known: Collection[str] = ()) -> list
         given = [given] if given in known else split_list(given)
     names = list(given) if isinstance(given, Iterable) else []
     if not names or not all(isinstance(name, str) and name for name in names):
-        raise SettingError(f"{setting} is empty, or has an item that is no name. Write a or a,b.")
+        raise SettingError(f"{flag} is empty, or has an item that is no name. Write a or a,b.")
     return list(dict.fromkeys(names))
 
 
-def parse_units(setting: str, given: Any, width: int | None = None) -> tuple[int, ...]:
+def parse_units(flag: str, given: Any, width: int | None = None) -> tuple[int, ...]:
     """Ascending. From 7, "3,7,10-12" or any iterable."""
     units: set[int] = set()
     for item in (
@@ -44,17 +44,17 @@ def parse_units(setting: str, given: Any, width: int | None = None) -> tuple[int
         else [given]
     ):
         if isinstance(item, str) and (ends := re.fullmatch(r" *([0-9]{1,6})-([0-9]{1,6}) *", item)):
-            units.update(range(int(ends[1]), int(ends[2]) + 1) or [whole_number(setting, item, 0)])
+            units.update(range(int(ends[1]), int(ends[2]) + 1) or [whole_number(flag, item, 0)])
         else:
-            units.add(whole_number(f"Each of {setting}", item, 0))
+            units.add(whole_number(f"Each of {flag}", item, 0))
     if not units:
-        raise SettingError(f"{setting} is empty. Write it as 3,7,10-12.")
+        raise SettingError(f"{flag} is empty. Write it as 3,7,10-12.")
     if width is not None and max(units) >= width:
-        raise SettingError(f"{setting} has {max(units)}, but the units are 0 to {width - 1}.")
+        raise SettingError(f"{flag} has {max(units)}, but the units are 0 to {width - 1}.")
     return tuple(sorted(units))
 
 
-def parse_layer_sets(choice: LayerSets) -> list[Layers] | None:
+def parse_layer_sets(flag: str, choice: LayerSets) -> tuple[Layers, ...] | None:
     """Single layers ascending, then concatenations. None is every single layer."""
     if choice is None or (isinstance(choice, str) and choice.strip() == "all"):
         return None
@@ -75,7 +75,7 @@ def parse_layer_sets(choice: LayerSets) -> list[Layers] | None:
             found.add(_concatenation(item))
         else:
             found.add((layer_number(item),))
-    return sorted(found, key=layer_order)
+    return tuple(sorted(found, key=layer_order))
 
 
 def _concatenation(item: str | Iterable[int]) -> Layers:
@@ -96,40 +96,44 @@ def layers_text(layers: Iterable[int]) -> str:
     return "+".join(map(str, layers))
 
 
-def parse_seeds(seed: int | str | Iterable[int]) -> list[int]:
+def parse_seeds(flag: str, seed: int | str | Iterable[int]) -> tuple[int, ...]:
     given: Iterable[object] = seed if isinstance(seed, Iterable) else [seed]
     if isinstance(seed, str):
         given = [int(n) if n.strip().isdecimal() else n for n in seed.split(",")]
     seeds = [operator.index(n) if isinstance(n, SupportsIndex) else -1 for n in given]
     if not seeds or min(seeds) < 0:
         raise SettingError(f"Cannot read {seed!r} as seeds. Give whole numbers, as in 0 or 0,1,2.")
-    return list(dict.fromkeys(seeds))
+    return tuple(dict.fromkeys(seeds))
 
 
-def parse_fractions(choice: float | str | Iterable[float]) -> list[float]:
+def parse_fractions(flag: str, choice: float | str | Iterable[float]) -> tuple[float, ...]:
     given = choice.split(",") if isinstance(choice, str) else choice
     fractions = [_number(item) for item in (given if isinstance(given, Iterable) else [given])]
     if not fractions or not all(0 < fraction <= 1 for fraction in fractions):
         raise SettingError(
-            f"Cannot read {choice!r} as --train-fraction. Give shares above 0 and up to 1, "
-            "as in 0.01,0.1,1."
+            f"Cannot read {choice!r} as {flag}. Give shares above 0 and up to 1, as in 0.01,0.1,1."
         )
-    return list(dict.fromkeys(fractions))
+    return tuple(dict.fromkeys(fractions))
 
 
-def whole_number(setting: str, given: object, least: int) -> int:
+def whole_number(flag: str, given: object, least: int = 1) -> int:
     value = _number(given)
     if not (value.is_integer() and value >= least):
-        raise SettingError(f"{setting} must be a whole number, {least} or more, not {given!r}.")
+        raise SettingError(f"{flag} must be a whole number, {least} or more, not {given!r}.")
     return int(value)
 
 
-def number_below(setting: str, given: object, limit: float = math.inf) -> float:
+def number_below(flag: str, given: object, limit: float = math.inf) -> float:
     value = _number(given)
     if not 0 <= value < limit:
         below = f" and below {limit:g}" if limit < math.inf else ""
-        raise SettingError(f"{setting} must be a number, 0 or more{below}, not {given!r}.")
+        raise SettingError(f"{flag} must be a number, 0 or more{below}, not {given!r}.")
     return value
+
+
+def parse_truth(flag: str, given: object) -> bool:
+    require_choice(flag, str(given).lower(), ["true", "false"])
+    return str(given).lower() == "true"
 
 
 def _number(given: Any) -> float:

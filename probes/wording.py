@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from featstore.fingerprints import fingerprint
+from featstore.results.metrics import metric_named
 from featstore.terminal import print_table
-from probes.defaults import TARGET_COUNTS
+from probes.tasks.spec import TaskSpec
 
-METRICS = {"accuracy": "accuracy", "uuas": "UUAS", "root_accuracy": "root accuracy"}
 OUTLIERS = "Outliers are rows of many times the usual size, such as a decoder's first tokens."
-_USUAL_COUNTS = "-".join(map(str, TARGET_COUNTS))
+_USUAL_COUNTS = TaskSpec().cells()["target_counts"]
 
 Row = Mapping[str, Any]
 Column = tuple[str, Callable[[Any], object]]
@@ -86,8 +86,7 @@ def _short(units: str) -> str:
 
 def scored_items(rows: Iterable[Row]) -> str:
     """What their counts of words really count."""
-    by_metric = {"uuas": "edges", "root_accuracy": "sentences"}
-    kinds = ("sentences" if r["pooling"] else by_metric.get(r["metric"], "words") for r in rows)
+    kinds = ("sentences" if r["pooling"] else metric_named(r["metric"]).items for r in rows)
     return " or ".join(dict.fromkeys(kinds))
 
 

@@ -14,15 +14,15 @@ from featstore import Store
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.results.baselines import baselines_of
-from featstore.results.scoring import (
-    is_scored,
-    keep_result,
-    predictions_table,
-    result_record,
+from featstore.results.metrics import ACCURACY
+from featstore.results.result import (
+    ResultData,
+    has_interval,
+    new_record,
     result_row,
-    scored,
+    with_class_scores,
 )
-from featstore.results.tasks import dev_is_held_out, load_task
+from featstore.results.tasks import STORED_SPLITS, dev_is_held_out, load_task
 from featstore.rows import Indices, spread
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
@@ -36,6 +36,12 @@ if TYPE_CHECKING:
 
 ALGORITHM = 1
 """Raise it when the same model and corpus would give another result."""
+_PROBE_COLUMNS = {
+    **dict.fromkeys(["where", "selection", "label_map", "target_counts", "train_word_limit"]),
+    **dict.fromkeys(["pooling", "units", "one_tag", "probe_options"]),
+    **{"missing": "skip", "train_fraction": 1.0},
+}
+"""As a probe on all the words has them, so that the two kinds of row go in one table."""
 
 
 def tagger_entry(
@@ -59,7 +65,7 @@ def tagger_result(
     key = {
         "algorithm": ALGORITHM,
         "entry": entry.id,
-        "splits": corpus.record.splits_key,
+        "splits": STORED_SPLITS.key(corpus),
         "probe": "word2tag",
         "settings": {"beam": beam},
         "layers": [],
@@ -67,35 +73,36 @@ def tagger_result(
         "labels": corpus.record.labels[task],
         "seed": training["seed"],
     }
+
+    def row(record: Record, *, cached: bool) -> Record:
+        columns = _PROBE_COLUMNS | {"test_corpus": entry.name.corpus}
+        return result_row(entry.name, record, ACCURACY, columns, cached=cached)
+
     stored = load_result(entry.layout, fingerprint(key))
-    if stored and is_scored(stored):
-        return result_row(entry.name, stored, cached=True)
+    if stored and has_interval(stored):
+        return row(stored, cached=True)
     labelled = load_task(corpus, task)
     baselines = baselines_of(labelled, entry, entry)
     if stored:
         test = load_predictions(entry.layout, stored["id"])
-        return result_row(
-            entry.name, scored(stored, labelled, test, baselines, corpus), cached=True
-        )
+        return row(with_class_scores(stored, labelled, test, baselines, corpus), cached=True)
 
     def accuracy(rows: Indices) -> float:
         gold = corpus.column(task, rows).cast(pa.string())
         return float(pc.mean(pc.equal(gold, _tags(corpus, saved, model(), rows, beam))).as_py())
 
-    test = predictions_table(labelled, _tags(corpus, saved, model(), labelled.test.rows, beam))
-    record = result_record(
-        key,
-        # The sentences that stand in for a missing dev split are ones that the model has seen.
-        dev_accuracy=None if dev_is_held_out(corpus) else accuracy(labelled.dev.rows),
-        epochs=training["epochs_run"],
-        best_epoch=training["epoch"],
-        device=model().device,
-    )
-    # Fewer with --sentences.
-    record["counts"]["train_words"] = min(len(labelled.train.rows), training["words"])
-    record = scored(record, labelled, test, baselines, corpus)
-    keep_result(entry, record, test, {})
-    return result_row(entry.name, record, cached=False)
+    test = labelled.predictions(_tags(corpus, saved, model(), labelled.test.rows, beam))
+    # The sentences that stand in for a missing dev split are ones that the model has seen.
+    scores = {"dev_accuracy": None if dev_is_held_out(corpus) else accuracy(labelled.dev.rows)}
+    counts = {
+        "epochs": training["epochs_run"],
+        "best_epoch": training["epoch"],
+        "train_words": min(len(labelled.train.rows), training["words"]),  # Fewer with --sentences.
+    }
+    record: Record = new_record(key, scores, counts, model().device) | {"dev_history": []}
+    record = with_class_scores(record, labelled, test, baselines, corpus)
+    ResultData(record, test).save(entry.layout)
+    return row(record, cached=False)
 
 
 def _tags(

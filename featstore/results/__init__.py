@@ -1,1 +1,1 @@
-"""What probes and taggers share: labelled words, the baseline, and the form of a result."""
+"""What probes and taggers share: tasks and their splits, metrics, and the form of a result."""

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from featstore.results.tasks import Labels, Task
+from featstore.results.metrics import Labels
+from featstore.results.tasks import Task
 from featstore.rows import Indices
 from featstore.storage.entry import OpenEntry
 
@@ -38,7 +39,7 @@ def baselines_of(task: Task, trained: OpenEntry, tested: OpenEntry) -> Baselines
     if task.of_sentences:  # No word of it counts as seen, or as unseen.
         nothing = Memorised(np.full_like(test.labels, majority), np.full_like(test.rows, -1))
         return Baselines(majority, nothing, None)
-    (forms, known), (test_forms, test_known) = trained.corpus.forms, tested.corpus.forms
+    (forms, known), (test_forms, test_known) = trained.table.forms, tested.table.forms
     places = pc.index_in(pa.array(test_known, pa.string()), pa.array(known, pa.string()))
     as_in_training = places.fill_null(len(known)).to_numpy()
     by_form = memorise(forms[train.rows], train.labels, as_in_training[test_forms[test.rows]])

@@ -3,21 +3,22 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.corpus.splits import label_documents
-from featstore.results.metrics import right_words
+from featstore.results.metrics import Metric, Predictions
 from featstore.rows import Indices
-from featstore.storage.row_table import Corpus
+from featstore.storage.row_table import RowTable
+
+_MOST_JACKKNIFE_GROUPS = 200
 
 
 class Clusters(NamedTuple):
-    """The parts of a test set that are resampled whole: its sentences, or its documents."""
+    """A score, shared among the parts of a test set that are resampled whole."""
 
-    right: Indices
-    words: Indices
-    are_documents: bool
+    totals: NDArray[Any]
+    """Their sum over that of `sizes` is the score. For accuracy they count the right rows."""
+    sizes: Indices
 
 
 class Variance(NamedTuple):
@@ -33,15 +34,31 @@ class Variance(NamedTuple):
         return float(stdtrit(self.degrees, 0.975) * self.value**0.5)
 
 
-def clusters_of(predictions: pa.Table, corpus: Corpus) -> Clusters:
-    """The largest that share a label."""
-    rows = predictions["row"].to_numpy()
-    sentences, documents = corpus.sentence_numbers(rows), corpus.column("document", rows).to_numpy()
-    labels = predictions["label"].combine_chunks().dictionary_encode().indices.to_numpy()
-    are_documents = label_documents(documents, sentences, labels)
+def cluster_numbers(predictions: Predictions, table: RowTable) -> tuple[Indices, bool]:
+    """Each row's sentence, or its document where labels belong to those; and whether they do."""
+    rows = predictions.rows
+    sentences, documents = table.sentence_numbers(rows), table.column("document", rows).to_numpy()
+    are_documents = label_documents(documents, sentences, predictions.gold)
     numbers = np.unique(documents if are_documents else sentences, return_inverse=True)[1]
-    right = np.bincount(numbers[right_words(predictions)], minlength=numbers.max() + 1)
-    return Clusters(right, np.bincount(numbers), are_documents)
+    return numbers, are_documents
+
+
+def clusters_of(metric: Metric, predictions: Predictions, numbers: Indices) -> Clusters:
+    """A metric that is no mean over rows gets its totals from a delete-a-group jackknife.
+
+    A total is then what the score loses without that group, which for a mean is the group's sum.
+    So one interval and one test serve every metric.
+    """
+    if (values := metric.per_row(predictions)) is not None:
+        totals = np.bincount(numbers, values)
+        return Clusters(totals.astype(np.result_type(values, np.int64)), np.bincount(numbers))
+    sizes = np.bincount(groups := numbers % _MOST_JACKKNIFE_GROUPS)
+    rows, whole = len(groups), metric.score(predictions) * len(groups)
+    if len(sizes) == 1:
+        return Clusters(np.array([whole]), sizes)
+    without = [metric.score(predictions.part(groups != group)) for group in range(len(sizes))]
+    totals = whole - (rows - sizes) * np.array(without)
+    return Clusters(totals + (whole - totals.sum()) * sizes / rows, sizes)
 
 
 def bootstrap_variance(counts: NDArray[Any], words: Indices, least_of_seeds: float = 0) -> Variance:
@@ -64,8 +81,19 @@ def bootstrap_variance(counts: NDArray[Any], words: Indices, least_of_seeds: flo
     return Variance(total, total**2 / (of_clusters**2 / degrees + of_seeds**2 / (seeds - 1)))
 
 
-def accuracy_interval(right: NDArray[Any], words: Indices) -> tuple[float, float]:
-    """Of 95%, by Korn and Graubard (1998). `right` is (seeds, clusters).
+def interval(metric: Metric, totals: NDArray[Any], sizes: Indices) -> tuple[float, float]:
+    """Of 95%. `totals` is (seeds, clusters)."""
+    if metric.is_share:
+        return share_interval(totals, sizes)
+    score, margin = (
+        totals.sum(axis=1).mean() / sizes.sum(),
+        bootstrap_variance(totals, sizes).margin,
+    )
+    return float(score - margin), float(score + margin)
+
+
+def share_interval(right: NDArray[Any], words: Indices) -> tuple[float, float]:
+    """By Korn and Graubard (1998).
 
     It is Clopper and Pearson's, for as many independent words as would vary so much. Percentiles
     of a bootstrap are far too narrow on few sentences, and have no width if all are right.
@@ -77,7 +105,7 @@ def accuracy_interval(right: NDArray[Any], words: Indices) -> tuple[float, float
     if variance.value > 1e-20 and len(words) > 1:
         independent = Variance(share * (1 - share), max(total - 1, 1))
         size = min((independent.margin / variance.margin) ** 2, total)
-    hits, misses = size * share, size * (1 - share)
+    hits, misses = max(size * share, 0), max(size * (1 - share), 0)
     low = betaincinv(hits, misses + 1, 0.025) if hits else 0
     high = betaincinv(hits + 1, misses, 0.975) if misses else 1
     return float(low), float(high)

@@ -1,5 +1,6 @@
-"""A task: the labelled words of each split, and their labels as class numbers."""
+"""A task: the labelled rows of each split, with their labels as class numbers, and a metric."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,13 +11,13 @@ from numpy.typing import NDArray
 
 from featstore.corpus.splits import SPLITS
 from featstore.errors import InputError, listed
+from featstore.results.metrics import ACCURACY, Labels, Metric, Predictions
 from featstore.rows import Indices, Rows, as_indices, within
-from featstore.storage.row_table import Corpus
+from featstore.storage.records import Record
+from featstore.storage.row_table import RowTable
 
 UNSEEN = -1
 """The number of a label that training lacks. No prediction equals it, so it counts as an error."""
-
-Labels = NDArray[np.int32]
 
 
 class NoWordsError(InputError):
@@ -24,15 +25,15 @@ class NoWordsError(InputError):
 
 
 @dataclass(frozen=True)
-class Split:
+class LabelledRows:
     rows: Indices
     labels: Labels
     unlabelled: int
     """Words left out because they have no label."""
 
-    def part(self, places: Indices | NDArray[np.bool_]) -> "Split":
+    def part(self, places: Indices | NDArray[np.bool_]) -> "LabelledRows":
         """`places` ascend."""
-        return Split(self.rows[places], self.labels[places], 0)
+        return LabelledRows(self.rows[places], self.labels[places], 0)
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,26 @@ class Task:
     name: str
     classes: list[str]
     """The labels of the training words only, so dev and test cannot shape the classifier."""
-    train: Split
-    dev: Split
-    test: Split
+    train: LabelledRows
+    dev: LabelledRows
+    test: LabelledRows
     gold: pa.Array
     """The test words' labels as text, also those that training lacks."""
     all_train_words: int
     """The labelled words of the train split, of which `train` may be a sample."""
     of_sentences: bool = False
     """Each row is a sentence's first, and stands for all of it."""
+    metric: Metric = ACCURACY
+
+    def dev_score(self, predicted: Labels) -> float:
+        gold = np.where(self.dev.labels == UNSEEN, len(self.classes), self.dev.labels)
+        return self.metric.score(Predictions(self.dev.rows, gold, predicted, [*self.classes, ""]))
+
+    def predictions(self, predicted: Labels | pa.Array) -> pa.Table:
+        """As a result keeps them, from a class number or a label for each test row."""
+        if isinstance(predicted, np.ndarray):
+            predicted = pa.array(self.classes, pa.string()).take(predicted)
+        return pa.table({"row": self.test.rows, "label": self.gold, "predicted": predicted})
 
     def has_rows_of(self, other: "Task") -> bool:
         return all(np.array_equal(getattr(self, s).rows, getattr(other, s).rows) for s in SPLITS)
@@ -61,8 +73,8 @@ class Labelling(NamedTuple):
     values: list[str]
 
     @classmethod
-    def of_column(cls, corpus: Corpus, name: str) -> "Labelling":
-        return cls(*corpus.label_tables[name].codes(name, corpus.rows))
+    def of_column(cls, table: RowTable, name: str) -> "Labelling":
+        return cls(*table.label_codes(name))
 
     def labelled(self, rows: Indices) -> Indices:
         return rows[self.codes[rows] >= 0]
@@ -70,36 +82,57 @@ class Labelling(NamedTuple):
     def names(self, rows: Indices) -> pa.Array:
         return pa.array(self.values, pa.string()).take(self.codes[rows])
 
-    def split(self, rows: Indices, classes: list[str]) -> Split:
+    def split(self, rows: Indices, classes: list[str]) -> LabelledRows:
         numbers = {label: number for number, label in enumerate(classes)}
         renumbered = np.array([numbers.get(value, UNSEEN) for value in self.values], np.int32)
         kept = self.labelled(rows)
-        return Split(kept, renumbered[self.codes[kept]], len(rows) - len(kept))
+        return LabelledRows(kept, renumbered[self.codes[kept]], len(rows) - len(kept))
 
 
-def load_task(corpus: Corpus, name: str) -> Task:
-    labelling, rows = Labelling.of_column(corpus, name), rows_by_split(corpus, corpus.rows)
-    require_labelled(corpus, name, labelling, rows, narrowed=False)
+class Splitter(ABC):
+    """Says which rows train a probe, which choose among its weights, and which test it."""
+
+    @abstractmethod
+    def split(self, table: RowTable, selected: Rows) -> dict[str, Indices]:
+        """The ascending rows of train, dev and test."""
+
+    @abstractmethod
+    def key(self, table: RowTable) -> Record:
+        """For a result's key. It changes whenever the splits would."""
+
+
+class StoredSplits(Splitter):
+    """The corpus's own."""
+
+    def split(self, table: RowTable, selected: Rows) -> dict[str, Indices]:
+        rows = {split: as_indices(within(selected, table.split_rows(split))) for split in SPLITS}
+        if dev_is_held_out(table) and len(rows["train"]):
+            held = np.isin(table.sentence_numbers(rows["train"]), table.held_out)
+            rows["train"], rows["dev"] = rows["train"][~held], rows["train"][held]
+        return rows
+
+    def key(self, table: RowTable) -> Record:
+        return table.splits_key
+
+
+STORED_SPLITS: Splitter = StoredSplits()
+
+
+def load_task(table: RowTable, name: str) -> Task:
+    labelling, rows = Labelling.of_column(table, name), STORED_SPLITS.split(table, table.rows)
+    require_labelled(table, name, labelling, rows, narrowed=False)
     return make_task(name, labelling, rows)
 
 
-def rows_by_split(corpus: Corpus, selected: Rows) -> dict[str, Indices]:
-    rows = {split: as_indices(within(selected, corpus.split_rows(split))) for split in SPLITS}
-    if dev_is_held_out(corpus) and len(rows["train"]):
-        held = np.isin(corpus.sentence_numbers(rows["train"]), corpus.held_out)
-        rows["train"], rows["dev"] = rows["train"][~held], rows["train"][held]
-    return rows
-
-
 def require_labelled(
-    corpus: Corpus, name: str, labelling: Labelling, rows: Mapping[str, Indices], *, narrowed: bool
+    table: RowTable, name: str, labelling: Labelling, rows: Mapping[str, Indices], *, narrowed: bool
 ) -> None:
     for split, candidates in rows.items():
         if not len(labelling.labelled(candidates)):
             among = " among the selected words" if narrowed else ""
             raise NoWordsError(
-                f"{corpus.record.name} has no {split} word with a label for {name}{among} (its "
-                f"splits: {listed(corpus.record.splits)}). A probe needs train, dev and test words."
+                f"{table.name} has no {split} word with a label for {name}{among} (its "
+                f"splits: {listed(table.splits)}). A probe needs train, dev and test words."
             )
 
 
@@ -110,6 +143,6 @@ def make_task(name: str, labelling: Labelling, rows: Mapping[str, Indices]) -> T
     return Task(name, classes, train, dev, test, labelling.names(test.rows), len(train.rows))
 
 
-def dev_is_held_out(corpus: Corpus) -> bool:
+def dev_is_held_out(table: RowTable) -> bool:
     """Without a dev split, a tenth of the training sentences stand in for it."""
-    return "dev" not in corpus.record.splits
+    return "dev" not in table.splits

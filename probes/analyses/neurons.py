@@ -15,27 +15,25 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import layer_number
 from featstore.paths import PathLike
+from featstore.results.result import ResultData, new_record
 from featstore.rows import as_indices
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
-from probes.analyses.examples import examples
-from probes.analyses.ranking import by_means, by_weights, measure_units
-from probes.analyses.stored import Analysis, keep_analysis, side_key
-from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING, RANKINGS, SHOWN_UNITS
+from probes.analyses.ranking import by_means, by_weights, examples, measure_units
+from probes.estimators.builtin import ESTIMATORS
 from probes.outliers import find_outliers
 from probes.parsing import parse_units, whole_number
 from probes.running.entries import Entries
-from probes.running.jobs import Job, Selection
+from probes.running.jobs import Job, ResultCache, layer_key
 from probes.running.planning import plan
-from probes.running.request import Request
-from probes.running.runner import compute, run
-from probes.running.shelf import ResultCache
+from probes.running.runner import compute
+from probes.spec import DEFAULT_MEMORY, RANKINGS, SHOWN_UNITS, ProbeSpec
+from probes.stored.listing import Analysis
 from probes.stored.rows import row_of
 from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import GivenMap
-from probes.tasks.where import GivenWhere
-from probes.training.settings import DEFAULT_PROBE, PROBES
-from probes.trees.gold import head_rows
+from probes.tasks.spec import GivenWhere, TaskSpec
+from probes.tasks.trees import head_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,17 +70,16 @@ def neurons(
     l1: float | None = None,
     weight_decay: float | None = None,
     where: GivenWhere = None,
-    missing: str = MISSING[0],
+    missing: str = TaskSpec.missing,
     label_map: GivenMap = None,
     pooling: str | None = None,
     train_words: int | None = None,
-    seed: int = DEFAULT_SEED,
+    seed: int = 0,
     memory: int | str = DEFAULT_MEMORY,
-    device: str = "auto",
+    device: str = ProbeSpec.device,
     out: PathLike | None = None,
 ) -> Neurons:
     """As `featstore neurons`, whose flags the arguments are."""
-    given = dict(locals())
     import pandas as pd
 
     if not isinstance(features, Features):
@@ -90,15 +87,24 @@ def neurons(
     require_choice("--ranking", ranking, RANKINGS)
     if ranking == "means" and (l1, weight_decay) != (None, None):
         raise SettingError("--l1 and --weight-decay are for --ranking weights.")
-    defaults = run.__kwdefaults__ or {}
-    changes = {"layers": layer_number(layer), "seed": whole_number("--seed", seed, 0)}
-    # One probe for all the tags ranks the units for each.
-    request = Request.parse(defaults | given | changes | {"probe": "elastic", "one_tag": None})
-    (entry, rows), shelf = unwrap(features), ResultCache()
-    chosen = [(entry, Selection(rows, entry.corpus.record.words))]
-    job, *more = (
-        line["main"] for line in plan(Entries(entry.layout, [entry]), chosen, request, shelf)
+    spec = ProbeSpec.parse(
+        layers=layer_number(layer),
+        task=task,
+        probe="elastic",  # One probe for all the tags ranks the units for each.
+        l1=l1,
+        weight_decay=weight_decay,
+        where=where,
+        missing=missing,
+        label_map=label_map,
+        pooling=pooling,
+        train_words=train_words,
+        seed=whole_number("--seed", seed, 0),
+        memory=memory,
+        device=device,
     )
+    (entry, rows), cache = unwrap(features), ResultCache()
+    lines = plan(Entries(entry.layout, [entry]), [(entry, rows)], spec, cache)
+    job, *more = (line["main"] for line in lines)
     if more:
         raise SettingError("Units are ranked for one --task at a time.")
     replace(job.spec, one_tag=one_tag)  # It refuses a task that has no tags.
@@ -106,7 +112,7 @@ def neurons(
     sizes = _sizes(keep, width)
     shown = parse_units("--show", show, width) if show is not None else None
     key = {name: value for name, value in job.key.items() if name not in ("probe", "settings")}
-    key |= side_key(entry, layer, job.spec) | {
+    key |= layer_key(entry, layer, job.spec) | {
         "analysis": "neurons",
         "ranking": [ranking, ALGORITHM],
     }
@@ -115,8 +121,8 @@ def neurons(
     if cached := bool(record := load_result(entry.layout, fingerprint(key))):
         table = load_predictions(entry.layout, fingerprint(key))
     else:
-        content, table = _analyse(job, key, shelf, request)
-        record = keep_analysis(entry, key, content, table)
+        (result := _analyse(job, key, cache, spec)).save(entry.layout)
+        record, table = result.record, result.predictions
     assert record is not None
     if out is not None:
         from probes.reporting.writing import write_analyses
@@ -140,10 +146,8 @@ def _sizes(keep: int | str | Iterable[int] | None, width: int) -> list[int]:
     return list(sizes)
 
 
-def _analyse(
-    job: Job, key: Record, shelf: ResultCache, request: Request
-) -> tuple[Record, pa.Table]:
-    task, corpus = shelf.task(job), job.entry.corpus
+def _analyse(job: Job, key: Record, cache: ResultCache, spec: ProbeSpec) -> ResultData:
+    task, corpus = cache.task(job), job.entry.table
     if key["tag"] is not None and key["tag"] not in task.classes:
         raise NotFoundError(
             f"No training word has the tag {key['tag']!r}. Choose from: {listed(task.classes)}."
@@ -152,23 +156,23 @@ def _analyse(
         raise InputError(
             f"All training words have the same {task.name}, so no unit tells any apart."
         )
-    ranker, outliers = _without_outliers(job, key["tag"], shelf)
-    task = shelf.task(ranker)
+    ranker, outliers = _without_outliers(job, key["tag"], cache)
+    task = cache.task(ranker)
     tag = None if key["tag"] is None else task.classes.index(key["tag"])
     forms, names = corpus.forms
     # For each row, the words whose vectors it holds.
     words = np.column_stack([corpus.rows, *([head_rows(corpus)] if job.spec.is_arc else [])])
     types = words[task.train.rows] if job.spec.pooling else forms[words[task.train.rows]]
-    facts = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
+    statistics = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
     if "weights" in key:
-        compute([ranker], shelf, request)
-        weights = shelf.weights(ranker)["output.weight"].T * facts.spread
+        compute([ranker], cache, spec)
+        weights = cache.weights(ranker)["output.weight"].T * statistics.spread
         order, scores, by_class = by_weights(weights, tag)
     else:
-        order, scores, by_class = by_means(facts, tag)
+        order, scores, by_class = by_means(statistics, tag)
     tags = np.abs(by_class[:, order]).argmax(axis=0) if tag is None else np.full(len(order), tag)
     is_low = by_class[tags, order] < 0
-    extremes = zip(order, facts.extreme_rows[is_low.astype(int), :, order], strict=True)
+    extremes = zip(order, statistics.extreme_rows[is_low.astype(int), :, order], strict=True)
     top_rows = [words[r[r >= 0], unit * words.shape[1] // len(order)] for unit, r in extremes]
     table = pa.table(
         {
@@ -183,32 +187,28 @@ def _analyse(
         }
     )
     places = np.argsort(order)[key["show"]] if key["show"] else range(len(order))[:SHOWN_UNITS]
-    content = {
-        "curve": _curve(job, key, order, shelf, request),
+    counts = {"units": len(order), "train_words": len(task.train.rows), "outlier_words": outliers}
+    record = new_record(key, {}, counts) | {
+        "curve": _curve(job, key, order, cache, spec),
         "examples": [
-            e
+            example
             for n in places
-            for e in examples(job, int(order[n]), top_rows[n], facts, is_low=is_low[n])
+            for example in examples(job, int(order[n]), top_rows[n], statistics, is_low=is_low[n])
         ],
         "shown": table.take(list(places)).to_pylist(),
-        "counts": {
-            "units": len(order),
-            "train_words": len(task.train.rows),
-            "outlier_words": outliers,
-        },
         "ranker": ranker.id,
     }
-    return content | (
-        {"label_map_name": job.spec.label_map.name} if job.spec.label_map else {}
-    ), table
+    if job.spec.label_map:
+        record["label_map_name"] = job.spec.label_map.name
+    return ResultData(record, table)
 
 
-def _without_outliers(job: Job, tag: str | None, shelf: ResultCache) -> tuple[Job, int]:
+def _without_outliers(job: Job, tag: str | None, cache: ResultCache) -> tuple[Job, int]:
     """With the number of its training words that were outliers."""
-    whole = shelf.task(replace(job, spec=replace(job.spec, train_words=None)))
+    whole = cache.task(replace(job, spec=replace(job.spec, train_words=None)))
     rows = np.union1d(whole.train.rows, whole.dev.rows)
     huge = rows[find_outliers(input_reader(job.entry, job.layers[0], job.spec), rows)]
-    task = shelf.task(job)
+    task = cache.task(job)
     is_huge = np.isin(task.train.rows, huge)
     left = {task.classes[label] for label in np.unique(task.train.labels[~is_huge])}
     if not len(huge) or len(left) < 2 or tag not in {*left, None}:
@@ -217,23 +217,22 @@ def _without_outliers(job: Job, tag: str | None, shelf: ResultCache) -> tuple[Jo
     return replace(job, selection=replace(job.selection, rows=kept)), int(is_huge.sum())
 
 
-def _curve(job: Job, key: Record, order: Any, shelf: ResultCache, request: Request) -> list[Record]:
+def _curve(job: Job, key: Record, order: Any, cache: ResultCache, spec: ProbeSpec) -> list[Record]:
     """Each point is a probe of its own, trained on those units alone."""
     if not key["keep"]:
         return []
-    spec = replace(job.spec, one_tag=key["tag"])
+    task = replace(job.spec, one_tag=key["tag"])
     drawn = np.random.default_rng([job.seed, 2]).permutation(len(order))
-    whole = replace(job, spec=spec, probe=DEFAULT_PROBE, settings=PROBES[DEFAULT_PROBE])
+    whole = replace(job, spec=task, estimator=ESTIMATORS[ProbeSpec.probe])
     jobs = {("all", len(order)): whole}
     for kept, units in (("top", order), ("bottom", order[::-1]), ("random", drawn)):
         for size in key["keep"]:
             chosen = tuple(sorted(map(int, units[:size])))
-            jobs[kept, size] = replace(whole, spec=replace(spec, units=chosen))
-    compute(list(jobs.values()), shelf, request)
+            jobs[kept, size] = replace(whole, spec=replace(task, units=chosen))
+    compute(list(jobs.values()), cache, spec)
     fields = ("id", "accuracy", "accuracy_low", "accuracy_high", "macro_f1", "majority_baseline")
     points = []
     for (kept, size), each in jobs.items():
-        record, entries = shelf.record(each), (job.entry, job.entry)
-        row = row_of({"main": record}, each.spec, entries, [record], cached=False)
+        row = row_of({"main": cache.record(each)}, each.spec, job.entry, job.entry)
         points.append({"kept": kept, "units": size, **{name: row[name] for name in fields}})
     return points

@@ -1,5 +1,6 @@
 """What one pass over the training words tells of each unit, and two rankings of the units."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from featstore import progress
 from featstore.results.tasks import Task
 from featstore.rows import Indices
 from featstore.storage.chunks import LayerReader
+from featstore.storage.records import Record
+from probes.running.jobs import Job
 
 TOP_WORDS = 5
 
@@ -20,7 +23,7 @@ Values = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class UnitFacts:
+class UnitStatistics:
     mean: Values
     spread: Values
     """0 for a unit that is constant but for rounding."""
@@ -31,7 +34,7 @@ class UnitFacts:
     """(2, TOP_WORDS, units): of the highest values, and of the lowest, each of another type."""
 
 
-def measure_units(reader: LayerReader, task: Task, types: Values) -> UnitFacts:
+def measure_units(reader: LayerReader, task: Task, types: Values) -> UnitStatistics:
     """`types` numbers each training row's form, or sentence: a column for each word in a vector."""
     rows, labels, width = task.train.rows, task.train.labels, reader.generation.width
     sums, squares = np.zeros((len(task.classes), width)), np.zeros(width)
@@ -50,7 +53,9 @@ def measure_units(reader: LayerReader, task: Task, types: Values) -> UnitFacts:
     spread = np.sqrt((squares / len(rows) - offset**2).clip(min=0))
     spread[spread <= _NOISE * np.abs(offset + shift)] = 0
     means = (sums / counts[:, None] - offset) / np.where(spread > 0, spread, np.inf)
-    return UnitFacts(offset + shift, spread, means, counts, np.stack([e.rows for e in extremes]))
+    return UnitStatistics(
+        offset + shift, spread, means, counts, np.stack([e.rows for e in extremes])
+    )
 
 
 class _Highest:
@@ -90,9 +95,9 @@ def by_weights(weights: Values, tag: int | None) -> tuple[Indices, Values, Value
     return np.lexsort([-shares.max(axis=0), -scores]), scores, weights
 
 
-def by_means(facts: UnitFacts, tag: int | None) -> tuple[Indices, Values, Values]:
+def by_means(statistics: UnitStatistics, tag: int | None) -> tuple[Indices, Values, Values]:
     """As `by_weights`. The score is the mean gap between two classes, or a tag's from the rest."""
-    means, counts = facts.class_means, facts.class_words
+    means, counts = statistics.class_means, statistics.class_words
     if tag is None:
         classes = len(means)
         gaps = (2 * np.arange(classes) - classes + 1) @ np.sort(means, axis=0)
@@ -100,3 +105,38 @@ def by_means(facts: UnitFacts, tag: int | None) -> tuple[Indices, Values, Values
     else:  # All words together have the mean 0.
         scores = np.abs(means[tag]) * counts.sum() / (counts.sum() - counts[tag])
     return np.argsort(-scores, kind="stable"), scores, means
+
+
+_REACH = 12
+"""Words on each side of a top word."""
+_WORDS_FOR_A_SCALE = 4096
+
+
+def examples(
+    job: Job, unit: int, rows: Indices, statistics: UnitStatistics, *, is_low: bool
+) -> Iterator[Record]:
+    """Values are in spreads from the unit's mean."""
+    corpus, reader, pooling = job.entry.table, job.entry.reader(job.layers[0]), job.spec.pooling
+    column, mean, spread = (
+        unit % reader.generation.width,
+        statistics.mean[unit],
+        statistics.spread[unit],
+    )
+    if pooling:  # `statistics` are those of pooled vectors, and what is shown are words.
+        some = reader.read(corpus.rows[:_WORDS_FOR_A_SCALE])[:, column].astype(np.float64)
+        mean, spread = some.mean(), some.std()
+    for row, number in zip(rows.tolist(), corpus.sentence_numbers(rows).tolist(), strict=True):
+        span = corpus.rows_of(range(number, number + 1))
+        values = (reader.read(span)[:, column] - mean) / (spread or np.inf)
+        position = {
+            None: row - span.start,
+            "mean": int(values.argmin() if is_low else values.argmax()),
+            "max": int(values.argmax()),
+            "last": len(span) - 1,
+        }[pooling]
+        near = slice(max(position - _REACH, 0), position + _REACH + 1)
+        yield {
+            **{"unit": unit, "sentence": number, "position": position - near.start},
+            "words": corpus.column("form", span[near]).to_pylist(),
+            "values": values[near].round(2).tolist(),
+        }

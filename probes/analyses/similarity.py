@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featstore import Features, progress
 from featstore.errors import InputError, SettingError
@@ -14,25 +15,32 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.layers import LayerChoice, parse_layers
 from featstore.paths import PathLike
-from featstore.rows import Rows, as_indices
+from featstore.results.result import ResultData, new_record
+from featstore.rows import Indices, Rows, as_indices
 from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
-from featstore.wording import parse_size
-from probes.analyses.covariances import Pair, similarities
-from probes.analyses.stored import Analysis, keep_analysis, side_key
-from probes.defaults import DEFAULT_MEMORY
 from probes.outliers import find_outliers
-from probes.running.jobs import Selection
+from probes.running.jobs import Selection, layer_key
+from probes.spec import DEFAULT_MEMORY, parse_memory
+from probes.stored.listing import Analysis
 from probes.tasks.loading import where_rows
-from probes.tasks.spec import TaskSpec
-from probes.tasks.where import GivenWhere, parse_where, where_text
+from probes.tasks.spec import GivenWhere, TaskSpec, where_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
 ALGORITHM = 2
+KEPT_VARIANCE = 0.99
+"""SVCCA keeps the fewest directions of each layer that hold this share."""
+
+_BLOCK_VALUES = 1 << 23
+_BLOCK_ROWS = (256, 4096)
+
+Matrix = NDArray[np.float64]
+Pair = tuple[Any, Any]
 
 
 def similarity(
@@ -55,7 +63,7 @@ def similarity(
         isinstance(each, Features) for each in (features, features if against is None else against)
     ):
         raise SettingError("Similarity needs store.features(model, corpus), once or twice.")
-    spec, room = TaskSpec("", where=parse_where(where)), parse_size(memory, "an amount of memory")
+    spec, room = TaskSpec.parse(where=where), parse_memory("--memory", memory)
     (entry, selected), (second, _) = sides = (
         unwrap(features),
         unwrap(features if against is None else against),
@@ -65,15 +73,15 @@ def similarity(
     theirs = parse_layers(against_layers) or (own if is_square else list(second.layers))
     rows = _same_rows(*sides, spec)
 
-    shared = {"analysis": "similarity", "algorithm": ALGORITHM, **spec.record()}
-    shared |= Selection(selected, entry.corpus.record.words).record
+    shared = {"analysis": "similarity", "algorithm": ALGORITHM, **spec.key()}
+    shared |= Selection(selected, len(entry.table)).record
     opened, keys = {entry.id: entry, second.id: second}, {}
     for a, b in product(own, theirs):
         first, last = pair = _ordered((entry.id, a), (second.id, b))
         keys[pair] = (
-            shared | side_key(opened[first[0]], first[1], spec) | {"layers": sorted({a, b})}
+            shared | layer_key(opened[first[0]], first[1], spec) | {"layers": sorted({a, b})}
         )
-        keys[pair]["test"] = side_key(opened[last[0]], last[1], spec)
+        keys[pair]["test"] = layer_key(opened[last[0]], last[1], spec)
     stored = {pair: load_result(entry.layout, fingerprint(key)) for pair, key in keys.items()}
     records = {pair: record for pair, record in stored.items() if record}
     readers: dict[Hashable, LayerReader] = {
@@ -84,18 +92,19 @@ def similarity(
     passes = list(_passes(lacking, readers, room))
     with progress.track("Reading", len(rows) * len(passes), "words") as bar:
         for pairs in passes:
-            for pair, scores, kept in similarities(readers, pairs, as_indices(rows), outliers, bar):
+            for pair, scores, kept in _similarities(
+                readers, pairs, as_indices(rows), outliers, bar
+            ):
                 counts = {"words": len(rows), "outlier_words": len(rows) - kept}
-                records[pair] = keep_analysis(
-                    entry, keys[pair], {"scores": scores, "counts": counts}
-                )
+                records[pair] = new_record(keys[pair], scores, counts)
+                ResultData(records[pair]).save(entry.layout)
 
     def row(a: int, b: int) -> Record:
         record = records[pair := _ordered((entry.id, a), (second.id, b))]
         return {
             **{"id": record["id"], "model": entry.name.model, "other_model": second.name.model},
             **{"corpus": entry.name.corpus, "layer": a, "other_layer": b, **record["scores"]},
-            **{**record["counts"], "where": where_text(spec.where) or None},
+            **{**record["counts"], "where": where_text(spec.where)},
             "cached": stored[pair] is not None,
         }
 
@@ -119,9 +128,9 @@ def _same_rows(
     (entry, _), (other, _) = first, second
     if entry.layout != other.layout:
         raise SettingError("Both models must be in one store. featstore copy brings one over.")
-    if (entry.name.corpus, entry.corpus.record.words_id) != (
+    if (entry.name.corpus, entry.table.id) != (
         other.name.corpus,
-        other.corpus.record.words_id,
+        other.table.id,
     ):
         raise InputError(
             f"Similarity compares layers word by word, and {entry.name} and {other.name} are not "
@@ -152,3 +161,88 @@ def _passes(
         batch.append(pair)
     if batch:
         yield batch
+
+
+class _Sums(NamedTuple):
+    """Of vectors less a point near their mean, which if large would swamp the products."""
+
+    rows: int
+    vectors: dict[Hashable, Matrix]
+    products: dict[Pair, Matrix]
+
+
+def _similarities(
+    readers: Mapping[Hashable, LayerReader],
+    pairs: Iterable[Pair],
+    rows: Indices,
+    outliers: Mapping[Hashable, NDArray[np.bool_]],
+    bar: progress.Bar,
+) -> Iterator[tuple[Pair, dict[str, float | None], int]]:
+    """Each pair's CKA and SVCCA on the rows that are outliers in neither, and their number."""
+    pairs = list(pairs)
+    layers = list(dict.fromkeys(layer for pair in pairs for layer in pair))
+    shifts = {n: readers[n].read(rows[~outliers[n]][:1])[0].astype(np.float64) for n in layers}
+    anywhere = np.any([outliers[layer] for layer in layers], axis=0)
+    shared = _sums(readers, shifts, pairs, rows[~anywhere], bar.advance)
+    bar.advance(int(anywhere.sum()))
+    bases: dict[tuple[Hashable, bytes], Matrix] = {}
+    for a, b in pairs:
+        extra = rows[anywhere & ~outliers[a] & ~outliers[b]]
+        own = _sums(readers, shifts, [(a, b)], extra, lambda _: None)
+        first, last, both = (_covariance(p, shared, own) for p in ((a, a), (b, b), (a, b)))
+        count, sizes = shared.rows + own.rows, np.linalg.norm(first) * np.linalg.norm(last)
+        if not sizes:  # A layer that is constant is like nothing.
+            yield (a, b), dict.fromkeys(["cka", "cka_baseline", "svcca"]), count
+            continue
+        # The layers of a model without outliers are each decomposed once.
+        bases = {key: basis for key, basis in bases.items() if key[1] == extra.tobytes()}
+        for layer, covariance in ((a, first), (b, last)):
+            if (layer, extra.tobytes()) not in bases:
+                bases[layer, extra.tobytes()] = _whitening(covariance)
+        left, right = bases[a, extra.tobytes()], bases[b, extra.tobytes()]
+        svcca = min(float(np.linalg.svdvals(left.T @ both @ right).mean()), 1)
+        scores = {
+            "cka": min(float(np.square(both).sum() / sizes), 1),
+            "cka_baseline": min(float(first.trace() * last.trace() / (count - 1) / sizes), 1),
+            # With more directions than rows, any two layers share some of them.
+            "svcca": svcca if left.shape[1] + right.shape[1] < count else None,
+        }
+        yield (a, b), scores, count
+
+
+def _whitening(covariance: Matrix) -> Matrix:
+    variances, directions = np.linalg.eigh(covariance)
+    shares = np.cumsum(variances[::-1]) / variances.sum()
+    kept = int(np.searchsorted(shares, KEPT_VARIANCE)) + 1
+    basis: Matrix = directions[:, -kept:] / np.sqrt(variances[-kept:])
+    return basis
+
+
+def _covariance(pair: Pair, first: _Sums, second: _Sums) -> Matrix:
+    """Times the number of rows."""
+    a, b = (first.vectors[layer] + second.vectors[layer] for layer in pair)
+    products = first.products[pair] + second.products[pair]
+    return products - np.outer(a, b) / max(first.rows + second.rows, 1)
+
+
+def _sums(
+    readers: Mapping[Hashable, LayerReader],
+    shifts: Mapping[Hashable, Matrix],
+    pairs: list[Pair],
+    rows: Indices,
+    on_rows: Callable[[int], None],
+) -> _Sums:
+    widths = {layer: len(shifts[layer]) for pair in pairs for layer in pair}
+    every = [*pairs, *zip(widths, widths, strict=True)]
+    products = {(a, b): np.zeros((widths[a], widths[b])) for a, b in every}
+    vectors = {layer: np.zeros(width) for layer, width in widths.items()}
+    step = int(np.clip(_BLOCK_VALUES // sum(widths.values()), *_BLOCK_ROWS))
+    for start in range(0, len(rows), step):
+        span = rows[start : start + step]
+        blocks = {layer: readers[layer].read(span) - shifts[layer] for layer in widths}
+        for layer, block in blocks.items():
+            vectors[layer] += block.sum(axis=0)
+        for (a, b), total in products.items():
+            total += blocks[a].T @ blocks[b]
+        on_rows(len(span))
+    return _Sums(len(rows), vectors, products)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from probes.analyses.stored import Analysis
 from probes.grouping import grouped
 from probes.parsing import parse_names
 from probes.reporting.content import (
@@ -21,11 +20,10 @@ from probes.reporting.content import (
     percent,
 )
 from probes.reporting.layers import INTERVALS
-from probes.stored.listing import Stored
+from probes.spec import ProbeSpec
+from probes.stored.listing import Analysis, StoredResult
 from probes.stored.rows import EARLIER
-from probes.tasks.spec import TaskSpec
-from probes.tasks.where import where_text
-from probes.training.settings import DEFAULT_PROBE
+from probes.tasks.spec import TaskSpec, where_text
 from probes.wording import OUTLIERS
 
 _MEASURES = {"cka": "linear CKA", "svcca": "SVCCA"}
@@ -38,10 +36,7 @@ _RANKINGS = {
 
 def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
     """By model, corpus and task. Any other flag speaks of probes alone."""
-    sides, given = (
-        (analysis.entry.name, analysis.other.name),
-        {k: v for k, v in selectors.items() if v is not None},
-    )
+    sides = analysis.entry.name, analysis.other.name
     own = {
         "model": {side.model for side in sides},
         "corpus": {sides[0].corpus},
@@ -49,11 +44,12 @@ def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
     }
     return all(
         name in own and (own[name] | {"all"}).intersection(parse_names(name, value, own[name]))
-        for name, value in given.items()
+        for name, value in selectors.items()
+        if value is not None
     )
 
 
-def not_drawn_by(analyses: Sequence[Analysis], results: list[Stored]) -> list[Stored]:
+def not_drawn_by(analyses: Sequence[Analysis], results: list[StoredResult]) -> list[StoredResult]:
     """A ranking's own probes are points of its curve, and would each fill a section."""
     points = (point["id"] for each in analyses for point in each.record.get("curve", []))
     drawn = {*points, *(each.record.get("ranker", each.key.get("weights")) for each in analyses)}
@@ -62,7 +58,7 @@ def not_drawn_by(analyses: Sequence[Analysis], results: list[Stored]) -> list[St
         for result in results
         if result.id not in drawn
         or (result.facets.probe, result.spec.units, result.spec.one_tag)
-        == (DEFAULT_PROBE, None, None)
+        == (ProbeSpec.probe, None, None)
     ]
 
 

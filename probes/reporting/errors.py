@@ -7,9 +7,6 @@ from featstore.errors import listed
 from featstore.results.metrics import TagCounts, confusions
 from featstore.storage.records import Record
 from probes import wording
-from probes.comparing.comparison import by_class
-from probes.comparing.differences import SIDES, Disagreements, tag_differences
-from probes.comparing.runs import Pair, Runs
 from probes.parsing import layers_text
 from probes.reporting.content import (
     Bars,
@@ -24,9 +21,10 @@ from probes.reporting.content import (
     number,
     percent,
 )
-from probes.reporting.series import Series
-from probes.reporting.study import Study, dev_accuracy
-from probes.stored.listing import Stored
+from probes.reporting.study import Series, Study
+from probes.statistics.comparison import SIDES, Disagreements, by_class, tag_differences
+from probes.statistics.runs import Pair, Runs
+from probes.stored.listing import StoredResult
 from probes.tasks.label_maps import LabelMap
 
 _MOST_TAGS = 20
@@ -37,11 +35,11 @@ _POINTS = "difference in F1, in points"
 
 
 def error_items(
-    study: Study, every: bool, results: list[Stored], maps: Sequence[LabelMap]
+    study: Study, every: bool, results: list[StoredResult], maps: Sequence[LabelMap]
 ) -> Iterator[Item]:
     """For each series, or only for the one that is best on dev."""
     best = {each: runs for each in study.series if (runs := study.best(each))}
-    ranked = sorted(best, key=lambda each: -dev_accuracy(best[each]))
+    ranked = sorted(best, key=lambda each: -best[each].dev_score)
     for series in best if every else ranked[:1]:
         names, pair = _sides(study, series, ranked)
         if pair:
@@ -74,7 +72,7 @@ def _name(series: Series, runs: Runs) -> str:
 
 
 def _differences(
-    pair: Pair, names: list[str], results: list[Stored], maps: Sequence[LabelMap]
+    pair: Pair, names: list[str], results: list[StoredResult], maps: Sequence[LabelMap]
 ) -> Iterator[Item]:
     title = " less ".join(names)
     if not pair.first.first.spec.label_map:  # Or the classes below would repeat it.

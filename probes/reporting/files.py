@@ -1,20 +1,27 @@
 """From a report's sections to its files: the page, and each figure and table."""
 
 import base64
+import csv
+import io
+import json
 import logging
 import re
 from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from featstore import progress
+from featstore.errors import ConflictError
+from featstore.paths import PathLike, output_path
 from featstore.templates import html_environment
+from featstore.wording import as_text_cell, printable
 from probes.reporting import content
-from probes.reporting.content import Figure, Section, Table
+from probes.reporting.content import Cell, Excerpt, Figure, Heat, Number, Section, Table
 from probes.reporting.drawing import render
-from probes.reporting.formats import as_csv, as_latex
 
 log = logging.getLogger(__name__)
 
@@ -74,3 +81,118 @@ def item_names(sections: list[Section]) -> Iterator[tuple[int, str]]:
         yield id(section), (prefix := unused(slug(section.title).removesuffix("-probe")))
         for item in section.items:
             yield id(item), unused(f"{prefix}--{slug(item.title)}")
+
+
+_MANIFEST = "report.json"
+_OWN_FILE = re.compile(r"index\.html|(figures|tables)/[a-z0-9-]+\.(pdf|png|csv|tex)")
+
+
+def report_folder(out: PathLike) -> Path:
+    if (folder := output_path(out)).exists() and not folder.is_dir():
+        raise ConflictError(f"{folder} is a file. Give --out a folder.")
+    return folder
+
+
+def written_files(folder: Path) -> list[str]:
+    """Those of the report that is there. No other file in its folder is ever touched."""
+    try:
+        names = read_manifest(folder)["featstore_report"]
+        return [name for name in names if _OWN_FILE.fullmatch(name)]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return []
+
+
+def read_manifest(folder: Path) -> Any:
+    return json.loads((folder / _MANIFEST).read_bytes())
+
+
+def refuse_other_files(folder: Path, made: dict[str, bytes], advice: str) -> None:
+    earlier = written_files(folder)
+    own = {*earlier, *([_MANIFEST] if earlier else [])}
+    taken = [name for name in (*made, _MANIFEST) if name not in own and (folder / name).exists()]
+    if taken:
+        raise ConflictError(f"{folder / taken[0]} is not from a report. {advice}")
+
+
+def write_report(folder: Path, made: dict[str, bytes], content: dict[str, Any]) -> None:
+    earlier = written_files(folder)
+
+    def note(names: list[str]) -> None:
+        manifest = {"featstore_report": names, "version": 1, **content}
+        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="ascii")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    note([*earlier, *made])  # So that a run that is cut short leaves no file unaccounted for.
+    for name, data in made.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+    for name in set(earlier) - made.keys():
+        (folder / name).unlink(missing_ok=True)
+    note(list(made))
+
+
+_LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    '"': r"\texttt{\char34}",
+    # After a line's end, these two would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+}
+
+
+def as_csv(table: Table) -> str:
+    lines: list[list[Cell]] = [list(table.headers), *table.rows]
+    csv.writer(file := io.StringIO()).writerows([_csv(cell) for cell in line] for line in lines)
+    return file.getvalue()
+
+
+def _csv(cell: Cell) -> str:
+    if isinstance(cell, Heat):
+        cell = " ".join(f"{w}[{v:.1f}]" for w, v in zip(cell.words, cell.values, strict=True))
+    if isinstance(cell, Number):
+        return f"{cell.value:.10g}"
+    text = "{}>>{}<<{}".format(*cell) if isinstance(cell, Excerpt) else cell or ""
+    return as_text_cell(printable(text))
+
+
+def as_latex(table: Table) -> str:
+    """A tabular, which needs the booktabs package."""
+    marked = table.most_marks
+    lines = [
+        *(f"% {text}" for text in printable(f"{table.title}\n{table.note}").splitlines()),
+        r"\begin{tabular}{" + "".join("r" if n else "l" for n in table.numeric) + "}",
+        r"\toprule",
+        " & ".join(map(_escaped, table.headers)) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_latex, row, marked)) + r" \\" for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(cell: Cell, most_marks: int) -> str:
+    if isinstance(cell, Number):
+        padding = rf"\phantom{{{'*' * (most_marks - len(cell.marks))}}}"
+        marks = f"$^{{{cell.marks}{padding}}}$" if most_marks else ""
+        return re.sub(r"^-", "$-$", cell.text) + marks
+    if isinstance(cell, Heat):
+        cell = cell.excerpt
+    if isinstance(cell, Excerpt):
+        before, word, after = map(_escaped, cell)
+        return rf"{before}\underline{{{word}}}{after}"
+    return _escaped(cell or "")
+
+
+def _escaped(text: str) -> str:
+    # LaTeX would join -- into a dash, and ,, into a quotation mark.
+    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(_LATEX.get(c, c) for c in printable(text)))

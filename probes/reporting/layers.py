@@ -1,60 +1,67 @@
-"""Accuracy by layer: the table of layers by models, its figures, and every score."""
+"""A task's scores by layer, against the data of probe and encoder, and over the baseline."""
 
 from collections.abc import Iterator
 
+from featstore.wording import in_number_order
 from probes import wording
-from probes.comparing.comparison import NEEDS_SEEDS
-from probes.comparing.runs import Runs
 from probes.parsing import layers_text
-from probes.reporting.content import Cell, Figure, Item, Line, Lines, Point, Table, number, percent
-from probes.reporting.series import Series
-from probes.reporting.study import Study, accuracy_point
+from probes.reporting.content import (
+    Bars,
+    Cell,
+    Figure,
+    Item,
+    Line,
+    Lines,
+    Point,
+    Table,
+    number,
+    percent,
+)
+from probes.reporting.study import (
+    ENCODER_DATA,
+    Series,
+    Study,
+    best_note,
+    families,
+    heading,
+    mean_point,
+    score_axis,
+    score_point,
+)
+from probes.spec import BASELINES
+from probes.statistics.runs import Runs
+from probes.statistics.significance import NEEDS_SEEDS
 
 INTERVALS = "Bars are 95% intervals, of the mean over seeds."
 MOST_FREQUENT = "most frequent tag"
 
-_BY_LAYER = {
-    "selectivity": ("Selectivity by layer", "accuracy less the control's, points", 100),
-    "compression": ("Compression by layer", "uniform / online code length", 1),
-}
-
 
 def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
-    """`references` are the accuracies of skip-gram and word2tag models, by their labels."""
+    """`references` are the scores of skip-gram and word2tag models, by their labels."""
     yield _layer_table(study, references)
-    shown = [each for each in study.series if study.by_layer(each)]
-    levels: dict[str, float | None] = {
-        MOST_FREQUENT: study.any_at(study.fraction).baseline,
-        **references,
-    }
-    by_vocabulary = {_first(study, each).mean("vocabulary_baseline") for each in shown} - {None}
+    metric, levels = study.metric, {MOST_FREQUENT: study.any_at(study.fraction).baseline}
+    levels |= references
+    by_vocabulary = {_first(study, s).mean("vocabulary_baseline") for s in study.shown} - {None}
     if len(by_vocabulary) == 1:
-        levels[f"{MOST_FREQUENT} by vocabulary"] = by_vocabulary.pop()
+        levels[f"{MOST_FREQUENT} by vocabulary"] = by_vocabulary.pop() or 0
     single = [layers[0] for layers in study.layers if len(layers) == 1]
     # With the layers in between, so that a slope means the same throughout.
     steps = [str(layer) for layer in range(single[0], single[-1] + 1)] if single else []
     categories = steps + [layers_text(layers) for layers in study.layers if len(layers) > 1]
-
-    def line(series: Series, points: list[Point]) -> Line:
-        return Line(series.label, points, series.style, series.untrained)
-
-    lines = [
-        line(each, [accuracy_point(layers_text(n), r) for n, r in study.by_layer(each).items()])
-        for each in shown
-    ]
-    drawn = {label: 100 * level for label, level in levels.items() if level is not None}
-    chart = Lines("layer", "test accuracy, %", lines, drawn, categories)
-    yield Figure("Accuracy by layer", chart, INTERVALS)
-    for field, (title, label, scale) in _BY_LAYER.items():
-        values = {s: {n: r.mean(field) for n, r in study.by_layer(s).items()} for s in shown}
-        lines = [
-            line(s, [Point(layers_text(n), scale * v) for n, v in by.items() if v is not None])
-            for s, by in values.items()
-        ]
-        if lines := [each for each in lines if each.points]:
+    drawn = {label: 100 * level for label, level in levels.items()}
+    chart = Lines("layer", score_axis(metric), study.lines(score_point), drawn, categories)
+    yield Figure(f"{heading(metric)} by layer", chart, INTERVALS)
+    for field, label, scale in (
+        ("selectivity", f"{metric.title} less the control's, points", 100),
+        ("compression", "uniform / online code length", 1),
+    ):
+        if lines := study.lines(mean_point(field, scale)):
             chart = Lines("layer", label, lines, categories=categories)
-            fewer = any(_fewer_seeds(r, field) for s in shown for r in study.by_layer(s).values())
-            yield Figure(title, chart, "Each point is over the seeds that have it." * fewer)
+            fewer = any(
+                _fewer_seeds(r, field) for s in study.shown for r in study.by_layer(s).values()
+            )
+            note = "Each point is over the seeds that have it." * fewer
+            yield Figure(f"{field.capitalize()} by layer", chart, note)
 
 
 def _fewer_seeds(runs: Runs, field: str) -> int | None:
@@ -68,15 +75,15 @@ def _first(study: Study, series: Series) -> Runs:
 
 
 def _layer_table(study: Study, references: dict[str, float]) -> Table:
-    shown = [each for each in study.series if study.by_layer(each)]
+    shown = study.shown
 
     def cell(series: Series, layers: tuple[int, ...]) -> Cell:
         runs = study.cells.get(place := (series, layers, study.fraction))
         marks = study.tests.get(place, {}).get("marks", "")
-        return percent(runs.accuracy, marks=marks) if runs else None
+        return percent(runs.score, marks=marks) if runs else None
 
     def score(series: Series, name: str) -> Cell:
-        value = series.facts.get(name)
+        value = series.metadata.get(name)
         return number(value, "{:.1f}".format) if isinstance(value, int | float) else None
 
     rows: list[list[Cell]] = [
@@ -93,7 +100,7 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
         ["BLEU", *(score(s, "bleu") for s in shown)],
         ["perplexity", *(score(s, "perplexity") for s in shown)],
     ]
-    note = "Test accuracy in %, averaged over seeds."
+    note = f"Test {study.metric.title} in %, averaged over seeds."
     if study.tests:
         note += (
             f" Marks show a difference from the column's layer {layers_text(study.reference)}: "
@@ -108,7 +115,7 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
         note += (
             f" Not tested, for lack of layer {layers_text(study.reference)}: {', '.join(untested)}."
         )
-    if texts := {str(s.facts["scored_on"]): None for s in shown if "scored_on" in s.facts}:
+    if texts := {str(s.metadata["scored_on"]): None for s in shown if "scored_on" in s.metadata}:
         note += f" BLEU and perplexity are on {', '.join(texts)}."
     headers = ["layer", *(each.label for each in shown)]
     return Table("Layer by model", headers, [row for row in rows if any(row[1:])], note)
@@ -133,26 +140,151 @@ def scores_table(study: Study) -> Table:
         for fraction in reversed(study.fractions)
         for layers, runs in study.by_layer(series, fraction).items()
     ]
-    note = "Scores are in %, and are means over the seeds. sd is that of the accuracy over them."
+    note = "Scores are in %, and are means over the seeds. "
+    note += f"sd is that of the {study.metric.title} over them."
     return Table.of("All scores", records, note, folded=True)
+
+
+def interval_cells(runs: Runs, marks: str = "") -> dict[str, Cell]:
+    (low, high), score = runs.interval, percent(runs.score, marks=marks)
+    return {runs.metric.title: score, "95% low": percent(low), "95% high": percent(high)}
 
 
 def score_cells(runs: Runs) -> dict[str, Cell]:
     shares = {
-        "dev": "dev_accuracy",
+        "dev": "dev_score",
         "baseline": "baseline",
         "macro F1": "macro_f1",
-        **{kind: f"{kind}_accuracy" for kind in ("seen", "unseen", "ambiguous", "control")},
+        **{kind: f"{kind}_accuracy" for kind in ("seen", "unseen", "ambiguous")},
+        "control": "control_score",
         "selectivity": "selectivity",
     }
     counts = {"train words": "train_words", "test words": "words", "classes": "classes"}
     return {
-        "accuracy": percent(runs.accuracy),
-        "95% low": percent(runs.interval[0]),
-        "95% high": percent(runs.interval[1]),
+        **interval_cells(runs),
         "sd": percent(runs.sd, wording.deviation),
         "seeds": number(len(runs.by_seed)),
         **{header: percent(runs.mean(field)) for header, field in shares.items()},
         "seeds with a control": number(_fewer_seeds(runs, "selectivity")),
         **{header: number(runs.mean(field)) for header, field in counts.items()},
     }
+
+
+def curve_items(study: Study, x: str | None, baseline: str) -> Iterator[Item]:
+    if x != ENCODER_DATA:
+        yield from _against(study, ENCODER_DATA, "encoder data", "the encoder's training sentences")
+    if x:
+        yield from _against(study, x, x, x, by_layer=True)
+    best = {
+        (series, fraction): runs
+        for series in study.series
+        for fraction in study.fractions
+        if (runs := study.best(series, fraction))
+    }
+    if len(study.fractions) > 1:
+        yield _probe_data(study, best)
+    yield from _over_baseline(study, best, baseline)
+
+
+def _against(
+    study: Study, x: str, title: str, x_label: str, *, by_layer: bool = False
+) -> Iterator[Item]:
+    found = families(study.shown, x)
+    values = {each.metadata[x] for family in found.values() for each in family}
+    if len(values) < (1 if by_layer else 2):
+        return
+    numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
+    categories = [] if numeric else sorted(map(str, values), key=in_number_order)
+    order = categories or sorted(values)
+    levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).baseline}
+
+    def line(label: str, points: dict[Series, Runs | None], style: int) -> Line:
+        placed = {
+            s.metadata[x] if numeric else str(s.metadata[x]): r for s, r in points.items() if r
+        }
+        return Line(label, [score_point(at, placed[at]) for at in order if at in placed], style)
+
+    lines = [
+        line(label, {each: study.best(each) for each in family}, family[0].style)
+        for label, family in found.items()
+    ]
+    joined = [", ".join(each.label for each in family) for family in found.values() if family[1:]]
+    note = f"{best_note(study.metric)}. {INTERVALS}" + f" Lines join: {'; '.join(joined)}." * bool(
+        joined
+    )
+    yield Figure(
+        f"{heading(study.metric)} against {title}",
+        Lines(x_label, score_axis(study.metric), lines, levels, categories),
+        note,
+    )
+    for label, family in found.items() if by_layer and len(study.layers) > 1 else []:
+        lines = [
+            line(f"layer {layers_text(n)}", {s: study.by_layer(s).get(n) for s in family}, style)
+            for style, n in enumerate(study.layers)
+        ]
+        if len(family) > 1:
+            chart = Lines(
+                x_label,
+                score_axis(study.metric),
+                [n for n in lines if n.points],
+                levels,
+                categories,
+            )
+            yield Figure(f"Each layer against {title}: {label}", chart, INTERVALS)
+
+
+def _probe_data(study: Study, best: dict[tuple[Series, float], Runs]) -> Figure:
+    lines = [
+        each.line([score_point(100 * f, runs) for (s, f), runs in best.items() if s is each])
+        for each in study.series
+    ]
+    baseline = [Point(100 * f, 100 * study.any_at(f).baseline) for f in study.fractions]
+    lines.append(Line(MOST_FREQUENT, baseline, style=None, dashed=True))
+    chart = Lines("the probe's training sentences, % of all", score_axis(study.metric), lines)
+    return Figure(
+        f"{heading(study.metric)} against probe data",
+        chart,
+        f"{best_note(study.metric)}. {INTERVALS}",
+    )
+
+
+def _over_baseline(
+    study: Study, best: dict[tuple[Series, float], Runs], baseline: str
+) -> Iterator[Item]:
+    name = MOST_FREQUENT + " by vocabulary" * (baseline == "vocabulary")
+    levels = {place: runs.mean(BASELINES[baseline]) for place, runs in best.items()}
+    gains = {place: best[place].score - b for place, b in levels.items() if b is not None}
+    groups = [
+        Line(
+            f"{100 * fraction:g}% of the training sentences",
+            [Point(s.label, 100 * gain) for (s, f), gain in gains.items() if f == fraction],
+            style,
+        )
+        for style, fraction in enumerate(reversed(study.fractions))
+    ]
+    note = f"{best_note(study.metric, 'bar')}, less the {name} of the same data."
+    if len(gains) < len(best):
+        note += " Models without a vocabulary of words are left out."
+    if groups := [group for group in groups if group.points]:
+        yield Figure(
+            "Points over baseline", Bars(f"{study.metric.title} less the {name}", groups), note
+        )
+    records: list[dict[str, Cell]] = [
+        {
+            "model": series.label,
+            "encoder sentences": number(_size(series)),
+            "fraction": number(fraction, "{:g}".format),
+            "train words": number(runs.mean("train_words")),
+            "best layer on dev": layers_text(runs.facets.layers),
+            **interval_cells(runs),
+            name: percent(levels[series, fraction]),
+            "points over it": percent(gains.get((series, fraction)), wording.points),
+        }
+        for (series, fraction), runs in best.items()
+    ]
+    yield Table.of("Best layers", records, "The figures above as numbers.", folded=True)
+
+
+def _size(series: Series) -> float | None:
+    size = series.metadata.get(ENCODER_DATA)
+    return size if isinstance(size, int | float) else None

@@ -2,34 +2,29 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from featstore.errors import InputError, listed
-from probes.comparing.runs import Runs
-from probes.defaults import TAGGER
 from probes.grouping import grouped
 from probes.reporting.content import Item, Section
-from probes.reporting.curves import curve_items
 from probes.reporting.errors import error_items
-from probes.reporting.identity import identity_items
-from probes.reporting.layers import layer_items, scores_table
-from probes.reporting.series import Grouping, Series
-from probes.reporting.study import Study
-from probes.reporting.transfer import transfer_items
-from probes.reporting.trees import tree_items
+from probes.reporting.layers import curve_items, layer_items, scores_table
+from probes.reporting.special import identity_items, transfer_items, tree_items
+from probes.reporting.study import Grouping, Series, Study
 from probes.running.jobs import ALGORITHM
-from probes.running.upper_bound import tagger_accuracy
-from probes.stored.listing import Stored
+from probes.running.rescoring import tagger_predictions
+from probes.spec import TAGGER
+from probes.statistics.runs import Runs
+from probes.stored.listing import StoredResult
 from probes.stored.rows import cautions
 from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap
-from probes.tasks.labelling import NO_LABEL_CLASS
+from probes.tasks.loading import NO_LABEL_CLASS
 from probes.wording import probe_text, scored_items, task_text
 
 
 @dataclass(frozen=True)
 class Outline:
-    results: list[Stored]
+    results: list[StoredResult]
     """All in the store, since baselines and coarse tasks are drawn whatever is chosen."""
     grouping: Grouping
     against_layer: int | None
@@ -37,7 +32,7 @@ class Outline:
     classes: LabelMap | None
     details: bool
 
-    def sections(self, chosen: list[Stored]) -> list[Section]:
+    def sections(self, chosen: list[StoredResult]) -> list[Section]:
         probed = [result for result in chosen if result.facets.probe != TAGGER]
         trees = [result for result in probed if result.spec.is_structural]
         probed = [result for result in probed if not result.spec.is_structural]
@@ -47,10 +42,10 @@ class Outline:
         sections = [
             *map(self._tagging, sorted(grouped(tagging, _question), key=lambda g: _title(g[0]))),
             *map(self._trees, grouped(trees, _question)),
-            *map(self._identity, grouped(identity, lambda r: _like(r, task=None))),
+            *map(self._identity, grouped(identity, lambda r: _like(r, "task"))),
             *(
                 self._transfer(group)
-                for group in grouped(probed, lambda r: _like(r, corpus=None, test_corpus=None))
+                for group in grouped(probed, lambda r: _like(r, "corpus", "test_corpus"))
                 if any(result.facets.test_corpus for result in group)
             ),
         ]
@@ -61,7 +56,7 @@ class Outline:
             )
         return sections
 
-    def _tagging(self, results: list[Stored]) -> Section:
+    def _tagging(self, results: list[StoredResult]) -> Section:
         encoders = [result for result in results if not _is_skipgram(result)] or results
         series = self.grouping.series(encoders)
         study = Study(encoders, series, self.against_layer)
@@ -87,13 +82,13 @@ class Outline:
             ]
         return Section(_title(results[0]), notes + _notes(encoders, series) + study.notes, items)
 
-    def _trees(self, results: list[Stored]) -> Section:
+    def _trees(self, results: list[StoredResult]) -> Section:
         study = Study(results, series := self.grouping.series(results), self.against_layer)
         items = list(tree_items(study)) if study.cells else []
         return Section(_title(results[0]), _notes(results, series) + study.notes, items)
 
-    def _identity(self, results: list[Stored]) -> Section:
-        row, series = Runs.of(results[:1]).row, self.grouping.series(results)
+    def _identity(self, results: list[StoredResult]) -> Section:
+        row, series = results[0].row(), self.grouping.series(results)
         notes = [
             f"The targets are the {row['target_words']:,} words seen {row['target_counts']} times "
             "in the training split.",
@@ -102,10 +97,10 @@ class Outline:
         items = list(identity_items(results, series, notes))
         return Section(_title(results[0], "word identity") + _share(results[0]), notes, items)
 
-    def _transfer(self, results: list[Stored]) -> Section:
+    def _transfer(self, results: list[StoredResult]) -> Section:
         moved = {result.facets.model for result in results if result.facets.test_corpus}
         results = [result for result in results if result.facets.model in moved]
-        row, series = Runs.of(results[:1]).row, self.grouping.series(results)
+        row, series = results[0].row(), self.grouping.series(results)
         notes = _notes(results, series)
         items = list(transfer_items(results, series, notes))
         title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
@@ -116,40 +111,39 @@ class Outline:
         first = runs.first
         alike = [r for r in self.results if _like(r) == _like(first) and _is_skipgram(r)]
         for group in grouped(alike, lambda result: result.facets):
-            yield f"skip-gram ({group[0].facets.model})", Runs.of(group).accuracy
+            yield f"skip-gram ({group[0].facets.model})", Runs.of(group).score
         taggers = [
             result
             for result in self.results
             if result.facets.probe == TAGGER
             and not (first.spec.pooling or first.spec.one_tag)
-            and (result.entry.corpus, result.spec.name) == (first.entry.corpus, first.spec.name)
+            and (result.entry.table, result.spec.task) == (first.entry.table, first.spec.task)
         ]
         for group in grouped(taggers, lambda result: result.facets.model):
             widest = max(group, key=lambda result: result.saved["key"]["settings"]["beam"])
             own = first.predictions()
-            accuracy = tagger_accuracy(
+            tagged = tagger_predictions(
                 widest.predictions(), own["row"].to_numpy(), own["label"], first.spec.label_map
             )
-            if accuracy is not None:
-                yield f"word2tag ({widest.facets.model})", accuracy
+            if tagged:
+                yield f"word2tag ({widest.facets.model})", first.metric.score(tagged)
 
-    def _maps(self, result: Stored) -> list[LabelMap]:
+    def _maps(self, result: StoredResult) -> list[LabelMap]:
         """For a fine task: that of --classes, and those with which it was also probed."""
         if result.spec.label_map:
             return [result.spec.label_map]
-        alike = (r for r in self.results if _like(r, label_map=None) == _like(result))
+        alike = (r for r in self.results if _like(r, "label_map") == _like(result, "label_map"))
         maps = filter(None, [self.classes, *(each.spec.label_map for each in alike)])
-        distinct = grouped(maps, lambda each: frozenset(each.classes.items()))
-        return [same[0] for same in distinct if self._covers(same[0], result)]
+        return [each for each in dict.fromkeys(maps) if self._covers(each, result)]
 
     @staticmethod
-    def _covers(label_map: LabelMap, result: Stored) -> bool:
+    def _covers(label_map: LabelMap, result: StoredResult) -> bool:
         tags = {*result.saved["classes"], *result.outcome.tags} - {NO_LABEL_CLASS}
         return tags <= label_map.classes.keys()
 
 
-def _notes(results: list[Stored], series: list[Series]) -> list[str]:
-    found = (note for each in results for note in cautions(each.entry.corpus, each.saved))
+def _notes(results: list[StoredResult], series: list[Series]) -> list[str]:
+    found = (note for each in results for note in cautions(each.entry.table, each.saved))
     means = (each for each in series if each.models != [each.label])
     return [
         *dict.fromkeys(found),
@@ -157,31 +151,34 @@ def _notes(results: list[Stored], series: list[Series]) -> list[str]:
     ]
 
 
-def _like(result: Stored, **ignored: Any) -> Hashable:
+def _like(result: StoredResult, *ignored: str) -> Hashable:
     """Equal for results that differ only in model, layers, seed and what is ignored."""
-    words = None if "corpus" in ignored else result.entry.corpus.record.words_id
-    return result.facets._replace(model="", layers=(), **ignored), words
+    words = None if "corpus" in ignored else result.entry.table.id
+    return result.apart_from("model", "layers", *ignored), words
 
 
-def _question(result: Stored) -> Hashable:
-    return _like(result, train_fraction=None)
+def _question(result: StoredResult) -> Hashable:
+    return _like(result, "train_fraction")
 
 
-def _is_skipgram(result: Stored) -> bool:
+def _is_skipgram(result: StoredResult) -> bool:
     return metadata(result).get("objective") == "skipgram"
 
 
-def _title(result: Stored, task: str | None = None) -> str:
-    row = Runs.of([result]).row
+def _title(result: StoredResult, task: str | None = None) -> str:
+    row = result.row()
     name = task_text(row | {"task": task or row["task"]})
     return f"{row['corpus']}: {name}, {probe_text(row)} probe{_version(result)}"
 
 
-def _version(result: Stored) -> str:
-    version = result.facets.algorithm
-    return f", version {version}" * (version < ALGORITHM)
+def _version(result: StoredResult) -> str:
+    """And a metric that the task would not have by itself."""
+    version, is_chosen = result.facets.algorithm, "metric" in result.spec.changed()
+    return f", by {result.metric.title}" * is_chosen + f", version {version}" * (
+        version < ALGORITHM
+    )
 
 
-def _share(result: Stored) -> str:
-    fraction = result.facets.train_fraction
+def _share(result: StoredResult) -> str:
+    fraction = result.facets.task.train_fraction
     return f", {100 * fraction:g}% of the training sentences" * (fraction < 1)

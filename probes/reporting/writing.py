@@ -8,24 +8,24 @@ from featstore import Store
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
 from featstore.store import layout_of
-from probes.analyses.stored import Analysis, stored_analyses
-from probes.defaults import BASELINES, TWIN
 from probes.parsing import Names, parse_names, whole_number
 from probes.reporting.analyses import analysis_sections, is_chosen, not_drawn_by
-from probes.reporting.files import PAGE, report_files
-from probes.reporting.folder import (
+from probes.reporting.files import (
+    PAGE,
     read_manifest,
     refuse_other_files,
+    report_files,
     report_folder,
     write_report,
     written_files,
 )
 from probes.reporting.sections import Outline
-from probes.reporting.series import Grouping
+from probes.reporting.study import Grouping
+from probes.spec import BASELINES, TWIN
 from probes.stored.access import GivenStore, results_in
-from probes.stored.listing import Stored
+from probes.stored.listing import Analysis, StoredResult, stored_analyses
 from probes.stored.selectors import Tests, having, matching, parse_selectors, passing, require_each
-from probes.tasks.label_maps import GivenMap, given_map
+from probes.tasks.label_maps import GivenMap, parse_label_map
 
 _ONLY_ANALYSES = "only_analyses"
 
@@ -62,7 +62,9 @@ def report(
         chosen = not_drawn_by(every_analysis, chosen)
     chosen += _twins(results, chosen, tests)
     grouping.check(chosen)
-    outline = Outline(results, grouping, against_layer, baseline, given_map(classes), details)
+    outline = Outline(
+        results, grouping, against_layer, baseline, parse_label_map("--classes", classes), details
+    )
     if not (sections := outline.sections(chosen) + analysis_sections(analyses)):
         raise NotFoundError("These results are only word2tag's. Make others with featstore probe.")
     ids = sorted({*(result.id for result in chosen), *(each.record["id"] for each in analyses)})
@@ -86,7 +88,9 @@ def write_analyses(analyses: list[Analysis], out: PathLike) -> None:
     write_report(folder, made, {"results": ids, _ONLY_ANALYSES: True})
 
 
-def _twins(results: list[Stored], chosen: list[Stored], tests: Tests) -> list[Stored]:
+def _twins(
+    results: list[StoredResult], chosen: list[StoredResult], tests: Tests
+) -> list[StoredResult]:
     """A model's untrained twin is one of its baselines, so choosing the model chooses it too."""
     models = {result.facets.model for result in chosen}
     twins = {TWIN.format(model=model) for model in models} - models

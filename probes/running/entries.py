@@ -9,8 +9,8 @@ from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, matching_names, only_name
 from featstore.storage.records import EntryName, Record
 from featstore.storage.row_table import Corpus
-from probes.defaults import TWIN
 from probes.parsing import Names, parse_names
+from probes.spec import TWIN
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Entries:
     def open(self, name: EntryName) -> OpenEntry:
         if (name.model, name.corpus) not in self._entries:
             entry = self._entries[name.model, name.corpus] = OpenEntry(self.layout, name)
-            words = (name.corpus, entry.corpus.record.words_id)
+            words = (name.corpus, entry.table.id)
             entry.corpus = self._corpora.setdefault(words, entry.corpus)
         return self._entries[name.model, name.corpus]
 
@@ -105,7 +105,7 @@ def _model_of(entry: OpenEntry) -> Record:
 
 
 def require_same_words(entry: OpenEntry, other: OpenEntry) -> None:
-    if other.corpus.record.words_id != entry.corpus.record.words_id:
+    if other.table.id != entry.table.id:
         raise InputError(
             f"{other.name} was built on other words than {entry.name}. Build the older one again "
             "with --overwrite."
@@ -116,18 +116,18 @@ def widths(entry: OpenEntry, layers: Iterable[int]) -> list[int]:
     return [entry.layer(layer).generation.width for layer in layers]
 
 
-def encoder_facts(entry: OpenEntry) -> Record:
+def encoder_metadata(entry: OpenEntry) -> Record:
     """What is known of how the model was made."""
     plan = entry.plan()
     training, shape = (plan.description.get(part, {}) for part in ("training", "shape"))
     untrained = plan.fingerprint.get("weights") == "untrained" or training.get("epochs") == 0
     # Imports and models in memory say nothing of their training, but their names may.
     untrained |= not training and entry.name.model.endswith(TWIN.format(model=""))
-    facts = {
+    known = {
         "objective": "untrained" if untrained else training.get("objective"),
         "encoder_sentences": None if untrained else training.get("sentences"),
         "encoder_words": None if untrained else training.get("words"),
         "attention": None if untrained else training.get("attention"),
         **{name: shape.get(name) for name in ("depth", "width", "directions", "residual")},
     }
-    return {name: value for name, value in facts.items() if value is not None}
+    return {name: value for name, value in known.items() if value is not None}

@@ -1,20 +1,24 @@
-"""What identifies a result."""
+"""Jobs: what identifies a result, and the cache that spares computing it twice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from featstore.fingerprints import bytes_fingerprint, fingerprint
-from featstore.results.scoring import result_record
+import pyarrow as pa
+
+from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint
+from featstore.results.baselines import Baselines, baselines_of
+from featstore.results.metrics import Labels
+from featstore.results.result import ResultData, Weights, with_class_scores
+from featstore.results.tasks import STORED_SPLITS, Splitter, Task
 from featstore.rows import Rows, as_indices
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
+from featstore.storage.results import load_predictions, load_result, load_weights
+from featstore.storage.row_table import SENTENCE_COLUMNS, Corpus
+from probes.estimators.base import Estimator
 from probes.parsing import Layers
+from probes.tasks.loading import load, target_words
 from probes.tasks.spec import TaskSpec
-from probes.training.settings import ProbeSettings
-
-if TYPE_CHECKING:
-    from probes.training.learner import DevScore
 
 ALGORITHM = 2
 """Raise it when the same features, labels and settings would give another result."""
@@ -42,57 +46,156 @@ class Job:
     selection: Selection
     layers: Layers
     spec: TaskSpec
-    probe: str
-    settings: ProbeSettings
+    estimator: Estimator
     seed: int
     test_entry: OpenEntry | None = None
     """For a transfer: the same model on the corpus whose test words are scored."""
     mdl: bool = False
     """A code length instead of a classifier."""
+    splitter: Splitter = STORED_SPLITS
 
     @property
     def tested(self) -> OpenEntry:
         return self.test_entry or self.entry
+
+    @property
+    def at_home(self) -> "Job":
+        """The job whose classifier a transfer uses."""
+        return replace(self, test_entry=None) if self.test_entry else self
+
+    @property
+    def inputs(self) -> object:
+        """Equal for jobs that read the same vector for each row."""
+        heads = self.spec.is_arc and self.tested.table.label_tables["head"].name
+        return self.tested.id, self.spec.pooling, heads
 
     @cached_property
     def key(self) -> Record:
         """Everything that decides the result."""
         key = {
             "algorithm": ALGORITHM,
-            **data_key(self.entry, self.layers, self.spec),
+            **data_key(self.entry, self.layers, self.spec, self.splitter),
             **self.selection.record,
-            **self.spec.record(),
+            **self.spec.key(),
             "layers": list(self.layers),
-            "probe": self.probe,
-            "settings": self.settings.record(),
+            "probe": self.estimator.name,
+            "settings": self.estimator.key(),
             "seed": self.seed,
         }
         if self.test_entry:
-            key["test"] = data_key(self.test_entry, self.layers, self.spec)
+            key["test"] = data_key(self.test_entry, self.layers, self.spec, self.splitter)
         return key | ({"mdl": True} if self.mdl else {})
 
     @cached_property
     def id(self) -> str:
         return fingerprint(self.key)
 
-    def trained(
-        self, history: "list[DevScore]", best_epoch: int, outliers: int, device: str
-    ) -> Record:
-        """Its result's record, as far as training tells it."""
-        record = result_record(
-            self.key,
-            dev_accuracy=history[best_epoch - 1].accuracy,
-            epochs=len(history),
-            best_epoch=best_epoch,
-            device=device,
+    @cached_property
+    def task_key(self) -> bytes:
+        """Equal for jobs with the same words and labels, as a rule whatever their models."""
+        corpora = [
+            [each.id, self.splitter.key(each), _tables_key(each, self.spec)]
+            for each in (self.entry.corpus, self.tested.corpus)
+        ]
+        model = self.entry.id if "vocabulary_id" in self.spec.where_columns else None
+        settings, seed = self.spec.key(), self.seed if self.spec.is_drawn else None
+        settings.pop("units", None)
+        return canonical(
+            [corpora, self.selection.record, settings, model, not self.test_entry, seed]
         )
-        record["counts"]["outlier_words"] = outliers
-        return record | {"dev_history": [score._asdict() for score in history]}
 
 
-def data_key(entry: OpenEntry, layers: Layers, spec: TaskSpec) -> Record:
+def data_key(
+    entry: OpenEntry, layers: Layers, spec: TaskSpec, splitter: Splitter = STORED_SPLITS
+) -> Record:
     """What a result reads of an entry. Once this differs, the result is out of date."""
-    key = {"entry": entry.id, "splits": entry.corpus.record.splits_key, **spec.tables(entry.corpus)}
+    key = {
+        "entry": entry.id,
+        "splits": splitter.key(entry.table),
+        **_tables_key(entry.corpus, spec),
+    }
     # The values' checksum and not their generation, so that a change of format keeps results.
     values = [entry.layer(layer).checksum for layer in layers]
     return key | ({"values": values} if values else {})
+
+
+def layer_key(entry: OpenEntry, layer: int, spec: TaskSpec) -> Record:
+    """The same for one side of an analysis."""
+    return {"layer": layer, **data_key(entry, (layer,), spec)}
+
+
+def _tables_key(corpus: Corpus, spec: TaskSpec) -> Record:
+    """The tables that the labels and the choice of words are read from."""
+    record = corpus.record
+    own = record.words_id if spec.shift is not None else record.labels.get(spec.column)
+    key: Record = {"labels": None if spec.is_structural else own}
+    if spec.tree:
+        columns = ["head", *["upos", "xpos"] * spec.is_structural]  # Tags say what is punctuation.
+        key["tree_tables"] = [record.labels.get(name) for name in columns]
+    if spec.where:
+        key["where_tables"] = {
+            column: record.labels.get(column)
+            or (record.sentence_table if column in SENTENCE_COLUMNS else record.word_table)
+            for column in spec.where_columns
+        }
+    return key
+
+
+class ResultCache:
+    """What one sweep has at hand: its tasks and baselines, and its results, stored or not."""
+
+    def __init__(self) -> None:
+        self._records: dict[str, Record | None] = {}
+        self._unsaved: dict[str, ResultData] = {}
+        self._tasks: dict[bytes, Task] = {}
+        self._baselines: dict[tuple[bytes, str, str], Baselines] = {}
+        self.computed: set[str] = set()
+
+    def has(self, job: Job) -> bool:
+        if job.id not in self._records:
+            self._records[job.id] = load_result(job.entry.layout, job.id)
+        return self._records[job.id] is not None
+
+    def keep(self, job: Job, result: ResultData) -> None:
+        if job.spec.label_map:
+            result.record["label_map_name"] = job.spec.label_map.name
+        if not result.save(job.entry.layout):
+            self._unsaved[job.id] = result
+        self._records[job.id] = result.record
+        self.computed.add(job.id)
+
+    def record(self, job: Job) -> Record:
+        record = self._records[job.id]
+        assert record is not None
+        return record
+
+    def weights(self, job: Job) -> Weights:
+        unsaved = self._unsaved.get(job.id)
+        return unsaved.weights if unsaved else load_weights(job.entry.layout, job.id)
+
+    def predictions(self, job: Job) -> pa.Table:
+        unsaved = self._unsaved.get(job.id)
+        return unsaved.predictions if unsaved else load_predictions(job.entry.layout, job.id)
+
+    def task(self, job: Job) -> Task:
+        if job.task_key not in self._tasks:
+            self._tasks[job.task_key] = load(
+                job.entry, job.selection.rows, job.spec, job.tested, job.seed, job.splitter
+            )
+        return self._tasks[job.task_key]
+
+    def scored(self, job: Job, record: Record, predicted: Labels, weights: Weights) -> ResultData:
+        """A classifier's result, from what its training says and its classes on test."""
+        task, name = self.task(job), (job.task_key, job.entry.id, job.tested.id)
+        if name not in self._baselines:
+            self._baselines[name] = baselines_of(task, job.entry, job.tested)
+        if job.spec.shift is not None:
+            record["counts"]["target_words"] = len(target_words(job.entry.table, job.spec))
+        if task.all_train_words < (job.spec.train_words or 0):
+            record.setdefault("warnings", []).append(
+                f"{job.entry.name.corpus} has only {task.all_train_words:,} training words for "
+                f"{task.name}, fewer than --train-words, so the corpora are not evened out."
+            )
+        table = task.predictions(predicted)
+        record = with_class_scores(record, task, table, self._baselines[name], job.tested.table)
+        return ResultData(record, table, weights)

@@ -1,28 +1,28 @@
-"""Which results a request means, and which of them a corpus or a model cannot give."""
+"""Which results a sweep means, and which of them a corpus or a model cannot give."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.results.tasks import NoWordsError
+from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
-from probes.defaults import POOLINGS, TREE_TASKS
+from probes.estimators.base import Estimator
+from probes.estimators.builtin import STRUCTURAL, estimator_for
 from probes.parsing import parse_units
 from probes.running.entries import (
     Entries,
-    encoder_facts,
+    encoder_metadata,
     require_same_model,
     require_same_words,
     widths,
 )
-from probes.running.jobs import Job, Selection
-from probes.running.request import Request
-from probes.running.shelf import ResultCache
-from probes.tasks.spec import TaskSpec
-from probes.training.settings import DEFAULT_PROBE, STRUCTURAL, probe_settings
-from probes.trees.gold import require_heads
+from probes.running.jobs import Job, ResultCache, Selection
+from probes.spec import ProbeSpec
+from probes.tasks.spec import POOLINGS, TREE_TASKS, TaskSpec
+from probes.tasks.trees import require_heads
 
 log = logging.getLogger(__name__)
 
@@ -55,31 +55,28 @@ class _Skips:
 
 
 def plan(
-    entries: Entries,
-    chosen: list[tuple[OpenEntry, Selection]],
-    request: Request,
-    shelf: ResultCache,
+    entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], spec: ProbeSpec, cache: ResultCache
 ) -> list[Line]:
     """In the order of the output. Every task that will be trained has been loaded."""
     skips, lines = _Skips(), []
-    for entry, selection in chosen:
-        layer_sets = request.layers or [(layer,) for layer in entry.layers]
-        layer_sets = [each for each in layer_sets if skips.passes(each, widths, entry, each)]
-        specs = [
-            _spec(entry, name, request.template)
-            for name in request.tasks or [""]
-            if skips.passes(name, _require_columns, entry, name, request.template)
+    for entry, rows in chosen:
+        selection = Selection(rows, len(entry.table))
+        wanted = spec.layers or [(layer,) for layer in entry.layers]
+        layer_sets = [each for each in wanted if skips.passes(each, widths, entry, each)]
+        tasks = [
+            _task_spec(entry, name, spec.task_settings)
+            for name in spec.task or [""]
+            if skips.passes(name, _require_columns, entry, name, spec.task_settings)
         ]
-        tested = _test_entries(entries, entry, selection, request, skips)
-        for layers, spec, fraction, other, seed in product(
-            layer_sets, specs, request.fractions, tested, request.seeds
+        tested = _test_entries(entries, entry, selection, spec, skips)
+        for layers, task, fraction, other, seed in product(
+            layer_sets, tasks, spec.train_fraction, tested, spec.seed
         ):
-            sampled = replace(spec, train_fraction=fraction)
-            probe = _probe_for(spec, request, is_transfer=other is not None)
-            settings = probe_settings(probe, request.flags)
-            job = Job(entry, selection, layers, sampled, probe, settings, seed, other)
-            line = _with_companions(entries, job, request)
-            if skips.passes((spec.name, fraction, "words"), _prepare, line, shelf):
+            estimator = _estimator(task, spec, is_transfer=other is not None)
+            sampled = replace(task, train_fraction=fraction)
+            job = Job(entry, selection, layers, sampled, estimator, seed, other)
+            line = _with_companions(entries, job, spec)
+            if skips.passes((task.task, fraction, "words"), _prepare, line, cache):
                 lines.append(line)
     skips.finish()
     if not lines:
@@ -89,44 +86,45 @@ def plan(
     return lines
 
 
-def _spec(entry: OpenEntry, name: str, template: TaskSpec) -> TaskSpec:
-    name, corpus = name or entry.corpus.require_task(None), entry.corpus.record
-    pooling = template.pooling or (POOLINGS[0] if name in corpus.sentence_labels else None)
-    return replace(template, name=name, pooling=pooling, tree=_is_of_trees(entry, name))
+def _task_spec(entry: OpenEntry, name: str, settings: TaskSpec) -> TaskSpec:
+    name = name or entry.table.require_task(None)
+    pooling = settings.pooling or (POOLINGS[0] if name in entry.table.sentence_labels else None)
+    task = replace(settings, task=name, pooling=pooling, tree=_is_of_trees(entry, name))
+    return replace(task, target_counts=TaskSpec.target_counts) if task.shift is None else task
 
 
 def _is_of_trees(entry: OpenEntry, name: str) -> bool:
-    return name in TREE_TASKS and name not in entry.corpus.label_tables
+    return name in TREE_TASKS and name not in entry.table.label_tables
 
 
-def _probe_for(spec: TaskSpec, request: Request, *, is_transfer: bool) -> str:
-    if not spec.is_structural:
-        if request.probe == STRUCTURAL:
-            raise SettingError(f"The structural probe is for distance and depth, not {spec.name}.")
-        return request.probe
-    if request.probe not in (DEFAULT_PROBE, STRUCTURAL):
+def _estimator(task: TaskSpec, spec: ProbeSpec, *, is_transfer: bool) -> Estimator:
+    if not task.is_structural:
+        if spec.probe == STRUCTURAL:
+            raise SettingError(f"The structural probe is for distance and depth, not {task.task}.")
+        return estimator_for(spec.probe, spec.estimator_settings)
+    if spec.probe not in (ProbeSpec.probe, STRUCTURAL):
         raise SettingError(
-            f"{spec.name} has a probe of its own. Other probes, and neurons, need classes."
+            f"{task.task} has a probe of its own. Other probes, and neurons, need classes."
         )
-    if request.mdl or is_transfer:
-        raise SettingError(f"--mdl and --test-corpus are for classifiers, not for {spec.name}.")
-    return STRUCTURAL
+    if spec.mdl or is_transfer:
+        raise SettingError(f"--mdl and --test-corpus are for classifiers, not for {task.task}.")
+    return estimator_for(STRUCTURAL, spec.estimator_settings)
 
 
-def _require_columns(entry: OpenEntry, name: str, template: TaskSpec) -> None:
-    if template.tree or _is_of_trees(entry, name):
-        require_heads(entry.corpus, name)
+def _require_columns(entry: OpenEntry, name: str, settings: TaskSpec) -> None:
+    if settings.tree or _is_of_trees(entry, name):
+        require_heads(entry.table, name)
     elif not name.startswith("word@"):
-        entry.corpus.require_task(name or None)
-    for column in template.where_columns:
+        entry.table.require_task(name or None)
+    for column in settings.where_columns:
         entry.column(column, range(0))
 
 
 def _test_entries(
-    entries: Entries, entry: OpenEntry, selection: Selection, request: Request, skips: _Skips
+    entries: Entries, entry: OpenEntry, selection: Selection, spec: ProbeSpec, skips: _Skips
 ) -> list[OpenEntry | None]:
     """None stands for the training corpus's own test words."""
-    names = entries.names("corpus", request.test_corpora) or [entry.name.corpus]
+    names = entries.names("corpus", spec.test_corpus) or [entry.name.corpus]
     if selection.record and names != [entry.name.corpus]:
         raise SettingError("A selection of rows says nothing of another corpus. Use where=...")
     model = entry.name.model
@@ -137,27 +135,27 @@ def _test_entries(
     ]
 
 
-def _with_companions(entries: Entries, job: Job, request: Request) -> Line:
+def _with_companions(entries: Entries, job: Job, spec: ProbeSpec) -> Line:
     line = {"main": job}
-    if request.control:
+    if spec.control:
         line["control"] = replace(job, spec=replace(job.spec, control=True))
-    if request.mdl:
+    if spec.mdl:
         line |= {f"{role}_mdl": replace(j, test_entry=None, mdl=True) for role, j in line.items()}
-    if job.spec.units and (request.untrained or request.skipgram):
+    if job.spec.units and (spec.untrained or spec.skipgram):
         raise SettingError(
             "--units means nothing in another model. Leave out --untrained and --skipgram."
         )
-    if request.untrained and encoder_facts(job.entry).get("objective") != "untrained":
-        name = request.untrained.replace("{model}", job.entry.name.model)
+    if spec.untrained and encoder_metadata(job.entry).get("objective") != "untrained":
+        name = spec.untrained.replace("{model}", job.entry.name.model)
         twin = line["untrained"] = _on_model(entries, job, name, "--untrained")
         if widths(twin.entry, job.layers) != widths(job.entry, job.layers):
             raise InputError(
                 f"{name} has other widths than {job.entry.name.model}, so it is not its twin. "
                 "Make one with featstore build --untrained."
             )
-    if request.skipgram:
+    if spec.skipgram:
         line["skipgram"] = replace(
-            _on_model(entries, job, request.skipgram, "--skipgram"), layers=(0,)
+            _on_model(entries, job, spec.skipgram, "--skipgram"), layers=(0,)
         )
     return line
 
@@ -171,19 +169,19 @@ def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
     require_same_words(job.entry, entry)
     require_same_words(job.tested, tested or entry)
     # Of imports and of models in memory, the store cannot tell what they are.
-    objective = encoder_facts(entry).get("objective")
+    objective = encoder_metadata(entry).get("objective")
     if objective not in (None, flag.removeprefix("--")):
         raise InputError(f"{flag} names {model}, but its objective is {objective}. Check the name.")
     return replace(job, entry=entry, test_entry=tested)
 
 
-def _prepare(line: Line, shelf: ResultCache) -> None:
+def _prepare(line: Line, cache: ResultCache) -> None:
     for job in line.values():
         if job.spec.units:
             width = sum(widths(job.entry, job.layers)) * (1 + job.spec.is_arc)
             parse_units("--units", job.spec.units, width)
         if job.test_entry:
-            _require_columns(job.test_entry, job.spec.name, job.spec)
+            _require_columns(job.test_entry, job.spec.task, job.spec)
             require_same_model(job.entry, job.test_entry, job.layers)
-        if not shelf.has(job):
-            shelf.task(job)
+        if not cache.has(job):
+            cache.task(job)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from featstore import Features
+from featstore.compute.cluster import Cluster
 from featstore.errors import SettingError
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
@@ -15,24 +16,21 @@ from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
 from featstore.storage.names import read_corpus_name
 from featstore.storage.records import Record
-from probes.defaults import DEFAULT_MEMORY, DEFAULT_SEED, MISSING
 from probes.grouping import grouped
 from probes.parsing import LayerSets, Names
 from probes.running.entries import Entries
-from probes.running.jobs import Job, Selection
-from probes.running.planning import Line, plan
-from probes.running.request import Request
-from probes.running.shelf import ResultCache
-from probes.running.transfer import at_home, transfer_jobs
-from probes.running.upper_bound import word2tag_accuracies
-from probes.stored.rows import cautions, row_of
+from probes.running.jobs import Job, ResultCache
+from probes.running.planning import plan
+from probes.running.rescoring import transfer, word2tag_columns
+from probes.spec import DEFAULT_MEMORY, ProbeSpec
+from probes.stored.rows import cautions, confusion_rows, row_of, tag_rows
 from probes.tasks.label_maps import GivenMap
-from probes.tasks.where import GivenWhere
-from probes.training.settings import DEFAULT_PROBE
+from probes.tasks.spec import GivenWhere, TaskSpec
 
 if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
+
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +40,11 @@ def run(
     layers: LayerSets = None,
     task: Names = None,
     *,
-    probe: str = DEFAULT_PROBE,
-    seed: int | str | Iterable[int] = DEFAULT_SEED,
+    probe: str = ProbeSpec.probe,
+    metric: str = TaskSpec.metric,
+    seed: int | str | Iterable[int] = 0,
     where: GivenWhere = None,
-    missing: str = MISSING[0],
+    missing: str = TaskSpec.missing,
     label_map: GivenMap = None,
     target_counts: str | tuple[int, int] | None = None,
     train_fraction: float | str | Iterable[float] = 1.0,
@@ -68,7 +67,7 @@ def run(
     skipgram: str | None = None,
     word2tag: Names = None,
     memory: int | str = DEFAULT_MEMORY,
-    device: str = "auto",
+    device: str = ProbeSpec.device,
     client: Client | None = None,
 ) -> pd.DataFrame:
     """What `featstore probe --json` prints. The arguments are its flags.
@@ -76,7 +75,6 @@ def run(
     For a selection, the probe is trained, stopped and scored on the selected words only.
     With a Dask `client`, its workers do the training, a layer each.
     """
-    given = dict(locals())
     import pandas as pd
 
     several = list(features) if isinstance(features, Iterable) else [features]
@@ -85,59 +83,93 @@ def run(
             "A probe needs store.features(model, corpus), or a list of them, "
             f"not a {type(features).__name__}."
         )
-    request, chosen = Request.parse(given), [unwrap(each) for each in several]
+    spec = ProbeSpec.parse(
+        layers=layers,
+        task=task,
+        probe=probe,
+        metric=metric,
+        seed=seed,
+        where=where,
+        missing=missing,
+        label_map=label_map,
+        target_counts=target_counts,
+        train_fraction=train_fraction,
+        train_words=train_words,
+        test_corpus=test_corpus,
+        one_tag=one_tag,
+        pooling=pooling,
+        units=units,
+        hidden=hidden,
+        dropout=dropout,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        weight_decay=weight_decay,
+        l1=l1,
+        standardize=standardize,
+        control=control,
+        mdl=mdl,
+        untrained=untrained,
+        skipgram=skipgram,
+        word2tag=word2tag,
+        memory=memory,
+        device=device,
+    )
+    cluster, chosen = Cluster.of(client), [unwrap(each) for each in several]
     if len({entry.layout for entry, _ in chosen}) > 1:
         raise SettingError("The features of one sweep must come from one store.")
     entries = Entries(chosen[0][0].layout, (entry for entry, _ in chosen))
-    return pd.DataFrame([row for row, _ in sweep_rows(entries, chosen, request, ResultCache())])
+    return pd.DataFrame(sweep(entries, chosen, spec, cluster))
 
 
-def sweep_rows(
-    entries: Entries, chosen: Sequence[tuple[OpenEntry, Rows]], request: Request, shelf: ResultCache
-) -> list[tuple[Record, Job]]:
-    selections = [(entry, Selection(rows, entry.corpus.record.words)) for entry, rows in chosen]
+def sweep(
+    entries: Entries,
+    chosen: Sequence[tuple[OpenEntry, Rows]],
+    spec: ProbeSpec,
+    cluster: Cluster | None,
+    *,
+    details: bool = False,
+) -> list[Record]:
+    """The rows of `run`. `details` adds each one's tags and confusions."""
     _warn(note for entry, _ in chosen for note in _notes_on_entry(entry))
-    lines = plan(entries, selections, request, shelf)
+    lines = plan(entries, chosen, spec, cache := ResultCache())
     mains = [line["main"] for line in lines]
-    more: list[Record] = [{} for _ in lines]
-    if taggers := entries.names("model", request.word2tag):
-        more = [
-            {"word2tag_accuracy": a} for a in word2tag_accuracies(entries, taggers, mains, shelf)
-        ]
-    compute([job for line in lines for job in line.values()], shelf, request)
-    _warn(note for job in mains for note in cautions(job.entry.corpus, shelf.record(job)))
+    bounds = word2tag_columns(entries, entries.names("model", spec.word2tag), mains, cache)
+    compute([job for line in lines for job in line.values()], cache, spec, cluster)
+    _warn(note for job in mains for note in cautions(job.entry.table, cache.record(job)))
     seeds = {
-        job: [shelf.record(each) for each in {j.id: j for j in group}.values()]
+        job: [cache.record(each) for each in {j.id: j for j in group}.values()]
         for group in grouped(mains, lambda job: fingerprint(job.key | {"seed": None}))
         for job in group
     }
-    return [
-        (_row(line, seeds[line["main"]], shelf, fields), line["main"])
-        for line, fields in zip(lines, more, strict=True)
-    ]
+    rows = []
+    for line, main, more in zip(lines, mains, bounds, strict=True):
+        records = {role: cache.record(job) for role, job in line.items()}
+        cached = not any(job.id in cache.computed for job in line.values())
+        row = row_of(records, main.spec, main.entry, main.tested, seeds[main], more, cached=cached)
+        if details and not main.spec.is_structural:
+            predictions = cache.predictions(main)
+            row |= {"tags": tag_rows(predictions), "confusions": confusion_rows(predictions)}
+        rows.append(row)
+    return rows
 
 
-def compute(jobs: list[Job], shelf: ResultCache, request: Request) -> None:
-    lacking = {job.id: job for job in jobs if not shelf.has(job)}.values()
-    if to_train := {home.id: home for home in map(at_home, lacking) if not shelf.has(home)}:
-        work = list(to_train.values()), shelf, request.memory, request.device
-        # Imported here: stored results need neither torch nor a cluster.
-        if request.cluster:
-            from probes.running.spreading import train_on
+def compute(
+    jobs: list[Job], cache: ResultCache, spec: ProbeSpec, cluster: Cluster | None = None
+) -> None:
+    lacking = {job.id: job for job in jobs if not cache.has(job)}.values()
+    homes = {home.id: home for home in (job.at_home for job in lacking) if not cache.has(home)}
+    # Imported here: stored results need neither torch nor a cluster.
+    if homes and cluster:
+        from probes.running.distributed import train_on
 
-            train_on(request.cluster, *work)
-        else:
-            from probes.running.sweep import train_jobs
+        train_on(cluster, list(homes.values()), cache, spec)
+    elif homes:
+        from probes.running.training import train_jobs
 
-            train_jobs(*work)
+        train_jobs(list(homes.values()), cache, spec, cache.keep)
     if transfers := [job for job in lacking if job.test_entry]:
-        transfer_jobs(transfers, shelf)
-
-
-def _row(line: Line, seeds: list[Record], shelf: ResultCache, more: Record) -> Record:
-    main, records = line["main"], {role: shelf.record(job) for role, job in line.items()}
-    cached = not any(job.id in shelf.computed for job in line.values())
-    return row_of(records, main.spec, (main.entry, main.tested), seeds, cached=cached, more=more)
+        transfer(transfers, cache)
 
 
 def _warn(notes: Iterable[str]) -> None:

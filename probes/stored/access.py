@@ -13,18 +13,18 @@ from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.features import unwrap
 from featstore.paths import PathLike
 from featstore.rows import as_indices
-from featstore.storage.records import Record
 from featstore.storage.results import load_weights
 from featstore.store import layout_of
+from probes.estimators.builtin import estimator_for
+from probes.estimators.hyperparameters import EstimatorSpec
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.entries import require_same_model
-from probes.stored.listing import Stored, stored_results
-from probes.stored.predicting import predict
-from probes.stored.rows import metric_of, row_of
+from probes.running.rescoring import predict
+from probes.stored.listing import StoredResult, stored_results
+from probes.stored.rows import confusion_rows, tag_rows
 from probes.stored.selectors import parse_selectors, passing
-from probes.stored.tags import confusion_rows, tag_rows
-from probes.trees.gold import head_rows, require_heads
+from probes.tasks.trees import head_rows, require_heads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,8 +41,10 @@ def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
     tests = parse_selectors(selectors)
     found = passing(results_in(store), tests)
     seeds = grouped(found, lambda result: result.facets)
-    rows = [stored_row(result, group) for group in seeds for result in group]
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["id", "model", "accuracy"])
+    rows = [result.row(group) for group in seeds for result in group]
+    return (
+        pd.DataFrame(rows) if rows else pd.DataFrame(columns=["id", "model", "score", "accuracy"])
+    )
 
 
 def load(store: GivenStore, id: str) -> Result:
@@ -53,14 +55,13 @@ def load(store: GivenStore, id: str) -> Result:
 class Result:
     """Get one from `probes.load`."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredResult) -> None:
         self._stored = stored
 
     def __repr__(self) -> str:
-        facets, accuracy = self._stored.facets, self._stored.saved["scores"]["accuracy"]
+        facets, score = self._stored.facets, f"{self._stored.metric.name} {self._stored.score:.3f}"
         layers = f", layer {layers_text(facets.layers)}" if facets.layers else ""
-        score = f"{metric_of(self._stored.spec)} {accuracy:.3f}"
-        return f"<Result: {self._stored.tested.name}{layers}, {facets.task}, {score}>"
+        return f"<Result: {self._stored.tested.name}{layers}, {facets.task.task}, {score}>"
 
     @property
     def classes(self) -> list[str]:
@@ -68,7 +69,7 @@ class Result:
 
     def predictions(self) -> pd.DataFrame:
         """For each test word: row, sentence, position, form, label and predicted."""
-        table, corpus = self._stored.predictions(), self._stored.tested.corpus
+        table, corpus = self._stored.predictions(), self._stored.tested.table
         for name in ("form", "position", "sentence"):
             table = table.add_column(1, name, corpus.column(name, table["row"].to_numpy()))
         frame: pd.DataFrame = table.to_pandas()
@@ -99,27 +100,28 @@ class Result:
         if not stored.facets.layers:
             raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
         if stored.spec.is_arc:
-            require_heads(entry.corpus, "arc", labelled=False)
+            require_heads(entry.table, "arc", labelled=False)
         require_same_model(stored.entry, entry, stored.facets.layers)
-        weights = load_weights(stored.entry.layout, stored.id)
-        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [weights])
+        estimator = estimator_for(stored.facets.probe, EstimatorSpec())
+        probe = estimator, load_weights(stored.entry.layout, stored.id)
+        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [probe])
         labels: NDArray[Any] = np.array(self.classes, object)[numbers]
         if stored.spec.is_arc:
-            labels[head_rows(entry.corpus)[as_indices(rows)] < 0] = None
+            labels[head_rows(entry.table)[as_indices(rows)] < 0] = None
         return labels
 
-    def _labelled(self) -> Stored:
+    def _labelled(self) -> StoredResult:
         if (spec := self._stored.spec).is_structural:
-            raise InputError(f"A probe of {spec.name} gives no labels. See its predictions.")
+            raise InputError(f"A probe of {spec.task} gives no labels. See its predictions.")
         return self._stored
 
 
-def results_in(store: GivenStore, *, superseded: bool = False) -> list[Stored]:
+def results_in(store: GivenStore, *, superseded: bool = False) -> list[StoredResult]:
     opened = store if isinstance(store, Store) else featstore.open(store)
     return stored_results(layout_of(opened), superseded=superseded)
 
 
-def by_id(found: list[Stored], given: str) -> Stored:
+def by_id(found: list[StoredResult], given: str) -> StoredResult:
     if not isinstance(given, str) or len(given) < _SHORTEST_ID:
         raise SettingError(
             f"{given!r} is not a result's id. Give at least its first {_SHORTEST_ID} characters."
@@ -129,8 +131,3 @@ def by_id(found: list[Stored], given: str) -> Stored:
         problem = "Several results have" if matches else "No current result has"
         raise NotFoundError(f"{problem} the id {given}. featstore probe --json prints the ids.")
     return matches[0]
-
-
-def stored_row(result: Stored, seeds: list[Stored]) -> Record:
-    entries = (result.entry, result.tested)
-    return row_of(result.records, result.spec, entries, [each.saved for each in seeds], cached=True)

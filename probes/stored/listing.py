@@ -1,33 +1,47 @@
 """The results that a store holds for its present entries and labels."""
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from featstore.fingerprints import bytes_fingerprint, fingerprint
-from featstore.results.baselines import baselines_of
-from featstore.results.intervals import Clusters, clusters_of
-from featstore.results.metrics import TagCounts, tag_counts
-from featstore.results.scoring import has_baselines, is_scored, scored, scored_alone
+from featstore.errors import DamageError, FeatstoreError
+from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint
+from featstore.results.baselines import Baselines, baselines_of
+from featstore.results.intervals import Clusters, cluster_numbers, clusters_of
+from featstore.results.metrics import METRICS, Metric, Predictions, TagCounts, tag_counts
+from featstore.results.result import (
+    has_baselines,
+    has_interval,
+    with_class_scores,
+    with_test_scores,
+)
+from featstore.results.tasks import Task
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
+from featstore.storage.names import all_entry_names
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
-from probes.defaults import MISSING, TAGGER, TARGET_COUNTS
+from probes.estimators.builtin import options_of
 from probes.grouping import grouped
 from probes.parsing import Layers
-from probes.running.jobs import ALGORITHM
-from probes.stored.current import entries_by_id, latest, still_having
-from probes.tasks.loading import load
+from probes.running.entries import Entries
+from probes.running.jobs import ALGORITHM, data_key
+from probes.spec import TAGGER, ProbeSpec
+from probes.stored.rows import row_of
+from probes.tasks.loading import load, metric_of
 from probes.tasks.spec import TaskSpec
-from probes.tasks.where import where_text
-from probes.training.settings import DEFAULT_PROBE, changed_flags
 
 log = logging.getLogger(__name__)
+
+
+EntriesById = dict[str, list[OpenEntry]]
+"""One entry may have several names."""
 
 
 class Facets(NamedTuple):
@@ -36,23 +50,18 @@ class Facets(NamedTuple):
     model: str
     corpus: str
     layers: Layers
-    task: str = "upos"
+    task: TaskSpec = TaskSpec(task="upos")
     test_corpus: str | None = None
-    where: str | None = None
     selection: str | None = None
-    missing: str = MISSING[0]
-    label_map: str | None = None
-    """A fingerprint of its content."""
-    target_counts: tuple[int, int] = TARGET_COUNTS
-    train_fraction: float = 1.0
-    train_words: int | None = None
-    probe: str = DEFAULT_PROBE
+    probe: str = ProbeSpec.probe
     probe_options: str = ""
-    pooling: str | None = None
-    one_tag: str | None = None
-    units: tuple[int, ...] | None = None
     algorithm: int = ALGORITHM
     """Those of two versions are never averaged or paired, unless their ids are given."""
+
+    def by_name(self) -> dict[str, Hashable]:
+        """With each of the task's settings on its own, as flags name them."""
+        names = ("task", "train_fraction", *TaskSpec.flag_names())
+        return self._asdict() | {name: getattr(self.task, name) for name in names}
 
 
 class Outcome(NamedTuple):
@@ -66,7 +75,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stored:
+class StoredResult:
     """One result under one name of its entry."""
 
     saved: Record
@@ -89,75 +98,95 @@ class Stored:
         """What drew its training words. In version 1, all seeds had the sample of seed 0."""
         return self.seed if self.spec.is_drawn and self.facets.algorithm > 1 else 0
 
+    @property
+    def metric(self) -> Metric:
+        return metric_of(self.spec)
+
+    @property
+    def score(self) -> float:
+        return float(self.saved["scores"][self.metric.field])
+
     @cached_property
     def facets(self) -> Facets:
-        key, spec = self.saved["key"], self.spec
-        options = changed_flags(key["probe"], key["settings"])
+        key, name = self.saved["key"], self.entry.name
+        is_tagger = key["probe"] == TAGGER
         return Facets(
-            *(self.entry.name.model, self.entry.name.corpus, tuple(key["layers"]), spec.name),
+            *(name.model, name.corpus, tuple(key["layers"]), self.spec),
             test_corpus=None if self.tested is self.entry else self.tested.name.corpus,
-            where=where_text(spec.where) or None,
             selection=key.get("selection"),
-            missing=spec.missing,
-            label_map=spec.label_map and fingerprint(spec.label_map.classes),
-            target_counts=spec.target_counts,
-            train_fraction=spec.train_fraction,
-            train_words=spec.train_words,
-            pooling=spec.pooling,
-            one_tag=spec.one_tag,
-            units=spec.units,
-            algorithm=ALGORITHM if key["probe"] == TAGGER else key["algorithm"],
             probe=key["probe"],
-            probe_options=f"beam={key['settings']['beam']}" if key["probe"] == TAGGER else options,
+            probe_options=f"beam={key['settings']['beam']}" if is_tagger else options_of(key),
+            algorithm=ALGORITHM if is_tagger else key["algorithm"],
         )
+
+    @cached_property
+    def by_name(self) -> dict[str, Hashable]:
+        return self.facets.by_name()
+
+    def apart_from(self, *names: str) -> Hashable:
+        """Equal for results that differ only in their seed and in these facets."""
+        return tuple(value for name, value in self.by_name.items() if name not in names)
 
     @cached_property
     def record(self) -> Record:
         """With the scores that an earlier release did not store, as far as they can be known."""
-        if is_scored(self.saved):
+        if has_interval(self.saved):
             return self.saved
-        entry = self.entry
         if self.facets.selection or has_baselines(self.saved):
-            return scored_alone(self.saved, self.predictions(), self.tested.corpus)
-        task = load(entry, entry.corpus.rows, self.spec, entry, self.sample_seed)
-        baselines = baselines_of(task, entry, entry)
-        return scored(self.saved, task, self.predictions(), baselines, entry.corpus)
+            return with_test_scores(self.saved, self.metric, self.predictions(), self.tested.table)
+        task, baselines = self.task()
+        return with_class_scores(self.saved, task, self.predictions(), baselines, self.entry.table)
 
-    @property
-    def records(self) -> dict[str, Record]:
-        return {"main": self.record, **self.companions}
+    def task(self) -> tuple[Task, Baselines]:
+        """Loaded again, which a selection's cannot be."""
+        task = load(self.entry, self.entry.table.rows, self.spec, self.tested, self.sample_seed)
+        return task, baselines_of(task, self.entry, self.tested)
+
+    def row(self, seeds: Iterable["StoredResult"] = ()) -> Record:
+        records, others = {"main": self.record, **self.companions}, [each.saved for each in seeds]
+        return row_of(records, self.spec, self.entry, self.tested, others)
 
     def predictions(self) -> pa.Table:
         return load_predictions(self.entry.layout, self.id)
 
     @cached_property
     def outcome(self) -> Outcome:
-        predictions = self.predictions()
-        rows, gold = (
-            predictions["row"].to_numpy(),
-            predictions["label"].chunk(0).dictionary_encode(),
-        )
-        labels = [gold.dictionary.to_pylist(), bytes_fingerprint(gold.indices.to_numpy().tobytes())]
+        predictions, corpus = Predictions.of(table := self.predictions()), self.tested.table
+        rows, gold = (bytes_fingerprint(each.tobytes()) for each in predictions[:2])
         return Outcome(
-            clusters_of(predictions, self.tested.corpus),
-            tag_counts(predictions),
-            fingerprint([self.tested.corpus.record.words_id, bytes_fingerprint(rows.tobytes())]),
-            fingerprint(labels),
+            clusters_of(self.metric, predictions, cluster_numbers(predictions, corpus)[0]),
+            tag_counts(table),
+            fingerprint([corpus.id, rows]),
+            # Labels are numbered as they first occur, and the gold ones come first.
+            fingerprint([predictions.labels[: predictions.gold.max() + 1], gold]),
         )
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A ranking of units, or a similarity, under one name of each of its entries."""
+
+    record: Record
+    entry: OpenEntry
+    other: OpenEntry
+
+    @property
+    def key(self) -> Record:
+        return dict(self.record["key"])
 
 
 def stored_results(
     layout: Layout, *, skip_damaged: bool = False, superseded: bool = False
-) -> list[Stored]:
+) -> list[StoredResult]:
     """Those of replaced labels, splits or features are left out, and counted in a note.
 
     `superseded` also gives those of an earlier version that have been probed again since.
     """
-    entries = entries_by_id(layout, skip_damaged=skip_damaged)
+    entries = _entries_by_id(layout, skip_damaged=skip_damaged)
     every = all_results(layout, on_damage=lambda error: log.warning("Left out: %s", error))
     records = {record["id"]: record for record in every.values()}
     found, outdated = [], 0
-    for record in records.values() if superseded else latest(records.values()):
+    for record in records.values() if superseded else _latest(records.values()):
         key = record["key"]
         if key.get("control") or key.get("mdl") or "analysis" in key:
             continue
@@ -176,15 +205,17 @@ def stored_results(
     return sorted(found, key=_order)
 
 
-def _under_its_names(record: Record, entries: dict[str, list[OpenEntry]]) -> Iterator[Stored]:
-    key, spec = record["key"], TaskSpec.of_result(record)
-    if key["probe"] != TAGGER and key["algorithm"] > ALGORITHM:
+def _under_its_names(record: Record, entries: EntriesById) -> Iterator[StoredResult]:
+    key = record["key"]
+    is_later = key["probe"] != TAGGER and key["algorithm"] > ALGORITHM
+    if is_later or key.get("metric", TaskSpec.metric) not in METRICS:
         return
-    having = partial(still_having, entries, tuple(key["layers"]), spec)
+    spec = TaskSpec.of_result(record)
+    having = partial(_still_having, entries, tuple(key["layers"]), spec)
     for entry in having(key):
         for tested in having(key["test"]) if "test" in key else [entry]:
             if tested.name.model == entry.name.model and ("test" in key) == (tested is not entry):
-                yield Stored(record, spec, entry, tested)
+                yield StoredResult(record, spec, entry, tested)
 
 
 def _companions(key: Record, records: dict[str, Record]) -> dict[str, Record]:
@@ -198,18 +229,83 @@ def _companions(key: Record, records: dict[str, Record]) -> dict[str, Record]:
     return {role: records[each] for role, each in ids.items() if each in records}
 
 
-def _name_label_maps(results: list[Stored]) -> None:
+def _name_label_maps(results: list[StoredResult]) -> None:
     """One name for each map, and one map for each name, even if a file was edited or renamed."""
-    groups = grouped((r for r in results if r.spec.label_map), lambda r: r.facets.label_map)
-    names = [min(r.spec.label_map.name for r in group if r.spec.label_map) for group in groups]
-    for name, group in zip(names, groups, strict=True):
-        suffix = f" {str(group[0].facets.label_map)[:6]}" if names.count(name) > 1 else ""
-        for result in group:
-            assert result.spec.label_map
-            renamed = result.spec.label_map._replace(name=name + suffix)
-            result.spec = replace(result.spec, label_map=renamed)
+    maps = grouped(filter(None, (result.spec.label_map for result in results)), lambda each: each)
+    names = {same[0]: min(each.name for each in same) for same in maps}
+    uses = Counter(names.values())
+    for result in results:
+        if label_map := result.spec.label_map:
+            name = names[label_map]
+            name += f" {fingerprint(label_map.classes)[:6]}" * (uses[name] > 1)
+            result.spec = replace(result.spec, label_map=replace(label_map, name=name))
 
 
-def _order(result: Stored) -> tuple[object, ...]:
+def _order(result: StoredResult) -> tuple[object, ...]:
     model, corpus, layers, task, *rest = result.facets
-    return model, corpus, len(layers), layers, task, [str(each or "") for each in rest], result.seed
+    settings = [task.train_fraction, *task.cells().values()]
+    texts = [str(each or "") for each in (*rest[:2], *settings, *rest[2:])]
+    return model, corpus, len(layers), layers, task.task, texts, result.seed
+
+
+def _entries_by_id(layout: Layout, *, skip_damaged: bool) -> EntriesById:
+    opener, entries = Entries(layout), EntriesById()
+    for name in all_entry_names(layout, skip_damaged=skip_damaged):
+        with suppress(DamageError) if skip_damaged else nullcontext():
+            if name.entry:
+                entries.setdefault(name.entry.id, []).append(opener.open(name))
+    return entries
+
+
+def _still_having(
+    entries: EntriesById, layers: Layers, spec: TaskSpec, key: Record
+) -> Iterator[OpenEntry]:
+    for entry in entries.get(key["entry"], []):
+        try:
+            if data_key(entry, layers, spec).items() <= key.items():
+                yield entry
+        except FeatstoreError:  # This name lacks one of the layers.
+            continue
+
+
+def _latest(records: Iterable[Record]) -> list[Record]:
+    """Of those that answer one question, the one by the highest version of its algorithm."""
+
+    def question(record: Record) -> bytes:
+        key = record["key"] | {"algorithm": None, "weights": None}
+        return canonical(key | {"ranking": key.get("ranking", [])[:1]})
+
+    def version(record: Record) -> list[object]:
+        return [record["key"]["algorithm"], *record["key"].get("ranking", [])]
+
+    return [
+        record
+        for same in grouped(records, question)
+        for record in same
+        if version(record) == max(map(version, same))
+    ]
+
+
+def stored_analyses(layout: Layout) -> list[Analysis]:
+    """Those whose layers and labels are still what they were made from, under each name."""
+    records = [r for r in all_results(layout, lambda _: None).values() if "analysis" in r["key"]]
+    entries = _entries_by_id(layout, skip_damaged=True) if records else {}
+
+    def having(side: Record, spec: TaskSpec) -> Iterator[OpenEntry]:
+        return _still_having(entries, (side["layer"],), spec, side)
+
+    found = []
+    for record in _latest(records):
+        key, spec = record["key"], TaskSpec.of_result(record)
+        for entry in having(key, spec):
+            if key.get("test", key)["entry"] == key["entry"]:
+                is_current = entry in having(key.get("test", key), spec)
+                found += [Analysis(record, entry, entry)] * is_current
+            else:
+                others = (
+                    o for o in having(key["test"], spec) if o.name.corpus == entry.name.corpus
+                )
+                found += [Analysis(record, entry, other) for other in others]
+    return sorted(
+        found, key=lambda each: (str(each.entry.name), each.key["layer"], each.record["id"])
+    )

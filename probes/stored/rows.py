@@ -3,17 +3,19 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from featstore.layers import format_layers
-from featstore.results.scoring import result_row
+import pyarrow as pa
+
+from featstore.results.metrics import confusions, tag_counts
+from featstore.results.result import result_row, row_metrics
 from featstore.results.tasks import dev_is_held_out
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
-from featstore.storage.row_table import Corpus
-from probes.defaults import TAGGER
+from featstore.storage.row_table import RowTable
+from probes.estimators.builtin import options_of
 from probes.running.jobs import ALGORITHM
+from probes.spec import TAGGER
+from probes.tasks.loading import metric_of
 from probes.tasks.spec import TaskSpec
-from probes.tasks.where import where_text
-from probes.training.settings import changed_flags
 
 EARLIER = "An earlier release made this, with faults that are mended since. Run its command again."
 
@@ -21,67 +23,46 @@ EARLIER = "An earlier release made this, with faults that are mended since. Run 
 def row_of(
     records: Mapping[str, Record],
     spec: TaskSpec,
-    entries: tuple[OpenEntry, OpenEntry],
-    seeds: Sequence[Record],
-    *,
-    cached: bool,
+    entry: OpenEntry,
+    tested: OpenEntry,
+    seeds: Sequence[Record] = (),
     more: Record | None = None,
+    *,
+    cached: bool = True,
 ) -> Record:
     """`records` are by role, and `seeds` differ from the main one only in their seed."""
-    main, (entry, tested) = records["main"], entries
-    key, accuracies = main["key"], [record["scores"]["accuracy"] for record in seeds]
-    fields = {
-        "mean_accuracy": statistics.fmean(accuracies),
-        "sd_accuracy": spread(accuracies),
-        "test_corpus": tested.name.corpus,
-        "where": where_text(spec.where) or None,
-        "selection": key.get("selection"),
-        "missing": spec.missing,
-        "label_map": spec.label_map and spec.label_map.name,
-        "target_counts": None if spec.shift is None else "-".join(map(str, spec.target_counts)),
-        "train_fraction": spec.train_fraction,
-        "train_word_limit": spec.train_words,
-        "probe_options": changed_flags(key["probe"], key["settings"]) or None,
-        "pooling": spec.pooling,
-        "one_tag": spec.one_tag,
-        "units": spec.units and format_layers(spec.units),
-        "metric": metric_of(spec),
-        **companion_scores(records),
-    }
-    if spec.is_structural:
-        fields |= {name: main["scores"][name] for name in ("spearman", "baseline_spearman")}
-        fields["accuracy"] = None
-    return result_row(entry.name, main, cached=cached, more=fields | (more or {}))
-
-
-def metric_of(spec: TaskSpec) -> str:
-    metrics = {"distance": "uuas", "depth": "root_accuracy"}
-    return metrics[spec.name] if spec.is_structural else "accuracy"
-
-
-def companion_scores(records: Mapping[str, Record]) -> Record:
+    main, metric = records["main"], metric_of(spec)
     scores = {role: record["scores"] for role, record in records.items()}
-    fields = {}
+    columns = {
+        "test_corpus": tested.name.corpus,
+        "selection": main["key"].get("selection"),
+        **spec.columns(),
+        "probe_options": options_of(main["key"]) or None,
+    }
+    for name, each in row_metrics(metric).items():
+        values = [record["scores"][each.field] for record in seeds or [main]]
+        columns |= {f"mean_{name}": statistics.fmean(values), f"sd_{name}": spread(values)}
+        roles = (role for role in ("control", "untrained", "skipgram") if role in scores)
+        columns |= {f"{role}_{name}": scores[role][each.field] for role in roles}
     if "control" in scores:
-        fields["control_accuracy"] = scores["control"]["accuracy"]
-        fields["selectivity"] = scores["main"]["accuracy"] - scores["control"]["accuracy"]
-    fields |= scores.get("main_mdl", {})
-    fields |= {f"control_{name}": value for name, value in scores.get("control_mdl", {}).items()}
-    for role in ("untrained", "skipgram"):
-        if role in scores:
-            fields[f"{role}_accuracy"] = scores[role]["accuracy"]
-    return fields
+        columns["selectivity"] = scores["main"][metric.field] - columns["control_score"]
+    columns |= scores.get("main_mdl", {})
+    columns |= {f"control_{name}": value for name, value in scores.get("control_mdl", {}).items()}
+    if spec.is_structural:
+        columns |= {name: main["scores"][name] for name in ("spearman", "baseline_spearman")}
+        columns["accuracy"] = None
+    return result_row(entry.name, main, metric, columns | (more or {}), cached=cached)
 
 
-def cautions(corpus: Corpus, record: Record) -> Iterator[str]:
+def cautions(table: RowTable, record: Record) -> Iterator[str]:
     """What a reader of this result should know, given the corpus that it was trained on."""
-    yield from corpus.record.warnings
-    if dev_is_held_out(corpus):
-        yield f"{corpus.record.name} has no dev split, so a tenth of its train sentences stand in."
+    yield from table.warnings
+    if dev_is_held_out(table):
+        yield f"{table.name} has no dev split, so a tenth of its train sentences stand in."
     yield from record.get("warnings", [])
     if record["key"]["probe"] != TAGGER and record["key"]["algorithm"] < ALGORITHM:
         yield EARLIER
-    if record["counts"]["classes"] == 1:
+    if record["counts"].get("classes") == 1:
         task = record["key"]["task"]
         yield f"All training words have the same {task}, so there is nothing to learn."
 
@@ -89,3 +70,24 @@ def cautions(corpus: Corpus, record: Record) -> Iterator[str]:
 def spread(values: Sequence[float]) -> float | None:
     """The sample standard deviation, which one value does not have."""
     return statistics.stdev(values) if len(values) > 1 else None
+
+
+def tag_rows(predictions: pa.Table) -> list[Record]:
+    """A share of no words is 0, as in scikit-learn."""
+    return [
+        {
+            "tag": tag,
+            "words": counts.gold,
+            "precision": counts.right / max(counts.predicted, 1),
+            "recall": counts.right / max(counts.gold, 1),
+            "f1": counts.f1,
+        }
+        for tag, counts in tag_counts(predictions).items()
+    ]
+
+
+def confusion_rows(predictions: pa.Table) -> list[Record]:
+    return [
+        {"gold": gold, "predicted": predicted, "words": words}
+        for (gold, predicted), words in confusions(predictions).items()
+    ]

@@ -3,93 +3,81 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from featstore.errors import NotFoundError, SettingError, listed, require_choice
-from featstore.fingerprints import fingerprint
-from featstore.layers import format_layers
+from featstore.errors import NotFoundError, SettingError, listed
 from featstore.meta import parse_meta
+from featstore.spec import flag_of
 from featstore.storage.records import Record
-from probes.defaults import MISSING
+from probes.estimators.builtin import estimator_for
+from probes.estimators.hyperparameters import EstimatorSpec
 from probes.parsing import (
     layers_text,
     parse_fractions,
     parse_layer_sets,
     parse_names,
     parse_seeds,
-    parse_units,
     split_list,
-    whole_number,
 )
-from probes.running.entries import encoder_facts
-from probes.stored.listing import Facets, Stored
-from probes.tasks.label_maps import given_map
-from probes.tasks.spec import parse_target_counts, task_name
-from probes.tasks.where import parse_where, where_text
-from probes.training.settings import FLAGS, PROBES, checked_flags, probe_settings
+from probes.running.entries import encoder_metadata
+from probes.spec import SELECTORS
+from probes.stored.listing import Facets, StoredResult
+from probes.tasks.spec import (
+    TaskSpec,
+    parse_tasks,
+)
 
-Test = Callable[[Stored], bool]
+Test = Callable[[StoredResult], bool]
 Tests = dict[str, Test]
 """By the facet that each looks at."""
 
-SELECTORS = (
-    *("layers", "model", "corpus", "test_corpus", "task", "where", "missing", "label_map"),
-    *("target_counts", "train_fraction", "train_words", "seed", "probe", *FLAGS, "meta"),
-    *("pooling", "units", "one_tag"),
-)
+CHOSEN_BY = ("model", "corpus", *SELECTORS, "meta")
 NONE = "none"
-"""As the value of where, label_map or train_words: the results without one."""
+"""As the value of a setting that a probe can go without: the results without it."""
 
-_ALLOWED: dict[str, Callable[[Any], Iterable[object]]] = {
-    "task": lambda given: map(task_name, parse_names("--task", given)),
-    "where": lambda given: [where_text(parse_where(given)) or None],
-    "missing": lambda given: [given],
-    "label_map": lambda given: [fingerprint(each.classes) for each in [given_map(given)] if each],
-    "target_counts": lambda given: [parse_target_counts(given)],
+_PLAIN = Facets("", "", ()).by_name()
+_LAST = ("probe", "probe_options", "algorithm", "seed", "meta")
+_ORDER = (*(name for name in _PLAIN if name not in _LAST), *_LAST)
+"""In which facets narrow the results, so that an error names the likeliest cause."""
+_LISTS: dict[str, Callable[[str, Any], Iterable[Any] | None]] = {
+    "layers": parse_layer_sets,
+    "task": parse_tasks,
     "train_fraction": parse_fractions,
-    "train_words": lambda given: [whole_number("--train-words", given, 1)],
-    "pooling": lambda given: parse_names("--pooling", given),
-    "one_tag": lambda given: [given],
-    "units": lambda given: [parse_units("--units", given)],
-    "probe": lambda given: parse_names("--probe", given),
+    "seed": parse_seeds,
+    "probe": parse_names,
 }
+"""The selectors of which each item must be found."""
+_NAMED = ("model", "corpus", "test_corpus")
 
 
 def parse_selectors(selectors: Mapping[str, Any]) -> Tests:
     given = {name: value for name, value in selectors.items() if value is not None}
     if "layer" in given:
         given["layers"] = given.pop("layer")
-    if unknown := [name for name in given if name not in SELECTORS]:
-        raise SettingError(f"Results have no {unknown[0]!r}. Choose by: {listed(SELECTORS)}.")
-    require_choice("--missing", given.get("missing", MISSING[0]), MISSING)
-    tests: Tests = {}
-    for name, value in given.items():
-        if name in ("where", "label_map", "train_words", "units", "one_tag") and _is_none(value):
-            tests[name] = having(name, [None])
-        elif name in _ALLOWED:
-            tests[name] = having(name, _ALLOWED[name](value))
-        elif name in ("model", "corpus", "test_corpus"):
-            tests[name] = _named(name, value)
-    if "layers" in given:
-        layers = parse_layer_sets(given["layers"])
-        tests["layers"] = (
-            having("layers", layers) if layers else lambda r: len(r.facets.layers) == 1
-        )
-    if "seed" in given:
-        seeds = parse_seeds(given["seed"])
-        tests["seed"] = lambda result: result.seed in seeds
-    if flags := checked_flags(given):
-        tests["probe_options"] = lambda result: _made_with(result, flags)
-    if "meta" in given:
-        tests["meta"] = _with_meta(given["meta"])
+    if unknown := [name for name in given if name not in CHOSEN_BY]:
+        raise SettingError(f"Results have no {unknown[0]!r}. Choose by: {listed(CHOSEN_BY)}.")
+    settings = EstimatorSpec.parse(**{n: given.pop(n, None) for n in EstimatorSpec.flag_names()})
+    tests = {name: _test(name, value) for name, value in given.items()}
+    if settings.changed():
+        tests["probe_options"] = lambda result: _made_with(result, settings)
     return tests
 
 
-def _is_none(value: object) -> bool:
-    return isinstance(value, str | tuple) and value in (NONE, (NONE,))
+def _test(name: str, given: Any) -> Test:
+    if name == "meta":
+        return _with_meta(given)
+    if name in _NAMED:
+        return _named(name, given)
+    if name in _LISTS:
+        values = _LISTS[name](flag_of(name), given)
+        return having(name, values) if values else lambda result: len(result.facets.layers) == 1
+    if not _PLAIN[name] and isinstance(given, str | tuple) and given in (NONE, (NONE,)):
+        return having(name, [_PLAIN[name]])
+    several = parse_names(flag_of(name), given) if name in ("pooling", "metric") else [given]
+    return having(name, [getattr(TaskSpec.parse(**{name: each}), name) for each in several])
 
 
 def having(facet: str, values: Iterable[object]) -> Test:
     allowed = set(values)
-    return lambda result: getattr(result.facets, facet) in allowed
+    return lambda result: (result.seed if facet == "seed" else result.by_name[facet]) in allowed
 
 
 def _named(facet: str, given: Any) -> Test:
@@ -99,19 +87,17 @@ def _named(facet: str, given: Any) -> Test:
     return lambda result: (getattr(result.facets, facet) or result.facets.corpus) in names
 
 
-def _made_with(result: Stored, flags: dict[str, Any]) -> bool:
+def _made_with(result: StoredResult, settings: EstimatorSpec) -> bool:
     key = result.saved["key"]
     try:
-        return key["probe"] in PROBES and (
-            probe_settings(key["probe"], flags).record() == key["settings"]
-        )
+        return bool(estimator_for(key["probe"], settings).key() == key["settings"])
     except SettingError:  # These flags do not go with its probe.
         return False
 
 
-def metadata(result: Stored) -> Record:
+def metadata(result: StoredResult) -> Record:
     """The user's meta and the model's scores, over what the entry says of its encoder."""
-    return encoder_facts(result.entry) | result.entry.name.columns
+    return encoder_metadata(result.entry) | result.entry.name.columns
 
 
 def _with_meta(given: Mapping[str, Any] | Iterable[str] | str) -> Test:
@@ -130,15 +116,15 @@ def _with_meta(given: Mapping[str, Any] | Iterable[str] | str) -> Test:
     return lambda result: all(metadata(result).get(key) in wanted[key] for key in wanted)
 
 
-def passing(results: list[Stored], tests: Tests) -> list[Stored]:
+def passing(results: list[StoredResult], tests: Tests) -> list[StoredResult]:
     return [result for result in results if all(test(result) for test in tests.values())]
 
 
-def matching(results: list[Stored], tests: Tests) -> list[Stored]:
+def matching(results: list[StoredResult], tests: Tests) -> list[StoredResult]:
     """At least one. The error names the first flag that leaves none."""
     if not results:
         raise NotFoundError("The store holds no results. Make some with featstore probe.")
-    for name in sorted(tests, key=[*Facets._fields, "seed", "meta"].index):
+    for name in sorted(tests, key=_ORDER.index):
         if not (kept := list(filter(tests[name], results))):
             raise NotFoundError(
                 f"No stored result has this {_flag(name)}. Those that match so far have: "
@@ -148,7 +134,7 @@ def matching(results: list[Stored], tests: Tests) -> list[Stored]:
     return results
 
 
-def require_each(results: list[Stored], selectors: Mapping[str, Any]) -> None:
+def require_each(results: list[StoredResult], selectors: Mapping[str, Any]) -> None:
     """A list that silently lost an item would also shrink a family of tests."""
     for given, value in selectors.items():
         name = "layers" if given == "layer" else given
@@ -161,26 +147,23 @@ def require_each(results: list[Stored], selectors: Mapping[str, Any]) -> None:
                 )
 
 
-def _items(name: str, value: Any, results: list[Stored]) -> list[Any]:
+def _items(name: str, value: Any, results: list[StoredResult]) -> Iterable[Any]:
     if value is None or (isinstance(value, str) and value == "all"):
         return []
-    if name in ("model", "corpus", "test_corpus"):
+    if name in _NAMED:
         known = {each for r in results for each in (*r.facets[:2], r.tested.name.corpus)}
         return parse_names(name, value, known)
-    if name in ("task", "probe"):
-        return parse_names(name, value)
-    lists = {"layers": parse_layer_sets, "seed": parse_seeds, "train_fraction": parse_fractions}
-    return list(lists[name](value) or []) if name in lists else []
+    return (name in _LISTS and _LISTS[name](flag_of(name), value)) or []
 
 
-def settled(results: list[Stored], given: Collection[str]) -> list[Stored]:
+def settled(results: list[StoredResult], given: Collection[str]) -> list[StoredResult]:
     """A flag that is not given has its default, or else the only value that is stored."""
-    for name in ("model", "corpus", "task", "probe", *Facets._fields):
-        if name in given or name == "layers":
+    for name in dict.fromkeys(["model", "corpus", "task", "probe", *_ORDER]):
+        if name in (*given, "layers", "seed", "meta"):
             continue
-        values = {getattr(result.facets, name) for result in results}
-        if name in Facets._field_defaults and Facets._field_defaults[name] in values:
-            results = list(filter(having(name, [Facets._field_defaults[name]]), results))
+        values = {result.by_name[name] for result in results}
+        if _PLAIN[name] in values:
+            results = list(filter(having(name, [_PLAIN[name]]), results))
         elif len(values) > 1:
             raise NotFoundError(
                 f"Stored results differ in their {_flag(name)}: {_choices(results, name)}. "
@@ -192,21 +175,17 @@ def settled(results: list[Stored], given: Collection[str]) -> list[Stored]:
 def _flag(name: str) -> str:
     special = {"layers": "--layer", "probe_options": "classifier flags", "selection": "selection"}
     special["algorithm"] = "version of the probe's algorithm"
-    return special.get(name, "--" + name.replace("_", "-"))
+    return special.get(name, flag_of(name))
 
 
-def _choices(results: list[Stored], name: str) -> str:
-    def shown(result: Stored) -> object:
-        if name == "meta":
-            return " ".join(f"{k}={v}" for k, v in result.entry.name.meta.items()) or NONE
-        if name == "label_map":
-            return result.spec.label_map.name if result.spec.label_map else NONE
-        if name == "layers":
-            return layers_text(result.facets.layers) or NONE
-        if name == "units":
-            return format_layers(result.facets.units or ())
-        if name == "test_corpus":
-            return result.tested.name.corpus
-        return result.seed if name == "seed" else getattr(result.facets, name) or NONE
+def _choices(results: list[StoredResult], name: str) -> str:
+    def shown(result: StoredResult) -> object:
+        cells = {
+            "meta": " ".join(f"{k}={v}" for k, v in result.entry.name.meta.items()),
+            "layers": layers_text(result.facets.layers),
+            "test_corpus": result.tested.name.corpus,
+            "seed": str(result.seed),
+        }
+        return (result.by_name | result.spec.cells() | cells)[name] or NONE
 
     return listed(dict.fromkeys(map(shown, results)))

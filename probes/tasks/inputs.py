@@ -8,7 +8,7 @@ from featstore.rows import Indices, spread
 from featstore.storage.chunks import LayerReader, Stored
 from featstore.storage.entry import OpenEntry
 from probes.tasks.spec import TaskSpec
-from probes.trees.gold import head_rows
+from probes.tasks.trees import head_rows
 
 _SENTENCES_AT_ONCE = 256
 
@@ -16,8 +16,8 @@ _SENTENCES_AT_ONCE = 256
 def input_reader(entry: OpenEntry, layer: int, spec: TaskSpec) -> LayerReader:
     words = entry.reader(layer)
     if spec.pooling:
-        return _Pooled(words, entry.corpus.boundaries, spec.pooling)
-    return _WithHeads(words, head_rows(entry.corpus)) if spec.is_arc else words
+        return _Pooled(words, entry.table.boundaries, spec.pooling)
+    return _WithHeads(words, head_rows(entry.table)) if spec.is_arc else words
 
 
 class _WithHeads(LayerReader):

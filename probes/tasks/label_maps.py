@@ -3,8 +3,8 @@
 import csv
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from featstore.corpus.files import require_file, without_extensions
 from featstore.corpus.lines import Line, malformed, read_lines
@@ -16,9 +16,12 @@ GivenMap = PathLike | Mapping[str, str] | None
 _HEADERS = {"fine", "coarse", "tag", "label", "class", "from", "to"}
 
 
-class LabelMap(NamedTuple):
-    name: str
-    classes: dict[str, str]
+@dataclass(frozen=True)
+class LabelMap:
+    """Two are the same if their classes are, whatever their files were called."""
+
+    name: str = field(compare=False)
+    classes: dict[str, str] = field(hash=False)
 
     def require(self, tags: set[str], where: str) -> None:
         if absent := sorted(tags - self.classes.keys()):
@@ -28,14 +31,16 @@ class LabelMap(NamedTuple):
             )
 
 
-def given_map(given: GivenMap) -> LabelMap | None:
+def parse_label_map(flag: str, given: GivenMap) -> LabelMap | None:
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
         return _read(require_file(Path(given).expanduser()))
     pairs = list(given.items()) if hasattr(given, "items") else []
     if not pairs or not all(isinstance(text, str) and text for pair in pairs for text in pair):
-        raise SettingError("A label map is a file, or a dict from each tag to its class, as text.")
+        raise SettingError(
+            f"{flag}: A label map is a file, or a dict from each tag to its class, as text."
+        )
     return LabelMap("coarse", dict(pairs))
 
 

@@ -44,7 +44,7 @@ def scenarios(models):
         replace = f"{build('b', format)} --overwrite"
         yield Scenario(f"overwrite {format}", replace, (first, probed), *parts)
     probe = "probe --layer all --task upos,xpos --seed 0,1 --epochs 3 --device cpu"
-    yield Scenario("probe", probe, (build("a", "hdf5"),), "probes.running.sweep:fit", 1)
+    yield Scenario("probe", probe, (build("a", "hdf5"),), "probes.estimators.fitting:train", 1)
     train = f"{_TRAIN} --epochs 2 --keep-checkpoints --out lm"
     yield Scenario("train", train, (), "encoders.training.trainer:Trainer._seed", 1)
 

@@ -45,7 +45,7 @@ def _stall_at(place):
 
 
 def dask_setup(_):
-    from probes.running import sweep
+    from probes.running import training
 
     _reset()
 
@@ -66,7 +66,7 @@ def dask_setup(_):
             _stall_at("record")
         return write(path, record)
 
-    @_around(sweep, "train_jobs")
+    @_around(training, "train_jobs")
     def _(train, *given):
         state.layers += 1
         return train(*given)

@@ -1,11 +1,13 @@
 """Stores of planted features, in which it is known what each layer can tell."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import featstore
+from probes.estimators.builtin import ESTIMATORS
 from support import tagged_sentences, write_corpus
 
 SIZES = {"train": 150, "dev": 30, "test": 60}
@@ -49,3 +51,8 @@ def one_word_sentences(labels, train, dev):
     """As splits, in which every word is another."""
     every = [[(f"w{number}", f"T{label}")] for number, label in enumerate(labels)]
     return {"train": every[:train], "dev": every[train : train + dev], "test": every[train + dev :]}
+
+
+def with_predictions(fitted, vectors):
+    predicted = ESTIMATORS["linear"].predict(fitted.weights, vectors.astype(np.float32))
+    return replace(fitted, predictions=predicted)

@@ -14,7 +14,7 @@ import urllib3
 from featstore.remote.http import owners_token
 from featstore.service.app import make_app, server_of
 from featstore.store import layout_of
-from probes.viewing.views import ProbeViews
+from probes.reporting.views import ProbeViews
 from support import SCRIPT
 
 

@@ -8,7 +8,7 @@ import pytest
 import featstore
 import probes
 from featstore.features import unwrap
-from featstore.results.tasks import rows_by_split
+from featstore.results.tasks import STORED_SPLITS
 
 TEXTS = [f"the café number {n} is near the river" for n in range(300)]
 COPIES = [
@@ -54,7 +54,7 @@ def test_so_they_do_when_part_of_train_stands_in_for_dev():
     entry, rows = unwrap(features)
     seen = {
         s: set(numbers(features)["form"].reindex(r).dropna())
-        for s, r in rows_by_split(entry.corpus, rows).items()
+        for s, r in STORED_SPLITS.split(entry.table, rows).items()
     }
     assert (len(seen["dev"]), seen["dev"] & seen["train"]) == (30, set())
 

@@ -8,7 +8,7 @@ from scipy.linalg import subspace_angles
 import featstore
 import probes
 from featstore import InputError
-from probes.analyses import covariances
+from probes.analyses import similarity as covariances
 from probing_support import made_up_splits, plant_arrays
 
 WORDS = sum(len(words) for split in made_up_splits().values() for words in split)

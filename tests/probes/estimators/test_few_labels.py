@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import probes
-from probes.training.logistic import PENALTIES
+from probes.estimators.logistic import PENALTIES
 from probing_support import one_word_sentences, plant_arrays
 
 

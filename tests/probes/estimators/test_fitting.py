@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from featstore.results.tasks import Split, Task
-from probes.training import blocks
-from probes.training.blocks import BlockCache, read_ahead, shuffled_buffers
-from probes.training.fitting import fit
-from probes.training.normalisation import measure
-from probes.training.settings import PROBES
+from featstore.results.tasks import LabelledRows, Task
+from probes.estimators import sources
+from probes.estimators.fitting import fit
+from probes.estimators.hyperparameters import PRESETS
+from probes.estimators.normalisation import measure
+from probes.estimators.sources import BlockCache, read_ahead, shuffled_buffers
+from probing_support import with_predictions
 
 TRAIN, DEV, TEST = slice(0, 4000), slice(4000, 5000), slice(5000, 7000)
 RANDOM = np.random.default_rng(0)
@@ -31,15 +32,15 @@ def cache_of(vectors, memory=10**9, device="cpu"):
 
 def task_of(labels):
     rows = np.arange(len(labels))
-    splits = (Split(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
+    splits = (LabelledRows(rows[s], labels[s].astype(np.int32), 0) for s in (TRAIN, DEV, TEST))
     return Task("made up", [str(n) for n in range(labels.max() + 1)], *splits, pa.array([]), 0)
 
 
 def fitted_together(vectors, labellings, probe="linear", seed=0, device="cpu"):
     tasks = list(map(task_of, labellings))
-    cache, settings = cache_of(vectors, device=device), PROBES[probe]
-    normalisation = measure(cache, tasks[0].train.rows, settings)
-    return fit(cache, tasks, normalisation, settings, seed)
+    cache, settings = cache_of(vectors, device=device), PRESETS[probe]
+    fits = fit(cache, tasks, [seed] * len(tasks), settings)
+    return [with_predictions(each, vectors[TEST]) for each in fits]
 
 
 def fitted(vectors, labels, *settings, **named):
@@ -80,7 +81,7 @@ def test_random_labels_stay_at_chance_and_stop_early(probe):
     result = fitted(X, labels, probe)
     assert np.mean(result.predictions == labels[TEST]) == pytest.approx(0.25, abs=0.03)
     assert len(result.history) < 10
-    assert result.history[result.best_epoch - 1].accuracy == max(h.accuracy for h in result.history)
+    assert result.history[result.best_epoch - 1].score == max(h.score for h in result.history)
 
 
 @pytest.mark.parametrize("probe", ["linear", "mlp"])
@@ -107,7 +108,7 @@ def test_test_words_change_no_weight(probe):
 def test_statistics_equal_numpys():
     rows = np.arange(100, 6000, 3)
     vectors = X + X[:, :1] + 1000
-    measured = measure(cache_of(vectors), rows, replace(PROBES["linear"], ridge=1e-9))
+    measured = measure(cache_of(vectors), rows, replace(PRESETS["linear"], ridge=1e-9))
     np.testing.assert_allclose(measured.mean, vectors[rows].astype(float).mean(axis=0), rtol=1e-6)
     whitened = (vectors[rows] - measured.mean.numpy()) @ measured.whitening.numpy()
     np.testing.assert_allclose(np.cov(whitened.T), np.eye(12), atol=0.01)
@@ -115,7 +116,7 @@ def test_statistics_equal_numpys():
 
 @given(share=st.floats(0.01, 1), memory=st.sampled_from([0, 200_000, 10**9]))
 def test_an_epoch_gives_every_row_once_with_its_place(monkeypatch, share, memory):
-    monkeypatch.setattr(blocks, "BUFFER_ROWS", 1500)
+    monkeypatch.setattr(sources, "BUFFER_ROWS", 1500)
     rows = np.flatnonzero(np.random.default_rng(0).random(len(X)) <= share)
     cache, order = cache_of(X, memory), np.random.default_rng(0)
     for _ in range(2):
@@ -136,6 +137,6 @@ def test_cuda_agrees_with_the_cpu(probe):
 def test_whitening_the_words_or_the_weights_trains_the_same_probe(probe, monkeypatch):
     mixed = X @ np.random.default_rng(1).standard_normal((X.shape[1],) * 2) + 3
     held = fitted(mixed, NOISY, probe)
-    monkeypatch.setattr("probes.training.fitting.MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.estimators.fitting.MOST_ROWS_HELD", 0)
     streamed = fitted(mixed, NOISY, probe)
     assert held.history[0].loss == pytest.approx(streamed.history[0].loss, rel=1e-3)

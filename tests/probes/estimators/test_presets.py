@@ -7,19 +7,25 @@ import pytest
 import torch
 from torch import nn
 
-from featstore.results.tasks import Split, Task
-from probes.training.blocks import BlockCache, shuffled_buffers
-from probes.training.classifier import initial_weights
-from probes.training.fitting import fit
-from probes.training.learner import DevScore, Learner
-from probes.training.normalisation import measure
-from probes.training.settings import probe_settings
+from featstore.results.tasks import LabelledRows, Task
+from probes.estimators.base import DevScore
+from probes.estimators.builtin import estimator_for
+from probes.estimators.fitting import fit
+from probes.estimators.hyperparameters import EstimatorSpec
+from probes.estimators.network import ProbeTrainer, initial_weights
+from probes.estimators.normalisation import measure
+from probes.estimators.sources import BlockCache, shuffled_buffers
+from probing_support import with_predictions
 
 RANDOM = np.random.default_rng(0)
 X = (3 * RANDOM.standard_normal((456, 10)) + 1).astype(np.float32)
 Y = (X @ RANDOM.standard_normal((10, 3)) + 3 * RANDOM.gumbel(size=(456, 3))).argmax(axis=1)
-SPLITS = [Split(r, Y[r].astype(np.int32), 0) for r in np.split(np.arange(456), [256, 356])]
+SPLITS = [LabelledRows(r, Y[r].astype(np.int32), 0) for r in np.split(np.arange(456), [256, 356])]
 TASK = Task("made up", list("abc"), *SPLITS, pa.array([]), 0)
+
+
+def probe_settings(probe, flags):
+    return estimator_for(probe, EstimatorSpec.parse(**flags)).hyperparameters
 
 
 def fitted(probe, vectors=X, device="cpu", **flags):
@@ -27,8 +33,7 @@ def fitted(probe, vectors=X, device="cpu", **flags):
         BlockCache(da.from_array(vectors), len(X), 10**9, device),
         probe_settings(probe, flags),
     )
-    normalisation = measure(cache, TASK.train.rows, settings)
-    return fit(cache, [TASK], normalisation, settings, 0)[0]
+    return with_predictions(next(fit(cache, [TASK], [0], settings)), vectors[TASK.test.rows])
 
 
 def plain(probe, hidden, dropout, batch_size, make_optimizer, clip, **flags):
@@ -86,12 +91,14 @@ def test_zhang2018_is_clipped_sgd_that_halves_its_rate_when_the_loss_rises():
 
 def test_zhang2018_stops_at_its_fifteenth_halving_and_keeps_the_lowest_loss():
     settings = probe_settings("zhang2018", {})
-    learner = Learner(TASK, settings, measure(BlockCache(da.from_array(X), 1, 0), [], settings), 0)
+    trainer = ProbeTrainer(
+        TASK, settings, measure(BlockCache(da.from_array(X), 1, 0), [], settings), 0
+    )
     for epoch, loss in enumerate([3, 1] + [2, 1.5] * 20):
-        learner.end_epoch(DevScore(epoch / 100, loss))
-        if learner.stopped:
+        trainer.end_epoch(DevScore(epoch / 100, loss))
+        if trainer.stopped:
             break
-    assert (len(learner.history), learner.best_epoch) == (31, 2)
+    assert (len(trainer.history), trainer.best_epoch) == (31, 2)
 
 
 def test_presets_see_a_layers_scale_unless_they_standardize():

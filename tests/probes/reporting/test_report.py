@@ -14,7 +14,7 @@ from featstore import ConflictError, InputError
 from probes.reporting.content import Figure
 from probes.reporting.drawing import render
 from probes.reporting.sections import Outline
-from probes.reporting.series import Grouping
+from probes.reporting.study import Grouping
 from probes.stored.access import results_in
 from probing_support import COARSE, made_up_splits, plant
 from support import needs
@@ -53,7 +53,7 @@ def outline(store, group_by=(), average_over=(), x=None, **chosen):
     made = Outline(
         results, Grouping(list(group_by), list(average_over), x), None, "form", None, False
     )
-    kept = [r for r in results if all(getattr(r.facets, k) == v for k, v in chosen.items())]
+    kept = [r for r in results if all(r.by_name[k] == v for k, v in chosen.items())]
     return {
         s.title: {"notes": s.notes} | {i.title: i for i in s.items} for s in made.sections(kept)
     }

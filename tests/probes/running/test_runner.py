@@ -11,9 +11,9 @@ from safetensors.numpy import load_file
 import encoders
 import featstore
 import probes
-import probes.running.sweep
 from featstore import InputError, SettingError
-from probes.training import blocks
+from probes.estimators import fitting
+from probes.estimators import sources as blocks
 from support import SPLITS, TAGS, change_embedding, imports_of, tagged_sentences, write_corpus
 
 
@@ -104,9 +104,9 @@ def test_a_sweep_reads_only_its_layer_and_that_once(features, chunks_read):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    monkeypatch.setattr("probes.training.fitting.MOST_ROWS_HELD", 0)
-    monkeypatch.setattr("probes.training.settings.MOST_ROWS_HELD", 0)
-    monkeypatch.setattr("probes.training.fitting._LEAST_STEPS", 1)
+    monkeypatch.setattr("probes.estimators.fitting.MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.estimators.hyperparameters.MOST_ROWS_HELD", 0)
+    monkeypatch.setattr("probes.estimators.fitting._LEAST_STEPS", 1)
 
 
 def test_tasks_on_the_same_words_share_their_passes(features, chunks_read, streamed):
@@ -196,7 +196,7 @@ def test_a_store_that_cannot_be_written_still_answers(store, features, caplog):
 
 
 def test_a_stopped_sweep_keeps_its_finished_layers(features, monkeypatch, command):
-    fit, calls = probes.running.sweep.fit, iter([True, False])
+    fit, calls = fitting.fit, iter([True, False])
 
     def fit_once(*arguments):
         if not next(calls):
@@ -204,7 +204,7 @@ def test_a_stopped_sweep_keeps_its_finished_layers(features, monkeypatch, comman
         return fit(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(probes.running.sweep, "fit", fit_once)
+        patch.setattr(fitting, "fit", fit_once)
         command("probe", code=130)
     assert list(probes.run(features)["cached"]) == [True, False, False]
 

@@ -13,7 +13,7 @@ import featstore
 import probes
 from featstore.storage.results import all_results
 from featstore.store import layout_of
-from probes.comparing.statistics import holm, randomization_p, trials_for
+from probes.statistics.significance import holm, randomization_p, trials_for
 from probing_support import made_up_splits, plant, sentences
 
 

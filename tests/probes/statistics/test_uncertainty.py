@@ -8,8 +8,8 @@ from scipy import stats
 
 import featstore
 import probes
-from featstore.results.intervals import accuracy_interval, bootstrap_variance
-from probes.comparing.statistics import Difference
+from featstore.results.intervals import bootstrap_variance, share_interval
+from probes.statistics.significance import Difference
 from probing_support import one_word_sentences, plant_arrays
 
 
@@ -22,7 +22,7 @@ def test_the_interval_covers_the_true_accuracy(sentences, accuracy, longest, ali
     for _ in range(500):
         words = random.integers(1, longest + 1, sentences)
         chances = random.beta(*np.array([accuracy, 1 - accuracy]) * (1 / alike - 1), sentences)
-        intervals.append(accuracy_interval(random.binomial(words, chances)[None], words))
+        intervals.append(share_interval(random.binomial(words, chances)[None], words))
     low, high = np.transpose(intervals)
     assert np.mean((low <= accuracy) & (accuracy <= high)) > 0.91
 
@@ -38,9 +38,9 @@ def test_on_many_sentences_it_is_scipys_bootstrap_and_on_single_words_the_exact_
         method="percentile",
         rng=0,
     ).confidence_interval
-    assert accuracy_interval(right[None], words) == pytest.approx(tuple(expected), abs=0.003)
+    assert share_interval(right[None], words) == pytest.approx(tuple(expected), abs=0.003)
     exact = stats.binomtest(20, 20).proportion_ci()
-    assert accuracy_interval(np.ones((1, 20)), np.ones(20, int)) == pytest.approx(tuple(exact))
+    assert share_interval(np.ones((1, 20)), np.ones(20, int)) == pytest.approx(tuple(exact))
 
 
 def test_labels_of_documents_are_resampled_by_document(tmp_path, command):

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import astuple
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,16 +12,15 @@ import probes
 from featstore import InputError, SettingError
 from featstore.features import unwrap
 from probes.parsing import parse_layer_sets
-from probes.tasks.label_maps import given_map
+from probes.tasks.label_maps import parse_label_map
 from probes.tasks.loading import load
 from probes.tasks.spec import TaskSpec
-from probes.tasks.where import parse_where
 from probing_support import COARSE, made_up_splits, plant, sentences
 
 
 def task_of(features, name="upos", seed=0, **settings):
     entry, rows = unwrap(features)
-    return load(entry, rows, TaskSpec(name, **settings), entry, seed)
+    return load(entry, rows, TaskSpec.parse(task=name, **settings), entry, seed)
 
 
 def labels(task, split):
@@ -38,13 +38,13 @@ def test_where_is_a_selection_with_a_name(command):
 
 
 def test_where_takes_commas_numbers_and_no_label():
-    assert parse_where(["xpos=,", r"PronType=Int\,Rel,Dem"]) == {
+    assert TaskSpec.parse(where=["xpos=,", r"PronType=Int\,Rel,Dem"]).key()["where"] == {
         "PronType": ["Dem", "Int,Rel"],
         "xpos": [","],
     }
     features = plant("m")
     words = features.select(split="test").words
-    task = task_of(features, where=parse_where(["Number=_", "position=1,2"]))
+    task = task_of(features, where=["Number=_", "position=1,2"])
     assert len(task.test.rows) == (words["Number"].isna() & words["position"].isin([1, 2])).sum()
 
 
@@ -84,7 +84,10 @@ def test_a_label_map_makes_the_coarse_task_and_must_cover_it():
 )
 def test_a_label_map_reads_the_same_however_it_was_saved(data):
     Path("map.txt").write_bytes(data)
-    assert given_map("map.txt") == ("map", {"NN": "noun", ",": "mark", "#": "mark", '"': "mark"})
+    assert astuple(parse_label_map("--label-map", "map.txt")) == (
+        "map",
+        {"NN": "noun", ",": "mark", "#": "mark", '"': "mark"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_a_label_map_reads_the_same_however_it_was_saved(data):
 def test_a_bad_label_map_names_its_line(text, message):
     Path("map.tsv").write_text(text)
     with pytest.raises(InputError, match=message):
-        given_map("map.tsv")
+        parse_label_map("--label-map", "map.tsv")
 
 
 @pytest.mark.parametrize("shift", [-3, -1, 0, 2])
@@ -219,11 +222,11 @@ def test_seen_unseen_and_ambiguous_words_and_the_majority():
 
 
 def test_layers_as_people_write_them():
-    assert parse_layer_sets("2+1, 3,0-1") == [(0,), (1,), (3,), (1, 2)]
-    assert parse_layer_sets([np.int64(2), (0, 1), "1+0"]) == [(2,), (0, 1)]
+    assert parse_layer_sets("--layer", "2+1, 3,0-1") == ((0,), (1,), (3,), (1, 2))
+    assert parse_layer_sets("--layer", [np.int64(2), (0, 1), "1+0"]) == ((2,), (0, 1))
     for wrong in ("1+1", "1+", "1+a", "all,1+2", "0-2+3", [()]):
         with pytest.raises(SettingError):
-            parse_layer_sets(wrong)
+            parse_layer_sets("--layer", wrong)
 
 
 def test_heads_keep_the_order_of_numbers_that_stored_weights_have(model):

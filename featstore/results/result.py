@@ -1,0 +1,169 @@
+"""The one form of every result, from its predictions to its scores and the row that shows them."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from featstore.errors import DISK_FULL
+from featstore.fingerprints import fingerprint
+from featstore.meta import with_meta
+from featstore.results.baselines import Baselines
+from featstore.results.intervals import cluster_numbers, clusters_of, interval
+from featstore.results.metrics import ACCURACY, MACRO_F1, Labels, Metric, Predictions, right_words
+from featstore.results.tasks import UNSEEN, Task
+from featstore.storage.layout import Layout
+from featstore.storage.records import EntryName, Record
+from featstore.storage.results import save_result
+from featstore.storage.row_table import RowTable
+
+log = logging.getLogger(__name__)
+
+Weights = Mapping[str, NDArray[Any]]
+
+_SCORES = (
+    *("baseline", "majority_baseline", "vocabulary_baseline", "macro_f1"),
+    *("seen_accuracy", "unseen_accuracy", "ambiguous_accuracy"),
+)
+_COUNTS = (
+    *("words", "train_words", "dev_words", "test_sentences", "test_documents"),
+    *("seen_words", "unseen_words", "ambiguous_words"),
+    *("unlabelled_words", "unlabelled_train_words", "unlabelled_dev_words"),
+    *("unseen_label_words", "unseen_labels", "classes", "target_words", "epochs", "best_epoch"),
+    "outlier_words",
+)
+
+
+@dataclass(frozen=True)
+class ResultData:
+    """What a probe, a tagger, a code length or an analysis leaves in the store."""
+
+    record: Record
+    """Its id and key, its scores by metric, and its counts."""
+    predictions: pa.Table = field(
+        default_factory=lambda: pa.table({"row": pa.array([], pa.int64())})
+    )
+    weights: Weights = field(default_factory=dict)
+
+    def save(self, layout: Layout) -> bool:
+        """False if it could not be stored."""
+        try:
+            return save_result(layout, self.record, self.predictions, self.weights)
+        except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
+            # A colleague's read-only store can still be probed.
+            log.warning(
+                "This result is not stored, as %s cannot be written (%s). To keep results in "
+                "another folder, give --results DIR.",
+                layout.own_results or "the store",
+                error.strerror or error,
+            )
+            return False
+
+
+def new_record(key: Record, scores: Record, counts: Record, device: str | None = None) -> Record:
+    """`device` is where torch computed it, if it did."""
+    run = {"featstore": version("featstore")}
+    run |= {"torch": version("torch"), "device": device} if device else {}
+    return {"id": fingerprint(key), "key": key, "scores": scores, "counts": counts, "run": run}
+
+
+def with_test_scores(record: Record, metric: Metric, table: pa.Table, tested: RowTable) -> Record:
+    """Adds what the predictions alone tell. Stored scores stay, but for their intervals."""
+    predictions = Predictions.of(table)
+    numbers, are_documents = cluster_numbers(predictions, tested)
+    scores = {"macro_f1": MACRO_F1.score(predictions)} | record["scores"]
+    for each in {metric.field: metric, ACCURACY.field: ACCURACY}.values():
+        totals, sizes = clusters_of(each, predictions, numbers)
+        low, high = interval(each, totals[None], sizes)
+        scores.setdefault(each.field, each.score(predictions))
+        scores |= {f"{each.field}_low": low, f"{each.field}_high": high}
+    counts = {
+        "words": len(table),
+        "test_sentences": len(np.unique(tested.sentence_numbers(predictions.rows))),
+        "test_documents": int(numbers.max()) + 1 if are_documents else None,
+    }
+    return record | {"scores": scores, "counts": counts | record["counts"]}
+
+
+def with_task_counts(record: Record, task: Task) -> Record:
+    counts = {
+        "train_words": len(task.train.rows),
+        "all_train_words": task.all_train_words,
+        "dev_words": len(task.dev.rows),
+        "unlabelled_words": task.test.unlabelled,
+        "unlabelled_train_words": task.train.unlabelled,
+        "unlabelled_dev_words": task.dev.unlabelled,
+    }
+    return record | {"counts": counts | record["counts"]}
+
+
+def with_class_scores(
+    record: Record, task: Task, table: pa.Table, baselines: Baselines, tested: RowTable
+) -> Record:
+    """Adds all that a classifier's record lacks: its test scores, baselines and counts."""
+
+    def score(predicted: Labels) -> float:
+        return task.metric.score(Predictions.of(task.predictions(predicted)))
+
+    gold, right, tags = task.test.labels, right_words(table), baselines.by_form.tags
+    kinds = {"seen": right[tags > 0], "unseen": right[tags == 0], "ambiguous": right[tags > 1]}
+    scores = {
+        "baseline": score(baselines.by_form.commonest),
+        "majority_baseline": score(np.full_like(gold, baselines.majority)),
+        "vocabulary_baseline": baselines.by_vocabulary and score(baselines.by_vocabulary.commonest),
+        **{f"{k}_accuracy": float(v.mean()) if len(v) else None for k, v in kinds.items()},
+    }
+    counts = {
+        **{f"{kind}_words": len(chosen) for kind, chosen in kinds.items()},
+        "unseen_label_words": int(np.sum(gold == UNSEEN)),
+        "unseen_labels": len(task.gold.filter(gold == UNSEEN).unique()),
+        "classes": len(task.classes),
+    }
+    record = record | {"scores": scores | record["scores"], "counts": counts | record["counts"]}
+    record = with_task_counts(record | {"classes": task.classes}, task)
+    return with_test_scores(record, task.metric, table, tested)
+
+
+def has_interval(record: Record) -> bool:
+    """Results of earlier releases have an interval that may be too narrow, or none."""
+    return "test_documents" in record["counts"]
+
+
+def has_baselines(record: Record) -> bool:
+    """The earliest results have only the accuracy and one baseline."""
+    return "macro_f1" in record["scores"]
+
+
+def row_metrics(metric: Metric) -> dict[str, Metric]:
+    """A row has its own metric under "score", and accuracy whatever that metric is."""
+    return {"score": metric, "accuracy": ACCURACY}
+
+
+def result_row(
+    name: EntryName, record: Record, metric: Metric, columns: Record, *, cached: bool
+) -> Record:
+    """Names and meta come from the entry as it is now: two names can share one result."""
+    key, scores = record["key"], record["scores"]
+    row = {
+        "id": record["id"],
+        "model": name.model,
+        "corpus": name.corpus,
+        "layer": key["layers"][0] if len(key["layers"]) == 1 else None,
+        **{each: key[each] for each in ("layers", "task", "probe", "seed", "algorithm")},
+        "penalty": record.get("penalty"),
+        "metric": metric.name,
+    }
+    for column, each in row_metrics(metric).items():
+        forms = ("{}", "dev_{}", "{}_low", "{}_high")
+        row |= {form.format(column): scores.get(form.format(each.field)) for form in forms}
+        row |= {f"mean_{column}": scores[each.field], f"sd_{column}": None}
+    row |= {each: scores.get(each) for each in _SCORES}
+    row |= {each: record["counts"].get(each) for each in _COUNTS}
+    return with_meta(row | columns | {"cached": cached}, name.columns)

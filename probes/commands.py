@@ -1,0 +1,370 @@
+"""The commands that probe a store, or use its results. Each imports its work only when it runs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import featstore
+import probes
+from featstore.compute.cluster import cluster_of
+from featstore.errors import require_extra
+from featstore.spec import flags
+from featstore.terminal import (
+    cluster_options,
+    entry_options,
+    print_json,
+    print_line,
+    results_option,
+    store_options,
+    together,
+)
+from probes.estimators.hyperparameters import ELASTIC_PENALTY
+from probes.spec import (
+    BASELINES,
+    DEFAULT_MEMORY,
+    EXAMPLES,
+    RANKINGS,
+    SELECTORS,
+    SHOWN_UNITS,
+    ProbeSpec,
+)
+
+_entries_options = together(
+    click.option("--model", metavar="NAMES", help="As named in the store, or all."),
+    click.option("--corpus", metavar="NAMES", help="As named in the store, or all."),
+)
+_selector_options = together(
+    _entries_options,
+    flags(ProbeSpec, *SELECTORS, defaults=False),
+    click.option(
+        "--meta", metavar="KEY=VALUES", multiple=True, help="Only models with this metadata."
+    ),
+    click.option(
+        "--classes", metavar="FILE", help="A label map, to pool the F1 of fine tags by class."
+    ),
+)
+_out_option = click.option("--out", metavar="PATH", help="A folder for a page with the figures.")
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None and value != ()}
+
+
+@click.command()
+@_entries_options
+@flags(ProbeSpec)
+@click.option("--details", is_flag=True, help="Also show each tag's F1, and the confusions.")
+@cluster_options
+@results_option
+@store_options
+def probe(
+    model: str | None,
+    corpus: str | None,
+    details: bool,
+    workers: int | None,
+    scheduler: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Train classifiers on stored layers, and score them.
+
+    Results are stored, so the same probe is trained only once.
+
+    \b
+    Example:
+      featstore probe --layer 4
+      featstore probe --layer all --task upos,xpos --seed 0,1,2 --control --mdl
+    """
+    from featstore.store import layout_of
+    from probes.printing import print_results
+    from probes.running.entries import Entries
+    from probes.running.runner import sweep
+
+    cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
+    spec, entries = (
+        ProbeSpec.parse(**settings),
+        Entries(layout_of(featstore.open(store, results=results))),
+    )
+    chosen = [(entry, entry.table.rows) for entry in entries.chosen(model, corpus)]
+    rows = sweep(entries, chosen, spec, cluster, details=details)
+    if as_json:
+        print_json(rows)
+    else:
+        print_results(rows, details)
+
+
+@click.command()
+@click.argument("ids", nargs=-1)
+@click.option(
+    "--against",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="What differs on the other side: layer=1, layer=all, model=bert, probe=mlp.",
+)
+@_selector_options
+@click.option("--trials", type=int, help="[default: 10,000, or 1,000 for each comparison]")
+@click.option(
+    "--examples",
+    metavar="N",
+    default=str(EXAMPLES),
+    show_default=True,
+    help="For each tag and side, or all.",
+)
+@click.option("--tag", metavar="TAGS", help="Examples of these gold tags only.")
+@click.option("--details", is_flag=True, help="Show tags and examples for several comparisons too.")
+@results_option
+@store_options
+def compare(
+    ids: tuple[str, ...],
+    against: tuple[str, ...],
+    classes: str | None,
+    trials: int | None,
+    examples: str,
+    tag: str | None,
+    details: bool,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **selectors: Any,
+) -> None:
+    """Test whether stored results differ, and show where.
+
+    The flags of probe choose the first side; one that is left out has its default, or else the
+    only value that is stored. Without --layer, each layer is compared, and without --seed, the
+    seeds that both sides have are averaged. Or give the IDS of results. Nothing is trained.
+
+    \b
+    Example:
+      featstore compare --layer 4 --against layer=1
+      featstore compare --model lm --layer all --against model=lm-untrained
+    """
+    from probes.printing import print_comparisons
+    from probes.statistics.comparison import comparisons
+
+    opened = featstore.open(store, results=results)
+    rows = comparisons(opened, ids, _given(selectors), against, classes, trials, examples, tag)
+    if as_json:
+        print_json(rows)
+    else:
+        print_comparisons(
+            rows, details or len(rows) == 1, every_example=bool(tag) or examples != str(EXAMPLES)
+        )
+
+
+@click.command()
+@entry_options
+@click.option("--layer", type=click.IntRange(0), required=True, help="One layer.")
+@click.option("--task", metavar="NAME", help="[default: upos, else the only column]")
+@click.option("--one-tag", metavar="NAME", help="Rank for this one tag against the rest.")
+@click.option(
+    "--ranking",
+    type=click.Choice(RANKINGS),
+    help="By an elastic-net probe's weights, or by class means.  [default: weights]",
+)
+@click.option("--l1", type=float, help=f"That probe's L1 penalty.  [default: {ELASTIC_PENALTY}]")
+@click.option("--weight-decay", type=float, help=f"Its L2 penalty.  [default: {ELASTIC_PENALTY}]")
+@click.option(
+    "--keep",
+    metavar="COUNTS",
+    help="Probe so many top, bottom and random units, or none.  [default: 1% to 50% of them]",
+)
+@click.option(
+    "--show", metavar="UNITS", help=f"With their top words.  [default: the first {SHOWN_UNITS}]"
+)
+@flags(ProbeSpec, "where", "missing", "label_map", "pooling", "train_words", "memory", "device")
+@click.option("--seed", type=int, help="Of the probes and the random units.  [default: 0]")
+@_out_option
+@results_option
+@store_options
+def neurons(
+    model: str | None,
+    corpus: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Rank a layer's units for a task, and probe a few of them alone.
+
+    \b
+    Example:
+      featstore neurons --layer 4 --task upos --one-tag VERB --out verbs/
+    """
+    from probes.printing import print_neurons
+
+    features = featstore.open(store, results=results).features(model, corpus)
+    found = probes.neurons(features, **_given(settings))
+    tables = {
+        name: getattr(found, name).to_dict("records") for name in ("ranking", "curve", "examples")
+    }
+    if as_json:
+        print_json(
+            {"id": found.id, "cached": found.cached, "outlier_words": found.outlier_words, **tables}
+        )
+        return
+    title = f"{features.model} on {features.corpus}, layer {settings['layer']}"
+    print_neurons(title, tables, found.outlier_words)
+    _print_figures(settings["out"])
+
+
+@click.command()
+@entry_options
+@click.option(
+    "--against", metavar="NAME", help="Another model on that corpus.  [default: the same]"
+)
+@click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all]")
+@click.option(
+    "--against-layers",
+    metavar="LAYERS",
+    help="Of the other side.  [default: --layers, or with --against, all]",
+)
+@flags(ProbeSpec, "where")
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    help=f"For sums. Less means more passes.  [default: {DEFAULT_MEMORY}]",
+)
+@_out_option
+@results_option
+@store_options
+def similarity(
+    model: str | None,
+    corpus: str | None,
+    against: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Measure how alike layers are, by linear CKA and SVCCA.
+
+    \b
+    Example:
+      featstore similarity --model bert-base-cased --where split=dev
+      featstore similarity --model lm --against lm-untrained --out alike/
+    """
+    from probes.printing import print_similarities
+
+    opened = featstore.open(store, results=results)
+    features = opened.features(model, corpus)
+    other = None if against is None else _on_the_same_corpus(opened, against, features.corpus)
+    frame = probes.similarity(features, other, **_given(settings))
+    rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    if as_json:
+        print_json(rows)
+        return
+    print_similarities(rows)
+    _print_figures(settings["out"])
+
+
+def _on_the_same_corpus(store: "featstore.Store", model: str, corpus: str) -> "featstore.Features":
+    """Else on any, for the error to say so."""
+    catalog = store.catalog()
+    corpora = list(catalog.loc[catalog["model"] == model, "corpus"])
+    return store.features(model, corpus if corpus in corpora or not corpora else corpora[0])
+
+
+def _print_figures(out: str | None) -> None:
+    print_line(
+        f"\nThe figures are in {out}/index.html.".replace("//", "/")
+        if out
+        else "\nFor figures, add --out DIR, or run featstore report."
+    )
+
+
+@click.command()
+@click.option("--out", metavar="PATH", default="report", show_default=True, help="A folder.")
+@_selector_options
+@click.option("--group-by", metavar="KEYS", help="Average the models that agree on this metadata.")
+@click.option("--average-over", metavar="KEYS", help="Average the models that differ only in this.")
+@click.option("--x", metavar="KEY", help="Also plot the score against this metadata, such as step.")
+@click.option("--against-layer", type=int, help="For marks and F1.  [default: 1, else the lowest]")
+@click.option(
+    "--baseline",
+    type=click.Choice(list(BASELINES)),
+    help="For points over baseline: most frequent tag by this.  [default: form]",
+)
+@click.option(
+    "--details", is_flag=True, help="Confusions and examples for each model, not the best."
+)
+@click.option("--overwrite", is_flag=True, help="Replace files that are not from a report.")
+@results_option
+@store_options
+def report(
+    out: str, results: str | None, store: str | None, as_json: bool, **settings: Any
+) -> None:
+    """Write stored results as one page, with each figure and table as files.
+
+    The flags of probe narrow the results; without them, all are shown. Nothing is trained.
+
+    \b
+    Example:
+      featstore report --out report/
+      featstore report --task sem --average-over target --x step
+    """
+    from probes.reporting.files import written_files
+
+    page = probes.report(featstore.open(store, results=results), out, **_given(settings))
+    written = [str(page.parent / name) for name in written_files(page.parent)]
+    kinds = (".pdf", ".png"), (".csv", ".tex")
+    figures, tables = ([n for n in written if Path(n).suffix in kind] for kind in kinds)
+    if as_json:
+        print_json({"page": str(page), "figures": figures, "tables": tables})
+    else:
+        print_line(f"Wrote {page}, with {len(figures) // 2} figures and {len(tables) // 2} tables.")
+
+
+@click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Any but loopback needs a token of yours.",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8750, help="0 picks one.  [default: 8750]"
+)
+@click.option(
+    "--token-file",
+    metavar="PATH",
+    help="Holds the token.  [default: $FEATSTORE_TOKEN, else a new one]",
+)
+@results_option
+@store_options
+def serve(
+    host: str,
+    port: int,
+    token_file: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """Serve a store read-only, for others to slice and probe, with a page for a browser.
+
+    \b
+    Example:
+      featstore serve --store /data/store
+      featstore probe --layer 4 --store http://127.0.0.1:8750
+    """
+    # It is here, and not in featstore, because it hands the page its views of probes.
+    for module in ("fastapi", "uvicorn"):
+        require_extra(module, "serve", "featstore serve")
+    from featstore.remote.http import given_tokens
+    from featstore.service import app
+    from featstore.store import layout_of
+    from probes.reporting.views import ProbeViews
+
+    layout, token = layout_of(store, results), given_tokens(token_file).get(None)
+
+    def announce(where: app.Addresses) -> None:
+        if as_json:
+            print_json({**where._asdict(), "store": str(layout), "token": True}, one_line=True)
+            return
+        print_line(f"Serving {layout} at {where.url}")
+        print_line(f"In a browser, open {where.page}" + " and give your token" * bool(token))
+        print_line(f"Your own commands on this machine find a token in {where.token_file}")
+
+    app.serve(layout, ProbeViews(), host, port, token, announce)

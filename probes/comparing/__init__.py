@@ -1,1 +1,0 @@
-"""`compare`: whether and where two results differ."""

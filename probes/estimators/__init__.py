@@ -1,0 +1,1 @@
+"""Estimators: vectors and tasks in, fitted probes out."""

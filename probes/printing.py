@@ -1,0 +1,362 @@
+"""Results, comparisons and analyses as tables in a terminal."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from featstore.results.metrics import TREE_METRICS, metric_named
+from featstore.terminal import print_line, print_table
+from probes.grouping import grouped
+from probes.parsing import layers_text
+from probes.running.jobs import ALGORITHM
+from probes.statistics.comparison import SIDES
+from probes.wording import (
+    OUTLIERS,
+    Column,
+    Row,
+    count,
+    deviation,
+    excerpt,
+    field,
+    p_text,
+    percent,
+    points,
+    print_columns,
+    probe_text,
+    ratio,
+    scored_items,
+    task_text,
+    tests_text,
+)
+
+_TEXT = (
+    *("model", "corpus", "tested on", "task", "probe", "cached", "tag", "gold", "predicted"),
+    *("first", "other", "class", "right", "sentence", ""),
+)
+_CONFUSIONS = 10
+_MOST_TAGS = 50
+_MOST_EXAMPLE_TAGS = 4
+
+_PARTS: list[Callable[[Row], str]] = [
+    lambda row: str(row["model"]),
+    lambda row: f"on {row['corpus']}",
+    lambda row: f"tested on {row['test_corpus']}" if row["test_corpus"] != row["corpus"] else "",
+    lambda row: f"layer {layers_text(row['layers'])}" if row["layers"] else "",
+    task_text,
+    lambda row: f"fraction {row['train_fraction']:g}" if row["train_fraction"] < 1 else "",
+    probe_text,
+    lambda row: (
+        f"version {row['algorithm']}" if row["layers"] and row["algorithm"] < ALGORITHM else ""
+    ),
+]
+
+
+def print_results(rows: Sequence[Row], details: bool) -> None:
+    for number, alike in enumerate(grouped(rows, lambda row: row["metric"])):
+        if number:
+            print_line("")
+        _print_alike(alike, details)
+
+
+def _print_alike(rows: Sequence[Row], details: bool) -> None:
+    metric = metric_named(rows[0]["metric"])
+    models, corpora = (dict.fromkeys(row[name] for row in rows) for name in ("model", "corpus"))
+    print_line(f"{', '.join(models)} on {', '.join(corpora)}, {metric.title} in %\n")
+    data: list[Column] = [("model", field("model"))] * (len(models) > 1)
+    data += [("corpus", field("corpus"))] * (len(corpora) > 1)
+    if any(row["test_corpus"] != row["corpus"] for row in rows):
+        data.append(("tested on", field("test_corpus")))
+    task: list[Column] = [("task", task_text)]
+    if any(row["train_fraction"] < 1 for row in rows):
+        task.append(("fraction", field("train_fraction", "{:g}".format)))
+    names = [*data, ("layer", field("layers", layers_text)), *task]
+    seed: Column = ("seed", field("seed"))
+    _print_scores(rows, [*names, ("probe", probe_text), seed])
+    _print_means(_distinct(rows, names), names)
+    if metric in TREE_METRICS.values():
+        _print_of_trees(rows[0])
+        return
+    _print_more(rows, [*names, seed])
+    if any(row["sd_score"] is not None and _is_sampled(row) for row in rows):
+        task.append(seed)
+    _print_baselines(_distinct(rows, data + task), data + task)
+    _print_counts(rows, [column for column in data if column[0] != "model"] + task)
+    for row in rows if details else []:
+        _print_tags(row, _label(row, [*names, seed]))
+
+
+def _is_sampled(row: Row) -> bool:
+    return row["train_fraction"] < 1 or row["train_word_limit"] is not None
+
+
+def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
+    columns: list[Column] = [
+        ("dev", field("dev_score", percent)),
+        ("test", field("score", percent)),
+        ("95% interval", lambda r: f"{percent(r['score_low'])}-{percent(r['score_high'])}"),
+        ("baseline", field("baseline", percent)),
+        ("Spearman", field("spearman", ratio)),
+        ("baseline's", field("baseline_spearman", ratio)),
+        (
+            "untrained",
+            lambda r: percent(r.get("untrained_score")) if r["accuracy"] is None else None,
+        ),
+        (f"test {scored_items(rows)}", field("words", count)),
+        ("classes", field("classes", count)),
+        ("outliers", lambda row: count(row["outlier_words"] or None)),
+        ("cached", lambda row: "yes" if row["cached"] else "no"),
+    ]
+    print_columns(rows, names + columns, _TEXT)
+    if any(row["outlier_words"] for row in rows):
+        print_line(
+            f"\n{OUTLIERS} They have no part in the normalisation; all test words are scored."
+        )
+
+
+def _print_of_trees(row: Row) -> None:
+    print_line("\nThe baseline is a chain from left to right. Only Spearman counts punctuation.")
+    train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
+    if train or dev or test:
+        print_line(
+            f"Left out {train:,} train, {dev:,} dev and {test:,} test words, whose sentences are "
+            "not one whole tree."
+        )
+
+
+def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
+    if any(row["sd_score"] is not None for row in rows):
+        print_line("\nOver the seeds\n")
+        columns = [
+            ("mean", field("mean_score", percent)),
+            ("sd", field("sd_score", deviation)),
+        ]
+        print_columns(rows, [*names, *columns], _TEXT)
+
+
+def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
+    columns: list[Column] = [
+        ("accuracy", lambda row: None if row["metric"] == "accuracy" else percent(row["accuracy"])),
+        ("macro F1", field("macro_f1", percent)),
+        *((kind, field(f"{kind}_accuracy", percent)) for kind in ("seen", "unseen", "ambiguous")),
+        ("untrained", field("untrained_score", percent)),
+        ("control", field("control_score", percent)),
+        ("selectivity", field("selectivity", percent)),
+        ("code bits", field("code_length", count)),
+        ("compression", field("compression", ratio)),
+        ("control's", field("control_compression", ratio)),
+    ]
+    print_line("")
+    print_columns(rows, names + columns, _TEXT)
+    if any("code_length" in row and row["test_corpus"] != row["corpus"] for row in rows):
+        print_line("Code lengths are those of the training labels, whatever the test corpus.")
+
+
+def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
+    columns: list[Column] = [
+        (f"train {scored_items(rows)}", field("train_words", count)),
+        ("majority", field("majority_baseline", percent)),
+        ("baseline", field("baseline", percent)),
+        ("by vocabulary", field("vocabulary_baseline", percent)),
+        ("skip-gram", field("skipgram_score", percent)),
+        ("word2tag", field("word2tag_score", percent)),
+    ]
+    print_line("")
+    print_columns(rows, names + columns, _TEXT)
+    if not all(row["pooling"] for row in rows):
+        print_line("\nThe baseline gives each test word its most frequent training tag.")
+    means = [row for row in rows if row["sd_score"] is not None and not _is_sampled(row)]
+    if any("skipgram_score" in row for row in means):
+        print_line(
+            f"The skip-gram figure is that of seed {rows[0]['seed']}; --json has the others."
+        )
+
+
+def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:
+    for row in _distinct(rows, names):
+        name = _label(row, names).replace("task ", "", 1)
+        train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
+        if row["target_words"]:
+            print_line(
+                f"{name}: the targets are the {row['target_words']:,} words seen "
+                f"{row['target_counts']} times in train."
+            )
+        elif train or dev or test:
+            print_line(
+                f"{name}: left out {train:,} train, {dev:,} dev and {test:,} test "
+                f"{scored_items([row])} that have no label."
+            )
+        if row["test_documents"]:
+            print_line(
+                f"{name}: labels belong to documents, so the interval is over the "
+                f"{row['test_documents']:,} test documents."
+            )
+        if row["unseen_label_words"]:
+            print_line(
+                f"{name}: training lacks {row['unseen_labels']:,} of the test labels, and their "
+                f"words count as errors ({row['unseen_label_words']:,})."
+            )
+
+
+def _print_tags(row: Row, title: str) -> None:
+    print_line(f"\n{title}\n")
+    shares = [(name, field(name.lower(), percent)) for name in ("precision", "recall", "F1")]
+    words: Column = ("words", field("words", count))
+    print_columns(row["tags"], [("tag", field("tag")), words, *shares], _TEXT)
+    if errors := [each for each in row["confusions"] if each["gold"] != each["predicted"]]:
+        print_line("\nThe commonest errors\n")
+        pair = [(name, field(name)) for name in ("gold", "predicted")]
+        print_columns(errors[:_CONFUSIONS], [*pair, words], _TEXT)
+
+
+def _distinct(rows: Sequence[Row], names: list[Column]) -> list[Row]:
+    return [group[0] for group in grouped(rows, lambda row: _label(row, names))]
+
+
+def _label(row: Row, names: list[Column]) -> str:
+    return ", ".join(f"{name} {value(row)}" for name, value in names)
+
+
+def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool) -> None:
+    sides = [side for row in rows for side in (row, _other(row))]
+    varying = [part for part in _PARTS if len({part(side) for side in sides}) > 1]
+
+    def name(side: Row) -> str:
+        return ", ".join(filter(None, (part(side) for part in varying))) or side["ids"][0][:8]
+
+    metric = metric_named(rows[0]["metric"]).title
+    shared = filter(None, (part(rows[0]) for part in _PARTS if part not in varying))
+    print_line(", ".join([*shared, f"{metric} in %"]).replace(", on ", " on ", 1) + "\n")
+    columns: list[Column] = [
+        ("first", name),
+        ("other", lambda row: name(_other(row))),
+        (metric, field("score", percent)),
+        ("other's", field("other_score", percent)),
+        ("difference", field("difference", points)),
+        ("sd", field("sd_difference", deviation)),
+        ("seeds", field("seeds", len)),
+        (f"test {scored_items(rows)}", field("words", count)),
+        ("p", field("p", p_text)),
+        ("Holm", field("p_holm", p_text)),
+        ("", field("marks")),
+    ]
+    print_columns(rows, columns, _TEXT)
+    print_line(
+        f"\nTested by {tests_text(rows)}.\n"
+        "Marks: Holm's p is below 0.05, 0.01, 0.001. "
+        "With several seeds, sd is that of the difference."
+    )
+    for row in rows if details else []:
+        print_line(f"\nFirst: {name(row)}. Other: {name(_other(row))}.")
+        if row["tags"]:
+            _print_tag_differences(row)
+        _print_classes(row["classes"])
+        _print_examples(row, every_example)
+
+
+def _other(row: Row) -> Row:
+    return {k.removeprefix("other_"): value for k, value in row.items() if k.startswith("other_")}
+
+
+def _print_tag_differences(row: Row) -> None:
+    disagreements = {each["tag"]: each for each in row["disagreements"]}
+    tags = [tag | disagreements.get(tag["tag"], {}) for tag in row["tags"][:_MOST_TAGS]]
+    print_line(f"\nF1 by tag, and who is right where they disagree (seed {row['seeds'][0]})\n")
+    columns: list[Column] = [
+        ("tag", field("tag")),
+        ("words", field("words", count)),
+        ("F1", field("f1", percent)),
+        ("other's", field("other_f1", percent)),
+        ("difference", field("difference", points)),
+        *((f"{side} right", field(f"{side}_right", lambda n: count(n or 0))) for side in SIDES),
+    ]
+    print_columns(tags, columns, _TEXT)
+    if len(row["tags"]) > _MOST_TAGS:
+        print_line(f"--json has the {len(row['tags']) - _MOST_TAGS:,} rarer tags too.")
+
+
+def _print_classes(classes: Sequence[Row]) -> None:
+    if not classes:
+        return
+    print_line("\nDifference in F1 by coarse class\n")
+    columns: list[Column] = [
+        ("class", field("class")),
+        ("words", field("words", count)),
+        ("predicted directly", field("direct_difference", points)),
+        ("from fine tags", field("fine_difference", points)),
+    ]
+    print_columns(classes, columns, _TEXT)
+    for kind, how in (("direct", "with"), ("fine", "without")):
+        if classes[0][f"{kind}_difference"] is None:
+            print_line(f"For the other column, probe both sides {how} --label-map.")
+
+
+def _print_examples(row: Row, every: bool) -> None:
+    tags = list(dict.fromkeys(example["tag"] for example in row["examples"]))
+    shown = set(tags if every else tags[:_MOST_EXAMPLE_TAGS])
+    if not shown:
+        return
+    print_line("\nWhere they disagree\n")
+    columns: list[Column] = [
+        ("tag", field("tag")),
+        ("right", field("right")),
+        ("first", field("predicted")),
+        ("other", field("other_predicted")),
+        (
+            "sentence",
+            lambda each: "{}>>{}<<{}".format(*excerpt(each["words"], each["position"], 5)),
+        ),
+    ]
+    print_columns([each for each in row["examples"] if each["tag"] in shown], columns, _TEXT)
+    if len(shown) < len(tags):
+        print_line("For other tags, give --tag or --examples.")
+
+
+def print_neurons(title: str, tables: Mapping[str, Sequence[Row]], outliers: int) -> None:
+    print_line(f"{title}\n")
+    shown = {example["unit"] for example in tables["examples"]}
+    rows = [
+        [
+            r["rank"],
+            r["unit"],
+            f"{r['score']:.3f}",
+            f"{'+-'[r['sign'] < 0]} {r['tag']}",
+            "  ".join(r["top_words"]),
+        ]
+        for r in tables["ranking"]
+        if r["unit"] in shown
+    ]
+    print_table(
+        ["rank", "unit", "score", "for", "top words"], rows, text_columns=["for", "top words"]
+    )
+    if outliers:
+        print_line(f"\nThe ranking leaves out {outliers:,} outliers. {OUTLIERS}")
+    if not tables["curve"]:
+        return
+    whole, *some = tables["curve"]
+    accuracy = {(point["kept"], point["units"]): percent(point["accuracy"]) for point in some}
+    kinds, sizes = (list(dict.fromkeys(each)) for each in zip(*accuracy, strict=True))
+    print_line("\nTest accuracy in %, of a probe on only these units\n")
+    print_table(["units", *kinds], [[n, *(accuracy[kind, n] for kind in kinds)] for n in sizes])
+    print_line(
+        f"\nAll {whole['units']:,} units give {percent(whole['accuracy'])}, and the commonest "
+        f"class {percent(whole['majority_baseline'])}."
+    )
+
+
+def print_similarities(rows: Sequence[Row]) -> None:
+    first = rows[0]
+    print_line(
+        f"{first['model']} (rows) and {first['other_model']} (columns), on {first['words']:,} "
+        f"words of {first['corpus']}"
+    )
+    own, theirs = (
+        list(dict.fromkeys(row[side] for row in rows)) for side in ("layer", "other_layer")
+    )
+    titles = {"cka": "CKA", "cka_baseline": "CKA by chance", "svcca": "SVCCA"}
+    if all((row["cka_baseline"] or 0) < 0.01 for row in rows):
+        del titles["cka_baseline"]
+    for measure, title in titles.items():
+        cells = {(row["layer"], row["other_layer"]): ratio(row[measure]) for row in rows}
+        print_line("")
+        lines = [[a, *(cells[a, b] for b in theirs)] for a in own]
+        print_table([title, *map(str, theirs)], lines)
+    if most := max(row["outlier_words"] for row in rows):
+        print_line(f"\nEach two layers leave out their outliers, up to {most:,}. {OUTLIERS}")

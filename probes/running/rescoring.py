@@ -1,0 +1,146 @@
+"""Scores that need no training: stored probes on other words, and a tagger on a probe's words."""
+
+import logging
+from collections.abc import Sequence
+from functools import reduce
+from itertools import chain, compress
+
+import numpy as np
+import pyarrow as pa
+
+from featstore import progress
+from featstore.corpus.sentences import Sentence
+from featstore.corpus.splits import SPLITS, Overlap, Texts
+from featstore.errors import NotFoundError, listed
+from featstore.results.metrics import Labels, Predictions
+from featstore.results.result import Weights, new_record, row_metrics
+from featstore.rows import Indices, Rows
+from featstore.storage.entry import OpenEntry
+from featstore.storage.records import Record
+from featstore.storage.results import load_predictions, results_of
+from featstore.storage.row_table import Corpus
+from probes.estimators.base import Estimator
+from probes.grouping import grouped
+from probes.parsing import Layers
+from probes.running.entries import Entries, require_same_words
+from probes.running.jobs import Job, ResultCache, data_key
+from probes.spec import TAGGER
+from probes.tasks.inputs import input_reader
+from probes.tasks.label_maps import LabelMap
+from probes.tasks.spec import TaskSpec
+
+log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 4096
+
+
+def predict(
+    entry: OpenEntry,
+    layers: Layers,
+    spec: TaskSpec,
+    rows: Rows,
+    probes: Sequence[tuple[Estimator, Weights]],
+) -> Labels:
+    """Each stored probe's class for each row, in bounded memory and without torch."""
+    predicted = np.empty((len(probes), len(rows)), np.int32)
+    readers = [input_reader(entry, layer, spec) for layer in layers]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        span = slice(start, start + _ROWS_AT_ONCE)
+        vectors = np.hstack([reader.read(rows[span]) for reader in readers])
+        for number, (estimator, weights) in enumerate(probes):
+            own = vectors[:, weights["units"]] if "units" in weights else vectors
+            predicted[number, span] = estimator.predict(weights, own)
+    return predicted
+
+
+def transfer(jobs: list[Job], cache: ResultCache) -> None:
+    warnings = {
+        job: found
+        for group in grouped(jobs, lambda job: (job.entry.name.corpus, job.tested.name.corpus))
+        for found in [_shared_sentences(group[0].entry.corpus, group[0].tested.corpus)]
+        for job in group
+    }
+    with progress.track("Testing", len(jobs), "probes") as bar:
+        for group in grouped(jobs, lambda job: (job.inputs, job.layers)):
+            rows = reduce(np.union1d, (cache.task(job).test.rows for job in group))
+            probes = [(job.estimator, cache.weights(job.at_home)) for job in group]
+            every = predict(group[0].tested, group[0].layers, group[0].spec, rows, probes)
+            for job, predicted, (_, weights) in zip(group, every, probes, strict=True):
+                home, task = cache.record(job.at_home), cache.task(job)
+                dev = f"dev_{task.metric.field}"
+                counts = {n: home["counts"][n] for n in ("epochs", "best_epoch", "outlier_words")}
+                record = new_record(job.key, {dev: home["scores"][dev]}, counts)
+                record |= {name: home[name] for name in ("dev_history", "run", "penalty")}
+                record["warnings"] = list(warnings[job])
+                own = predicted[np.searchsorted(rows, task.test.rows)]
+                cache.keep(job, cache.scored(job, record, own, weights))
+            bar.advance(len(group))
+
+
+def _shared_sentences(trained: Corpus, tested: Corpus) -> list[str]:
+    texts, splits = Texts(to_split=False), []
+    for corpus, split in ((trained, "train"), (tested, "test")):
+        for forms in compress(chain.from_iterable(corpus.scan_forms()), corpus.in_split(split)):
+            texts.add(Sentence(forms))
+            splits.append(SPLITS.index(split))
+    return Overlap(texts, np.array(splits, np.int8)).warnings(tested.name, trained.name)
+
+
+def word2tag_columns(
+    entries: Entries, models: list[str], jobs: list[Job], cache: ResultCache
+) -> list[Record]:
+    """A tagger has one task, so the first of the models that has a job's counts."""
+    if not models:
+        return [{} for _ in jobs]
+    found: dict[bytes, Record] = {}
+    for name, job in {job.task_key: job for job in jobs}.items():
+        task, tagged = cache.task(job), (_tagged(entries, model, job) for model in models)
+        tables = (
+            tagger_predictions(t, task.test.rows, task.gold, job.spec.label_map)
+            for t in tagged
+            if t
+        )
+        predictions = next(filter(None, tables), None)
+        metrics = row_metrics(task.metric).items()
+        found[name] = {f"word2tag_{n}": predictions and m.score(predictions) for n, m in metrics}
+    lacking = [job for job in jobs if found[job.task_key]["word2tag_score"] is None]
+    tasks = listed(dict.fromkeys(f"{job.spec.task} on {job.tested.name.corpus}" for job in lacking))
+    problem = (
+        f"{listed(models)} has no word2tag result for the test words of {tasks}. "
+        "Store one with featstore evaluate --model FOLDER --corpus PATH."
+    )
+    if len(lacking) == len(jobs):
+        raise NotFoundError(problem)
+    if lacking:
+        log.warning("%s", problem)
+    return [found[job.task_key] for job in jobs]
+
+
+def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
+    if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None:
+        return None
+    try:
+        tagger = entries.named(model, job.tested.name.corpus)
+    except NotFoundError:
+        return None
+    require_same_words(job.tested, tagger)
+    wanted = data_key(tagger, (), TaskSpec(task=job.spec.task)) | {"probe": TAGGER}
+    records = results_of(entries.layout, tagger.id).values()
+    current = [record for record in records if wanted.items() <= record["key"].items()]
+    if not current:
+        return None
+    widest = max(current, key=lambda record: record["key"]["settings"]["beam"])
+    return load_predictions(entries.layout, widest["id"])
+
+
+def tagger_predictions(
+    tagged: pa.Table, rows: Indices, gold: pa.Array, label_map: LabelMap | None
+) -> Predictions | None:
+    """None unless the tagger was scored on all of these rows."""
+    shared = np.isin(tagged["row"].to_numpy(), rows)
+    if shared.sum() < len(rows):
+        return None
+    tags = tagged["predicted"].filter(shared).to_pylist()
+    if label_map:
+        tags = [label_map.classes.get(tag, "") for tag in tags]
+    return Predictions.of(pa.table({"row": rows, "label": gold, "predicted": tags}))

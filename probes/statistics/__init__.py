@@ -1,0 +1,1 @@
+"""Statistics: whether and where stored results differ."""

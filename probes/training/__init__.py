@@ -1,1 +1,0 @@
-"""Training: a layer and tasks in, fitted classifiers out."""
