@@ -5,7 +5,8 @@ featstore goes straight to the bytes, which needs no copy and no global lock, an
 damaged header.
 """
 
-from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from featstore.errors import StoreError
 from featstore.remote import routes
-from featstore.remote.cache import BLOCKS, Cache, note_use, warn_once
+from featstore.remote.cache import BLOCKS, Cache, CachedTable, note_use, warn_once
 from featstore.remote.http import AT_ONCE
 from featstore.rows import Indices, as_indices
 from featstore.storage.chunks import (
@@ -31,7 +32,7 @@ from featstore.storage.chunks import (
 from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
 from featstore.storage.hdf5 import file_image
 from featstore.storage.paths import in_parallel
-from featstore.storage.records import EntryName, Layer, crc32c
+from featstore.storage.records import Layer, crc32c
 from featstore.wording import size_text
 
 BLOCK_BYTES = 8 << 20
@@ -49,9 +50,21 @@ def block_rows(generation: Generation) -> int:
 
 
 class CachedLayer(LayerReader):
-    def __init__(self, store: str, name: EntryName, number: int, layer: Layer) -> None:
+    def __init__(
+        self,
+        store: str,
+        title: str,
+        layer: Layer,
+        fetch: Callable[[range], Stored],
+        tables: Sequence[CachedTable] = (),
+    ) -> None:
+        """`fetch` gives checked rows that lie within one block, and must pickle.
+
+        `tables` are fetched with the first read, so that the layer can be probed offline.
+        """
         self.generation, self._block_rows = layer.generation, block_rows(layer.generation)
-        self._store, self._layer, self._title = store, layer, f"Layer {number} of {name}"
+        self._store, self._title, self._layer = store, title, layer
+        self._fetch, self._tables = fetch, tables
 
     @property
     def identity(self) -> str:
@@ -90,6 +103,10 @@ class CachedLayer(LayerReader):
                 self._from_store(cache, portion)
 
         in_parallel(get, missing, AT_ONCE)
+        tables, self._tables = self._tables, ()
+        with suppress(OSError):  # They are fetched, or missed, when they are needed.
+            for table in tables:
+                table.prefetch()
 
     def keep(self, block: int) -> int:
         """Makes sure that a block is cached and intact, and returns its size."""
@@ -131,10 +148,6 @@ class CachedLayer(LayerReader):
             stored = self._fetch(rows[span.start : span.stop])
             copy_rows(stored, portion.offsets[run] - span.start, portion.values[run])
         return True
-
-    @abstractmethod
-    def _fetch(self, rows: range) -> Stored:
-        """Checked. They lie within one block."""
 
 
 def _block_file(path: Path, stored: Stored, chunk_rows: int) -> list[bytes | memoryview]:

@@ -17,12 +17,10 @@ from featstore.remote.blocks import CachedLayer
 from featstore.remote.cache import Cache, CachedTable, listing_path, saved_listing
 from featstore.remote.leases import Lease
 from featstore.remote.s3 import S3Bucket
-from featstore.storage.chunks import Stored
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES
-from featstore.storage.parts import Parts
 from featstore.storage.paths import BucketPath, StorePath, in_bulk, key_in, lies_in
-from featstore.storage.records import EntryName, Layer, Record, parse_record, read_record, stamped
+from featstore.storage.records import EntryName, Record, parse_record, read_record, stamped
 from featstore.storage.results import RESULT_FILES
 from featstore.storage.tables import Table
 
@@ -85,7 +83,7 @@ class BucketLayout(Layout):
         # So that featstore cache can say whose blocks these are.
         self.find(self.entry_names, self.entry_name(name.model, name.corpus).name)
         parts = self.parts(name.entry.id, layer, stored.generation)
-        return BucketLayer(str(self), name, layer, stored, parts)
+        return CachedLayer(str(self), f"Layer {layer} of {name}", stored, parts.stored)
 
     def delete(self, path: StorePath) -> None:
         if isinstance(path, BucketPath):
@@ -93,8 +91,9 @@ class BucketLayout(Layout):
         else:
             super().delete(path)
 
-    def _lock(self, key: str) -> Lease:
-        return Lease(self.root / "locks" / f"{key}.lock")
+    def _acquire(self, key: str, *, blocking: bool) -> Callable[[], None] | None:
+        lease = Lease(self.root / "locks" / f"{key}.lock")
+        return lease.release if lease.acquire(blocking=blocking) else None
 
     def _known(self, path: BucketPath) -> "KnownRecords":
         route = routes.RESULTS if lies_in(path, self.results) else routes.NAMES
@@ -152,17 +151,6 @@ class KnownRecords:
 @cache
 def known_records(cache: Cache, root: BucketPath, route: str) -> KnownRecords:
     return KnownRecords(cache, root, route)
-
-
-class BucketLayer(CachedLayer):
-    def __init__(
-        self, store: str, name: EntryName, number: int, layer: Layer, parts: Parts
-    ) -> None:
-        super().__init__(store, name, number, layer)
-        self._parts = parts
-
-    def _fetch(self, rows: range) -> Stored:
-        return self._parts.stored(rows)
 
 
 class BucketTable(Table):

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -30,7 +30,6 @@ from featstore.remote.cache import (
 )
 from featstore.remote.http import GoneError, checked_body, fetch, service_address
 from featstore.remote.retrying import RetryError, is_down
-from featstore.rows import Indices
 from featstore.storage.chunks import Stored
 from featstore.storage.layout import Layout
 from featstore.storage.paths import StorePath, key_in, lies_in
@@ -135,7 +134,9 @@ class ServiceLayout(Layout):
         if name.entry.words <= _SMALL_CORPUS:
             with suppress(DamageError):  # A handle outlives its entry, as far as it is cached.
                 wanted = [each for each in tables() if isinstance(each, CachedTable)]
-        return ServiceLayer(self.address, name, layer, name.entry.layers[layer], wanted)
+        title, stored = f"Layer {layer} of {name}", name.entry.layers[layer]
+        rows = partial(_fetch_rows, self.address, routes.layer(name, layer, stored), title, stored)
+        return CachedLayer(self.address, title, stored, rows, wanted)
 
     def _result_folder(self, result_id: str) -> Path:
         return Cache.here().of(self.address) / FILES / result_id
@@ -258,49 +259,28 @@ def listing(cache: Cache, service: str, route: str) -> Listing:
     return Listing(cache, service, route)
 
 
-class ServiceLayer(CachedLayer):
-    def __init__(
-        self,
-        service: str,
-        name: EntryName,
-        number: int,
-        layer: Layer,
-        tables: Sequence[CachedTable],
-    ) -> None:
-        """`tables` are fetched with the first read, so that the layer can be probed offline."""
-        super().__init__(service, name, number, layer)
-        self._route, self._tables = routes.layer(name, number, layer), tables
+def _fetch_rows(service: str, route: str, title: str, layer: Layer, rows: range) -> Stored:
+    generation = layer.generation
+    size = len(rows) * generation.row_bytes
 
-    def fill(self, rows: Indices, values: Stored) -> None:
-        super().fill(rows, values)
-        tables, self._tables = self._tables, ()
-        with suppress(OSError):  # They are fetched, or missed, when they are needed.
-            for table in tables:
-                table.prefetch()
+    def receive(response: BaseHTTPResponse) -> bytes:
+        tag = routes.rows_tag(routes.layer_version(layer), rows)
+        if not routes.is_etag(response.headers.get("ETag", ""), tag):
+            raise RetryError("it sent other rows than were asked for")
+        if len(body := checked_body(response, size)) != size:
+            raise RetryError("its answer is too short")
+        return body
 
-    def _fetch(self, rows: range) -> Stored:
-        generation = self.generation
-        size = len(rows) * generation.row_bytes
-
-        def receive(response: BaseHTTPResponse) -> bytes:
-            tag = routes.rows_tag(routes.layer_version(self._layer), rows)
-            if not routes.is_etag(response.headers.get("ETag", ""), tag):
-                raise RetryError("it sent other rows than were asked for")
-            if len(body := checked_body(response, size)) != size:
-                raise RetryError("its answer is too short")
-            return body
-
-        route = f"{self._route}/rows?start={rows.start}&stop={rows.stop}"
-        try:
-            body = fetch(self._store, route, receive)
-        except UnreachableError as error:
-            raise UnreachableError(f"{error} {self._title} {_NOT_CACHED}") from None
-        except GoneError:
-            raise StoreError(
-                f"{self._title} was removed or replaced at {self._store} after it was opened. "
-                "Open it from the store again."
-            ) from None
-        return np.frombuffer(body, generation.stored_dtype).reshape(len(rows), generation.width)
+    try:
+        body = fetch(service, f"{route}/rows?start={rows.start}&stop={rows.stop}", receive)
+    except UnreachableError as error:
+        raise UnreachableError(f"{error} {title} {_NOT_CACHED}") from None
+    except GoneError:
+        raise StoreError(
+            f"{title} was removed or replaced at {service} after it was opened. "
+            "Open it from the store again."
+        ) from None
+    return np.frombuffer(body, generation.stored_dtype).reshape(len(rows), generation.width)
 
 
 def _fetch_table(service: str, owner: str, name: str, optional: bool) -> bytes:

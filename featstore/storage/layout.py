@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from filelock import FileLock, Timeout
 
@@ -26,30 +25,6 @@ log = logging.getLogger(__name__)
 _PART_LOCKS = 256
 _MARKER = "featstore.json"
 _FOUND_IN_EMPTY_FOLDERS = {"locks", _MARKER + PARTIAL, ".DS_Store", "lost+found"}
-
-
-class Lock(Protocol):
-    """It ends with its holder."""
-
-    def acquire(self, *, blocking: bool = True) -> bool: ...
-
-    def release(self) -> None: ...
-
-
-class DiskLock:
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(path)
-
-    def acquire(self, *, blocking: bool = True) -> bool:
-        try:
-            self._lock.acquire(blocking=blocking)
-        except Timeout:
-            return False
-        return True
-
-    def release(self) -> None:
-        self._lock.release()
 
 
 @dataclass(frozen=True)
@@ -204,42 +179,44 @@ class Layout:
 
     def names_lock(self) -> AbstractContextManager[None]:
         """Held briefly to change names, tables or results. Always the last lock waited for."""
-        return self._held("names", None)
+        return self.lock("names")
 
     def results_lock(self) -> AbstractContextManager[None]:
         return (Layout(self.own_results) if self.own_results else self).names_lock()
 
     def part_lock(self, entry_id: str, part: int) -> AbstractContextManager[None]:
         """For workers. Parts share a bounded number of these, since lock files stay."""
-        return self._held(f"part-{(int(entry_id, 16) + part) % _PART_LOCKS}", None)
-
-    def build_lock(self, key: str, waiting_notice: str) -> AbstractContextManager[None]:
-        return self._held(key, waiting_notice)
+        return self.lock(f"part-{(int(entry_id, 16) + part) % _PART_LOCKS}")
 
     @contextmanager
     def lock_if_free(self, key: str) -> Iterator[bool]:
-        lock = self._lock(key)
-        free = lock.acquire(blocking=False)
+        release = self._acquire(key, blocking=False)
         try:
-            yield free
+            yield release is not None
         finally:
-            if free:
-                lock.release()
+            if release:
+                release()
 
     @contextmanager
-    def _held(self, key: str, waiting_notice: str | None) -> Iterator[None]:
-        lock = self._lock(key)
-        if not lock.acquire(blocking=False):
-            if waiting_notice:
-                log.warning("%s", waiting_notice)
-            lock.acquire()
+    def lock(self, key: str, waiting_notice: str | None = None) -> Iterator[None]:
+        release = self._acquire(key, blocking=False)
+        if not release and waiting_notice:
+            log.warning("%s", waiting_notice)
+        release = release or self._acquire(key, blocking=True)
+        assert release is not None
         try:
             yield
         finally:
-            lock.release()
+            release()
 
-    def _lock(self, key: str) -> Lock:
-        return DiskLock(Path(str(self.root), "locks", f"{key}.lock"))
+    def _acquire(self, key: str, *, blocking: bool) -> Callable[[], None] | None:
+        """What releases the lock, or None if another has it. It also ends with its holder."""
+        (folder := Path(str(self.root), "locks")).mkdir(parents=True, exist_ok=True)
+        try:
+            (lock := FileLock(folder / f"{key}.lock")).acquire(blocking=blocking)
+        except Timeout:
+            return None
+        return lock.release
 
 
 def name_key(model: str, corpus: str) -> str:

@@ -63,7 +63,7 @@ def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Itera
     with ExitStack() as locks:
         try:
             for key in (layout.entry_name(model, corpus.name).stem, request.entry_id):
-                locks.enter_context(layout.build_lock(key, notice))
+                locks.enter_context(layout.lock(key, notice))
         except OSError as error:
             if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
                 raise

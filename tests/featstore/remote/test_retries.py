@@ -11,8 +11,7 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import retrying
-from featstore.remote.client import ServiceLayer
+from featstore.remote import client, retrying
 from service_support import cached_blocks, served_by_command
 
 
@@ -106,19 +105,19 @@ def test_a_wrong_address_fails_soon(service, monkeypatch, command):
 
 def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, command, monkeypatch):
     monkeypatch.setenv("FEATSTORE_RETRIES", "12")
-    fetch, killed, done = ServiceLayer._fetch, threading.Event(), threading.Event()
+    fetch, killed, done = client._fetch_rows, threading.Event(), threading.Event()
 
     def restart():
         killed.wait()
         with served_by_command("--port", url.rpartition(":")[2]):
             done.wait()
 
-    def fetch_then_kill(layer, rows):
-        values = fetch(layer, rows)
+    def fetch_then_kill(*given):
+        values = fetch(*given)
         process.kill(), process.wait(), killed.set()
         return values
 
-    monkeypatch.setattr(ServiceLayer, "_fetch", fetch_then_kill)
+    monkeypatch.setattr(client, "_fetch_rows", fetch_then_kill)
     with served_by_command("--port", 0) as (process, url):
         (restarter := threading.Thread(target=restart)).start()
         try:
