@@ -36,9 +36,6 @@ debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, callback=_note_debug, help="Show tracebacks."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-device_option = click.option(
-    "--device", default="auto", show_default=True, help="cpu, cuda or cuda:N; auto prefers CUDA."
-)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

@@ -14,7 +14,7 @@ from encoders.models.folders import is_hub_name
 from encoders.models.opening import open_model
 from featstore import progress
 from featstore.compute.cluster import Cluster
-from featstore.compute.workers import team_for
+from featstore.compute.workers import worker_pool
 from featstore.corpus.options import CorpusSpec
 from featstore.errors import InputError, NotFoundError, WorkerError, listed
 from featstore.paths import PathLike, absolute
@@ -36,7 +36,7 @@ def encode_on_cluster(cluster: Cluster, entry: EntryWriter, plan: BuildPlan) -> 
     with ExitStack() as stack:
         writer = stack.enter_context(entry.shared())
         workload = _Workload(spec, made_from, entry.widths, stored, writer)
-        pool = stack.enter_context(team_for(cluster, "encode", workload, libraries))
+        pool = stack.enter_context(worker_pool(cluster, "encode", workload, libraries))
         # A second round does the parts that came too early, or before a layer overflowed float16.
         while missing := entry.missing():
             tasks = [(part, entry.rows_of(part), layers) for part, layers in missing.items()]

@@ -58,7 +58,7 @@ class _Payload(NamedTuple):
 
 
 @contextmanager
-def team_for(
+def worker_pool(
     cluster: Cluster, title: str, workload: Workload, libraries: Iterable[str]
 ) -> Iterator["WorkerPool"]:
     """`libraries` are those whose version can change a result."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from featstore import progress
 from featstore.compute.cluster import Cluster
 from featstore.compute.devices import resolve_device
-from featstore.compute.workers import team_for
+from featstore.compute.workers import worker_pool
 from featstore.errors import DamageError, StoreError
 from featstore.results.result import ResultData
 from featstore.storage.entry import OpenEntry
@@ -18,7 +18,7 @@ from probes.spec import ProbeSpec
 def train_on(cluster: Cluster, jobs: list[Job], cache: ResultCache, spec: ProbeSpec) -> None:
     probing = _Probing(list({job.entry: job.layers[0] for job in jobs}.items()), spec)
     with (
-        team_for(cluster, "probe", probing, ["torch", "numpy"]) as workers,
+        worker_pool(cluster, "probe", probing, ["torch", "numpy"]) as workers,
         progress.track("Probing", len(jobs), "probes") as bar,
     ):
         for group, results in workers.map(grouped(jobs, lambda job: (job.entry.id, job.layers))):
