@@ -15,9 +15,9 @@ from featstore.terminal import DEBUG, debug_option
 from featstore.wording import printable
 
 COMMANDS = {
-    "train": "encoders.training.command:train",
-    "evaluate": "encoders.evaluation.command:evaluate",
-    "build": "encoders.building.command:build",
+    "train": "encoders.commands:train",
+    "evaluate": "encoders.commands:evaluate",
+    "build": "encoders.commands:build",
     "probe": "probes.commands:probe",
     "compare": "probes.commands:compare",
     "neurons": "probes.commands:neurons",

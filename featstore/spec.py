@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Literal, Self, TypeVar, get_type_hints
+from itertools import chain
+from typing import Any, Literal, Self, TypeGuard, TypeVar, get_type_hints
 
 from featstore.errors import SettingError, require_choice, require_integer
 
@@ -16,7 +17,7 @@ def _same(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Setting:
-    help: str
+    help: str | None
     choices: Sequence[str]
     least: int | None
     parse: Callable[[str, Any], Any] | None
@@ -30,7 +31,7 @@ class _Setting:
 
 def setting(
     default: T,
-    help: str = "",
+    help: str | None = None,
     *,
     choices: Sequence[str] = (),
     least: int | None = None,
@@ -81,11 +82,12 @@ class Spec:
         None stands for the default.
         """
         values = {}
-        for each in fields(cls):
-            if isinstance(inner := each.default, Spec):
-                names = [name for name in inner.flag_names() if name in given]
-                values[each.name] = inner.parse(**{name: given.pop(name) for name in names})
+        for name, inner in _nested(cls).items():
+            own = [each for each in _flat_names(inner) if each in given]
+            values[name] = inner.parse(**{each: given.pop(each) for each in own})
         for name, value in given.items():
+            if name not in _settings(cls):
+                raise TypeError(f"Unexpected keyword argument {name!r}.")
             if value is not None:
                 parse = _settings(cls)[name][1].parse
                 values[name] = parse(flag_of(name), value) if parse else value
@@ -98,7 +100,7 @@ class Spec:
     @classmethod
     def flag_names(cls) -> list[str]:
         """Of its own settings that have a flag."""
-        return [name for name, (_, declared) in _settings(cls).items() if declared.help]
+        return [name for name, (_, declared) in _settings(cls).items() if declared.help is not None]
 
     def changed(self) -> dict[str, Any]:
         """The settings that do not have their default."""
@@ -148,11 +150,22 @@ def _settings(spec: type[Spec]) -> dict[str, tuple[Field[Any], _Setting]]:
     return {each.name: (each, each.metadata["setting"]) for each in fields(spec) if each.metadata}
 
 
+def _nested(spec: type[Spec]) -> dict[str, type[Spec]]:
+    return {each.name: each.type for each in fields(spec) if _is_spec(each.type)}
+
+
+def _is_spec(kind: object) -> TypeGuard[type[Spec]]:
+    return isinstance(kind, type) and issubclass(kind, Spec)
+
+
+def _flat_names(spec: type[Spec]) -> list[str]:
+    return [*spec.flag_names(), *chain(*map(_flat_names, _nested(spec).values()))]
+
+
 def _options(spec: type[Spec], only: Sequence[str], defaults: bool) -> Iterator[Any]:
     hints, named = get_type_hints(spec), spec.flag_names()
     for each in fields(spec):
-        hint = hints[each.name]
-        if isinstance(hint, type) and issubclass(hint, Spec):
+        if _is_spec(hint := hints[each.name]):
             yield from _options(hint, only, defaults)
         elif each.name in named and (not only or each.name in only):
             yield _option(each, hint, defaults)
@@ -175,4 +188,6 @@ def _option(each: Field[Any], hint: Any, defaults: bool) -> Any:
         option["type"] = float
     shown = f"  [default: {declared.shown}]" if defaults and declared.shown else ""
     names = declared.flags or [flag_of(each.name)]
-    return click.option(*names, each.name, help=declared.help + shown, **option | declared.option)
+    return click.option(
+        *names, each.name, help=f"{declared.help}{shown}", **option | declared.option
+    )

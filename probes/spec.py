@@ -1,6 +1,6 @@
 """The settings of `probe`. `compare`, `report` and `neurons` take theirs from here too."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from featstore.compute.devices import check_device, device_setting
 from featstore.errors import SettingError
@@ -50,7 +50,7 @@ class ProbeSpec(Spec):
         parse=parse_tasks,
     )
     test_corpus: Names = setting(None, "Score on these corpora's test words.", metavar="NAMES")
-    task_settings: TaskSpec = TaskSpec()  # noqa: RUF009
+    task_settings: TaskSpec = field(default_factory=TaskSpec)
     train_fraction: tuple[float, ...] = setting(
         (1.0,),
         "Of the sentences, as in 0.01,0.1,1.",
@@ -64,7 +64,7 @@ class ProbeSpec(Spec):
     probe: str = setting(
         "linear", "linear, mlp, elastic, structural, belinkov2017 or zhang2018.", metavar="NAME"
     )
-    estimator_settings: EstimatorSpec = EstimatorSpec()  # noqa: RUF009
+    estimator_settings: EstimatorSpec = field(default_factory=EstimatorSpec)
     control: bool = setting(False, "Also train on a control task, for selectivity.")
     mdl: bool = setting(False, "Also measure the online code length.")
     untrained: str | None = setting(

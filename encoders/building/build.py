@@ -115,39 +115,39 @@ def build(
     with its `tokenizer`, a `TappedModel` or an `Encoder`, and the corpus may be lists of words.
     The store is made if it does not exist. With a Dask `client`, its workers do the encoding.
     """
-    reading = ReadOptions(
+    spec = BuildSpec.parse(
+        model=model,
+        corpus=corpus,
+        train=train,
+        dev=dev,
+        test=test,
+        labels=labels,
         columns=columns,
         corpus_format=corpus_format,
         encoding=encoding,
         text_column=text_column,
         split_column=split_column,
         header=header,
-    )
-    spec = BuildSpec(
-        model=model,
-        corpus=CorpusSpec(
-            corpus=corpus, train=train, dev=dev, test=test, labels=labels, reading=reading
-        ),
         layers=layers,
-        running=ModelOptions(
-            pooling=pooling,
-            input=input,
-            context=context,
-            precision=precision,
-            window=window,
-            bos=bos,
-            language=language,
-            tokenizer=tokenizer,
-            revision=revision,
-            untrained=untrained,
-            seed=seed,
-            trust_remote_code=trust_remote_code,
-            device=device,
-        ),
+        pooling=pooling,
+        input=input,
+        context=context,
+        precision=precision,
+        window=window,
+        bos=bos,
+        language=language,
+        tokenizer=tokenizer,
+        revision=revision,
+        untrained=untrained,
+        seed=seed,
+        trust_remote_code=trust_remote_code,
+        format=format,
+        dtype=dtype,
         model_name=model_name,
-        writing=WriteOptions(
-            corpus_name=corpus_name, format=format, dtype=dtype, meta=meta, overwrite=overwrite
-        ),
+        corpus_name=corpus_name,
+        meta=meta,
+        overwrite=overwrite,
+        device=device,
     )
     return _build(spec, layout_of(store), Cluster.of(client))
 
@@ -187,88 +187,22 @@ def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildRes
 
 def preview(
     store: Store | PathLike | None,
-    model: Any = BuildSpec.model,
-    corpus: Given = CorpusSpec.corpus,
+    model: Any = None,
+    corpus: Given = None,
     *,
-    train: Given = CorpusSpec.train,
-    dev: Given = CorpusSpec.dev,
-    test: Given = CorpusSpec.test,
-    labels: LabelFiles = CorpusSpec.labels,
-    columns: Columns = ReadOptions.columns,
-    corpus_format: str | None = ReadOptions.corpus_format,
-    encoding: str | None = ReadOptions.encoding,
-    text_column: str | None = ReadOptions.text_column,
-    split_column: str | None = ReadOptions.split_column,
-    header: bool | None = ReadOptions.header,
-    layers: LayerChoice = BuildSpec.layers,
-    pooling: str = ModelOptions.pooling,
-    input: str = ModelOptions.input,
-    context: str = ModelOptions.context,
-    precision: str = ModelOptions.precision,
-    window: int | None = ModelOptions.window,
-    bos: bool = ModelOptions.bos,
-    language: str | None = ModelOptions.language,
-    tokenizer: Any = ModelOptions.tokenizer,
-    revision: str | None = ModelOptions.revision,
-    untrained: bool = ModelOptions.untrained,
-    seed: int = ModelOptions.seed,
-    trust_remote_code: bool = ModelOptions.trust_remote_code,
-    format: str | None = WriteOptions.format,
-    dtype: str = WriteOptions.dtype,
-    model_name: str | None = BuildSpec.model_name,
-    corpus_name: str | None = WriteOptions.corpus_name,
-    meta: Mapping[str, MetaValue] | None = WriteOptions.meta,
-    overwrite: bool = WriteOptions.overwrite,
-    device: str = ModelOptions.device,
     client: "Client | None" = None,
+    **settings: Any,
 ) -> Preview:
     """`featstore build --dry-run`. It takes the arguments of `build`, and writes nothing.
 
     Without a model, it shows the corpus alone.
     """
-    reading = ReadOptions(
-        columns=columns,
-        corpus_format=corpus_format,
-        encoding=encoding,
-        text_column=text_column,
-        split_column=split_column,
-        header=header,
-    )
-    spec = BuildSpec(
-        model=model,
-        corpus=CorpusSpec(
-            corpus=corpus, train=train, dev=dev, test=test, labels=labels, reading=reading
-        ),
-        layers=layers,
-        running=ModelOptions(
-            pooling=pooling,
-            input=input,
-            context=context,
-            precision=precision,
-            window=window,
-            bos=bos,
-            language=language,
-            tokenizer=tokenizer,
-            revision=revision,
-            untrained=untrained,
-            seed=seed,
-            trust_remote_code=trust_remote_code,
-            device=device,
-        ),
-        model_name=model_name,
-        writing=WriteOptions(
-            corpus_name=corpus_name, format=format, dtype=dtype, meta=meta, overwrite=overwrite
-        ),
-    )
-    return _preview(spec, layout_of(store), on_cluster=client is not None)
-
-
-def _preview(spec: BuildSpec, layout: Layout, *, on_cluster: bool) -> Preview:
+    spec, layout = BuildSpec.parse(model=model, corpus=corpus, **settings), layout_of(store)
     if spec.model is None:
         source, layout = open_source(spec.corpus), writable(layout, spec.writing.format)
-        with staged_corpus(layout, source, spec.writing, reuse=False) as corpus:
-            return _of_corpus(layout, source, corpus)
-    with plan_build(spec, layout, on_cluster=on_cluster) as plan:
+        with staged_corpus(layout, source, spec.writing, reuse=False) as staged:
+            return _of_corpus(layout, source, staged)
+    with plan_build(spec, layout, on_cluster=client is not None) as plan:
         needed = EntryWriter(plan.layout, plan.request, plan.info).needed()
         return replace(
             _of_corpus(plan.layout, plan.source, plan.request.corpus),

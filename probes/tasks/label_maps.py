@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from featstore.corpus.files import require_file, without_extensions
-from featstore.corpus.lines import Line, malformed, read_lines
 from featstore.errors import InputError, SettingError, listed
 from featstore.paths import PathLike
 
@@ -35,7 +33,7 @@ def parse_label_map(flag: str, given: GivenMap) -> LabelMap | None:
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
-        return _read(require_file(Path(given).expanduser()))
+        return _read(Path(given).expanduser())
     pairs = list(given.items()) if hasattr(given, "items") else []
     if not pairs or not all(isinstance(text, str) and text for pair in pairs for text in pair):
         raise SettingError(
@@ -45,31 +43,28 @@ def parse_label_map(flag: str, given: GivenMap) -> LabelMap | None:
 
 
 def _read(path: Path) -> LabelMap:
-    lines = [line for line in read_lines(path) if line[1].strip()]
+    # Imported here: they load Arrow, which --help does without.
+    from featstore.corpus.files import require_file, without_extensions
+    from featstore.corpus.lines import malformed, read_lines
+
+    lines = [line for line in read_lines(require_file(path)) if line[1].strip()]
     # The way to split that fits most lines, since "," and "#" are tags too.
     splitters = [_delimited("\t"), _delimited(","), _delimited(";"), str.split]
     split = max(splitters, key=lambda each: sum(len(each(text)) == 2 for _, text in lines))
     classes: dict[str, str] = {}
-    for line in lines:
-        pair = _pair(path, line, split)
-        if pair and (classes or not {text.lower() for text in pair} <= _HEADERS):
+    for number, text in lines:
+        if len(pair := split(text)) != 2 or not all(pair):
+            if any(pair) and not text.startswith("#"):
+                problem = f"expected a tag, a tab and its class, but found {text[:80]!r}."
+                raise malformed(path, number, problem)
+        elif classes or not {each.lower() for each in pair} <= _HEADERS:
             tag, name = pair
             if classes.setdefault(tag, name) != name:
                 problem = f"{tag} is mapped to {classes[tag]} above, and to {name} here. Keep one."
-                raise malformed(path, line[0], problem)
+                raise malformed(path, number, problem)
     if not classes:
         raise InputError(f"{path} maps no tag. Write a tag, a tab and its class on each line.")
     return LabelMap(without_extensions(path.name).removesuffix(".csv"), classes)
-
-
-def _pair(path: Path, line: Line, split: Callable[[str], list[str]]) -> list[str] | None:
-    number, text = line
-    fields = split(text)
-    if len(fields) == 2 and all(fields):
-        return fields
-    if text.startswith("#") or not any(fields):
-        return None
-    raise malformed(path, number, f"expected a tag, a tab and its class, but found {text[:80]!r}.")
 
 
 def _delimited(delimiter: str) -> Callable[[str], list[str]]:

@@ -6,8 +6,8 @@ import pytest
 
 import encoders
 from encoders.building import build as building
-from encoders.building.command import build as command
 from encoders.building.spec import BuildSpec
+from encoders.commands import build as command
 from encoders.models.protocol import ModelOptions
 from featstore.spec import Spec
 
@@ -37,10 +37,9 @@ def test_the_flags_are_the_settings():
     assert flags - NOT_SETTINGS == settings_of(BuildSpec()).keys()
 
 
-@pytest.mark.parametrize("name", ["build", "preview"])
-def test_each_keyword_reaches_its_setting(name, monkeypatch):
-    monkeypatch.setattr(building, f"_{name}", lambda spec, *_, **__: spec)
-    function = getattr(encoders, name)
+def test_each_keyword_reaches_its_setting(monkeypatch):
+    monkeypatch.setattr(building, "_build", lambda spec, *_: spec)
+    function = encoders.build
     assert signature(function).parameters.keys() - NOT_SETTINGS == CHANGED.keys()
     assert function("store", None) == BuildSpec()
     spec = function("store", **CHANGED)
@@ -51,3 +50,8 @@ def test_each_keyword_reaches_its_setting(name, monkeypatch):
 def test_a_later_setting_is_in_no_fingerprint_while_it_has_its_default():
     assert ModelOptions(device="cpu").key() == {"pooling": "mean", "input": "words"}
     assert ModelOptions(bos=True).key() == ModelOptions().key() | {"bos": True}
+
+
+def test_a_preview_refuses_a_keyword_that_a_build_lacks():
+    with pytest.raises(TypeError, match="'poling'"):
+        encoders.preview("store", poling="last")
