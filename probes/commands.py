@@ -84,10 +84,8 @@ def probe(
     from probes.running.runner import sweep
 
     cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
-    spec, entries = (
-        ProbeSpec.parse(**settings),
-        Entries(layout_of(featstore.open(store, results=results))),
-    )
+    spec = ProbeSpec.parse(**settings)
+    entries = Entries(layout_of(featstore.open(store, results=results)))
     chosen = [(entry, entry.table.rows) for entry in entries.chosen(model, corpus)]
     rows = sweep(entries, chosen, spec, cluster, details=details)
     if as_json:

@@ -16,6 +16,7 @@ from probes.wording import (
     deviation,
     excerpt,
     field,
+    other_scores,
     p_text,
     percent,
     points,
@@ -133,9 +134,7 @@ def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
 
 def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
     columns: list[Column] = [
-        ("accuracy", lambda row: None if row["metric"] == "accuracy" else percent(row["accuracy"])),
-        ("macro F1", field("macro_f1", percent)),
-        *((kind, field(f"{kind}_accuracy", percent)) for kind in ("seen", "unseen", "ambiguous")),
+        *((title, field(name, percent)) for title, name in other_scores(rows[0]["metric"]).items()),
         ("untrained", field("untrained_score", percent)),
         ("control", field("control_score", percent)),
         ("selectivity", field("selectivity", percent)),

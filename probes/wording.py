@@ -90,6 +90,14 @@ def scored_items(rows: Iterable[Row]) -> str:
     return " or ".join(dict.fromkeys(kinds))
 
 
+def other_scores(metric: str) -> dict[str, str]:
+    """The fields that are shown beside a classifier's own metric, by their headings."""
+    said = "" if metric == "accuracy" else " accuracy"
+    kinds = {kind + said: f"{kind}_accuracy" for kind in ("seen", "unseen", "ambiguous")}
+    every = {"accuracy": "accuracy", "macro F1": "macro_f1", **kinds}
+    return {title: name for title, name in every.items() if name != metric}
+
+
 def probe_text(row: Row) -> str:
     return str(row["probe"]) + (f" ({row['probe_options']})" if row["probe_options"] else "")
 

@@ -154,8 +154,7 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
     shares = {
         "dev": "dev_score",
         "baseline": "baseline",
-        "macro F1": "macro_f1",
-        **{kind: f"{kind}_accuracy" for kind in ("seen", "unseen", "ambiguous")},
+        **wording.other_scores(runs.metric.name),
         "control": "control_score",
         "selectivity": "selectivity",
     }

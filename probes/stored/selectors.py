@@ -20,10 +20,7 @@ from probes.parsing import (
 from probes.running.entries import encoder_metadata
 from probes.spec import SELECTORS
 from probes.stored.listing import Facets, StoredResult
-from probes.tasks.spec import (
-    TaskSpec,
-    parse_tasks,
-)
+from probes.tasks.spec import TaskSpec, parse_tasks
 
 Test = Callable[[StoredResult], bool]
 Tests = dict[str, Test]
