@@ -96,7 +96,7 @@ class Features:
 
     def sentence(self, sentence: int, layer: int) -> Vectors:
         """All words of one sentence, counted from 0 through the corpus whatever is selected."""
-        number, last = operator.index(sentence), len(self._table.boundaries) - 2
+        number, last = operator.index(sentence), self._table.sentence_count - 1
         if not 0 <= number <= last:
             raise NotFoundError(f"{self.corpus} has sentences 0 to {last}, but no {number}.")
         return self._entry.reader(layer).read(self._table.rows_of(range(number, number + 1)))

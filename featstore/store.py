@@ -19,7 +19,7 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.garbage_collection import remove_layers
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, only_name
-from featstore.storage.records import EntryName, Record
+from featstore.storage.records import EntryName, Layer, Record
 from featstore.storage.results import results_of
 from featstore.storage.tables import Table
 from featstore.storage.writing.options import WriteOptions
@@ -255,17 +255,9 @@ def layer_records(name: EntryName) -> list[Record]:
     if name.pending:
         for number in name.pending.layers:
             records[number] = {"format": name.pending.format, "finished": False}
-    if name.entry:
-        for number, layer in name.entry.layers.items():
-            records[number] = {
-                "width": layer.generation.width,
-                "words": name.entry.words,
-                "sentences": name.entry.sentences,
-                "dtype": layer.generation.dtype,
-                "format": layer.generation.format,
-                "bytes": layer.bytes,
-                "finished": True,
-            }
+    if entry := name.entry:
+        counts = {"words": entry.words, "sentences": entry.sentences, "finished": True}
+        records |= {number: counts | _storage_of(layer) for number, layer in entry.layers.items()}
     return [with_meta(blank | {"layer": n} | records[n], name.columns) for n in sorted(records)]
 
 
@@ -285,7 +277,7 @@ def describe(layout: Layout, name: EntryName) -> Record:
     return summary | {
         "id": entry.id,
         "words": len(table),
-        "sentences": corpus.record.sentences,
+        "sentences": table.sentence_count,
         "splits": {split: len(table.split_rows(split)) for split in table.splits},
         "tasks": table.tasks,
         "files": corpus.record.files,
@@ -294,14 +286,7 @@ def describe(layout: Layout, name: EntryName) -> Record:
         "audit": plan.audit,
         "results": len(results_of(layout, entry.id)),
         "layers": [
-            {
-                "layer": number,
-                "width": layer.generation.width,
-                "dtype": layer.generation.dtype,
-                "format": layer.generation.format,
-                "bytes": layer.bytes,
-                "path": _layer_path(entry, number),
-            }
+            {"layer": number, **_storage_of(layer), "path": _layer_path(entry, number)}
             for number, layer in entry.layers.items()
         ],
         "paths": {
@@ -312,14 +297,18 @@ def describe(layout: Layout, name: EntryName) -> Record:
     }
 
 
+def _storage_of(layer: Layer) -> Record:
+    made = layer.generation
+    return {"width": made.width, "dtype": made.dtype, "format": made.format, "bytes": layer.bytes}
+
+
 def _layer_path(entry: OpenEntry, number: int) -> str:
-    layout, layer = entry.layout, entry.layers[number]
-    if layout.service is not None:
-        return f"{layout.service}/{routes.layer(entry.name, number, layer)}/{routes.ZARR}"
-    return str(layout.parts(entry.id, number, layer.generation).backend.public_path)
+    if (service := entry.layout.service) is not None:
+        return f"{service}/{routes.layer(entry.name, number)}/{routes.ZARR}"
+    return str(entry.layout.parts(entry.name, number).backend.public_path)
 
 
 def _table_path(entry: OpenEntry, table: Table) -> str:
     if (service := entry.layout.service) is not None:
-        return f"{service}/{routes.table(entry.corpus.record.words_id, table.name)}"
+        return f"{service}/{routes.table(entry.table.id, table.name)}"
     return str(table.path)

@@ -46,7 +46,7 @@ def ls(model: str | None, corpus: str | None, store: str | None, as_json: bool) 
     meta_keys = sorted({key for name in names for key in name.columns})
     rows = []
     for name in names:
-        layers = name.entry.layers if name.entry else {}
+        layers = name.layers
         shown = [format_layers(layers)] if layers else []
         if name.pending:
             shown.append(f"({format_layers(name.pending.layers)} unfinished)")

@@ -14,7 +14,6 @@ import h5py
 import numpy as np
 
 from featstore.errors import StoreError
-from featstore.remote import routes
 from featstore.remote.cache import BLOCKS, Cache, CachedTable, note_use, warn_once
 from featstore.remote.http import AT_ONCE
 from featstore.rows import Indices, as_indices
@@ -41,7 +40,7 @@ _NUMBER = np.dtype("<u4")
 
 
 def blocks_folder(cache: Cache, store: str, layer: Layer) -> Path:
-    return cache.of(store) / BLOCKS / routes.layer_version(layer)
+    return cache.of(store) / BLOCKS / layer.version
 
 
 def block_rows(generation: Generation) -> int:
@@ -68,7 +67,7 @@ class CachedLayer(LayerReader):
 
     @property
     def identity(self) -> str:
-        return f"{self._store}/{routes.layer_version(self._layer)}"
+        return f"{self._store}/{self._layer.version}"
 
     @property
     def size(self) -> int:

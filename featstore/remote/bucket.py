@@ -78,12 +78,10 @@ class BucketLayout(Layout):
         return BucketTable(str(self), folder, name)
 
     def reader(self, name: EntryName, layer: int, tables: Callable[[], list[Table]]) -> CachedLayer:
-        assert name.entry is not None
-        stored = name.entry.layers[layer]
         # So that featstore cache can say whose blocks these are.
-        self.find(self.entry_names, self.entry_name(name.model, name.corpus).name)
-        parts = self.parts(name.entry.id, layer, stored.generation)
-        return CachedLayer(str(self), f"Layer {layer} of {name}", stored, parts.stored)
+        self.find(self.entry_names, f"{name.key}.json")
+        title, parts = f"Layer {layer} of {name}", self.parts(name, layer)
+        return CachedLayer(str(self), title, name.layers[layer], parts.stored)
 
     def delete(self, path: StorePath) -> None:
         if isinstance(path, BucketPath):
@@ -148,9 +146,7 @@ class KnownRecords:
         return key_in(path, self._root)
 
 
-@cache
-def known_records(cache: Cache, root: BucketPath, route: str) -> KnownRecords:
-    return KnownRecords(cache, root, route)
+known_records = cache(KnownRecords)
 
 
 class BucketTable(Table):

@@ -98,7 +98,7 @@ class ServiceLayout(Layout):
         if (key := self._key(path)) is None:
             return super().holds(path)
         if path.name == RECORD:
-            return key in self._results() or key in self._results(fresh=True)
+            return key in self._records(key) or key in self._listing(routes.RESULTS).refresh()
         return f"{key}/entry.json" in self._records(key)
 
     def record(self, path: StorePath, advice: str = REPAIR) -> Record | None:
@@ -134,8 +134,8 @@ class ServiceLayout(Layout):
         if name.entry.words <= _SMALL_CORPUS:
             with suppress(DamageError):  # A handle outlives its entry, as far as it is cached.
                 wanted = [each for each in tables() if isinstance(each, CachedTable)]
-        title, stored = f"Layer {layer} of {name}", name.entry.layers[layer]
-        rows = partial(_fetch_rows, self.address, routes.layer(name, layer, stored), title, stored)
+        title, stored = f"Layer {layer} of {name}", name.layers[layer]
+        rows = partial(_fetch_rows, self.address, routes.layer(name, layer), title, stored)
         return CachedLayer(self.address, title, stored, rows, wanted)
 
     def _result_folder(self, result_id: str) -> Path:
@@ -149,17 +149,12 @@ class ServiceLayout(Layout):
         return listing(Cache.here(), self.address, route)
 
     def _records(self, key: str) -> Records:
-        return (
-            self._results() if key.startswith("results") else self._listing(routes.NAMES).records()
-        )
-
-    def _results(self, *, fresh: bool = False) -> Records:
-        results = self._listing(routes.RESULTS)
-        return results.refresh() if fresh else results.records()
+        route = routes.RESULTS if key.startswith("results") else routes.NAMES
+        return self._listing(route).records()
 
     def _usable_results(self) -> list[str]:
         """Offline, only those whose predictions are here."""
-        paths = list(self._results(fresh=True))
+        paths = list(self._listing(routes.RESULTS).refresh())
         if not is_down(self.address):
             return paths
         ids = {path: Path(path).parent.name for path in paths}
@@ -254,9 +249,7 @@ class Listing:
         return StoreError(f"{self._service} is not featstore serve. Check the address and port.")
 
 
-@cache
-def listing(cache: Cache, service: str, route: str) -> Listing:
-    return Listing(cache, service, route)
+listing = cache(Listing)
 
 
 def _fetch_rows(service: str, route: str, title: str, layer: Layer, rows: range) -> Stored:
@@ -264,7 +257,7 @@ def _fetch_rows(service: str, route: str, title: str, layer: Layer, rows: range)
     size = len(rows) * generation.row_bytes
 
     def receive(response: BaseHTTPResponse) -> bytes:
-        tag = routes.rows_tag(routes.layer_version(layer), rows)
+        tag = routes.rows_tag(layer.version, rows)
         if not routes.is_etag(response.headers.get("ETag", ""), tag):
             raise RetryError("it sent other rows than were asked for")
         if len(body := checked_body(response, size)) != size:

@@ -8,7 +8,6 @@ import os
 import re
 import secrets
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -174,8 +173,7 @@ def fetch(
         # Each time anew, as a service that was started again has another token.
         wanted = {"If-None-Match": etag, "Authorization": authorization(service)}
         headers = {name: value for name, value in wanted.items() if value}
-        with _turns(service, os.getpid()):
-            return _ask(service, route, headers, receive)
+        return _ask(service, route, headers, receive)
 
     return retry(service, attempt, briefly=briefly, optional=optional)
 
@@ -252,19 +250,16 @@ def _refusal(service: str, response: BaseHTTPResponse, sent: str | None) -> Exce
 
 
 @cache
-def _turns(service: str, process: int) -> threading.Semaphore:
-    """However many threads Dask has."""
-    return threading.Semaphore(AT_ONCE)
-
-
-@cache
 def _pool(service: str, process: int) -> urllib3.PoolManager:
-    """One for each process: a forked worker must not share its parent's sockets."""
+    """One for each process: a forked worker must not share its parent's sockets.
+
+    It blocks, so that the service gets AT_ONCE requests however many threads Dask has.
+    """
     address = urlsplit(service)
     host, proxy = address.hostname or "", getproxies().get(address.scheme)
     if not proxy or is_loopback(host) or proxy_bypass(host):
-        return urllib3.PoolManager(maxsize=AT_ONCE)
+        return urllib3.PoolManager(maxsize=AT_ONCE, block=True)
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=login)
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=AT_ONCE)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=AT_ONCE, block=True)

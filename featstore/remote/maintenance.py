@@ -78,7 +78,7 @@ def fill(choice: Choice) -> None:
     if not (entries := [OpenEntry(layout, name) for name in names if name.entry]):
         raise NotFoundError(f"{layout} has no such entry that is finished. See featstore ls.")
     readers = {
-        routes.layer_version(entry.layer(number)): layout.reader(entry.name, number, entry.tables)
+        entry.layer(number).version: layout.reader(entry.name, number, entry.tables)
         for entry in entries
         for number in choice.layers or entry.layers
     }.values()
@@ -116,6 +116,6 @@ def _known_layers(cache: Cache, choice: Choice) -> Iterator[tuple[str, EntryName
         service, records = saved["service"], saved["records"]
         names = [entry_name_from(r) for p, r in records.items() if r and "/entries/" in p]
         for name in sorted(names, key=str):
-            for number, layer in name.entry.layers.items() if name.entry else ():
+            for number, layer in name.layers.items():
                 if choice.takes(name, number):
                     yield service, name, number, layer

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from featstore.fingerprints import ID, is_id
-from featstore.storage.layout import name_key
 from featstore.storage.paths import StorePath
-from featstore.storage.records import EntryName, Layer, is_table_name
+from featstore.storage.records import EntryName, is_table_name
 
 NAMES = "v1/names"
 RESULTS = "v1/results"
@@ -17,17 +16,8 @@ CHECKSUM = "X-Checksum-CRC32C"
 MOST_ROW_BYTES = 16 << 20
 
 
-def entry_key(name: EntryName) -> str:
-    return name_key(name.model, name.corpus)
-
-
-def layer_version(layer: Layer) -> str:
-    """A repair keeps a generation, but may change its values."""
-    return f"{layer.generation.id}-{layer.checksum}"
-
-
-def layer(name: EntryName, number: int, stored: Layer) -> str:
-    return f"v1/entries/{entry_key(name)}/layers/{number}/{layer_version(stored)}"
+def layer(name: EntryName, number: int) -> str:
+    return f"v1/entries/{name.key}/layers/{number}/{name.layers[number].version}"
 
 
 def rows_tag(version: str, rows: range) -> str:

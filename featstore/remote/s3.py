@@ -159,7 +159,8 @@ class S3Bucket:
 
 
 def _listed(said: dict[str, Any]) -> Listed:
-    return Listed(said["Key"], said["ETag"], said["Size"], said["LastModified"].timestamp())
+    modified = int(said["LastModified"].timestamp() * 1e9)
+    return Listed(said["Key"], said["ETag"], said["Size"], modified)
 
 
 def _file_system(endpoint: str) -> Any:

@@ -3,12 +3,9 @@
 import json
 import mimetypes
 import shlex
-import threading
-from collections.abc import Sequence
-from functools import lru_cache
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import jinja2
 import numpy as np
@@ -18,10 +15,9 @@ from fastapi.responses import HTMLResponse
 from featstore.errors import FeatstoreError
 from featstore.fingerprints import ID, fingerprint
 from featstore.layers import format_layers
-from featstore.remote.routes import entry_key
 from featstore.results.metrics import right_words
 from featstore.service.routes import Id
-from featstore.service.store import LatestCache, ServedStore
+from featstore.service.store import ServedStore, by_state
 from featstore.service.views import Report, Tagging, Views
 from featstore.storage.entry import OpenEntry
 from featstore.storage.names import all_entry_names
@@ -35,48 +31,21 @@ _REPORTS_KEPT = 4
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
 
-Tags = list[str | None]
-"""For each word. None for one that was not scored."""
-
-
-class LayerPrediction(NamedTuple):
-    layers: str
-    accuracy: float
-    tags: Tags
-
-
-class TaggedSentence(NamedTuple):
-    """A test sentence, with its gold tags and those that each layer's probe gave it."""
-
-    number: int
-    forms: list[str]
-    gold: Tags
-    predictions: list[LayerPrediction]
-    first: int
-    last: int
-    links: dict[str, int | None]
-    """Where to go from here."""
-
-
 def page_router(served: ServedStore, views: Views) -> APIRouter:
     router, layout = APIRouter(include_in_schema=False), served.layout
-    template, taggings = _template(), LatestCache[Sequence[Tagging]]()
-    drawing = threading.Lock()  # matplotlib's settings are global.
-
-    @lru_cache(_REPORTS_KEPT)
-    def drawn(state: str, corpus: str) -> Report:
-        return views.report(layout, corpus)
+    template, taggings = _template(), by_state(views.taggings)
+    # Drawn one at a time, as matplotlib's settings are global.
+    drawn = by_state(views.report, _REPORTS_KEPT)
 
     def report_on(key: str) -> Report:
-        with drawing:
-            return drawn(served.listings.state(), served.name(key).corpus)
+        return drawn(served.state(), layout, served.name(key).corpus)
 
     def about(name: EntryName, probe: str | None, sentence: int) -> dict[str, Any]:
         """As much as damage leaves."""
         shown: dict[str, Any] = {}
         try:
-            entry = shown["entry"] = served.entry(entry_key(name))
-            every = taggings.get(served.listings.state(), lambda: views.taggings(layout))
+            entry = shown["entry"] = served.entry(name.key)
+            every = taggings(served.state(), layout)
             own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
             if chosen := probe if probe in own else next(iter(own), None):
                 shown |= {"taggings": own, "probe": chosen, "sentence": sentence}
@@ -93,7 +62,7 @@ def page_router(served: ServedStore, views: Views) -> APIRouter:
         sentence: Annotated[int, Query(ge=0, lt=2**48)] = 0,
     ) -> Response:
         names = all_entry_names(layout, skip_damaged=True)
-        finished = {entry_key(name): name for name in names if name.entry}
+        finished = {name.key: name for name in names if name.entry}
         name = finished.get(entry or next(iter(finished), ""))
         shown = about(name, probe, sentence) if name else {}
         if entry and not name:
@@ -122,7 +91,6 @@ def page_router(served: ServedStore, views: Views) -> APIRouter:
 def _template() -> jinja2.Template:
     environment = html_environment()
     environment.filters |= {
-        "key": entry_key,
         "layers": format_layers,
         "size": size_text,
         "python": lambda text: json.dumps(text, ensure_ascii=False),
@@ -136,8 +104,8 @@ def _read(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 
-def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedSentence:
-    """The first scored sentence from `wanted` on, or else the last."""
+def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> dict[str, Any]:
+    """The first scored sentence from `wanted` on, or else the last, with each layer's tags."""
     words = entry.table
     tables = [load_predictions(entry.layout, result) for result, _ in tagging.results.values()]
     rows = [table["row"].to_numpy() for table in tables]
@@ -146,30 +114,28 @@ def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> TaggedS
     number = int(scored[place])
     span = words.rows_of(range(number, number + 1))
 
-    def tags(index: int, column: str) -> Tags:
+    def tags(index: int, column: str) -> list[str | None]:
+        """None for a word that was not scored."""
         here = np.flatnonzero((rows[index] >= span.start) & (rows[index] < span.stop))
-        found = dict(
-            zip(rows[index][here], tables[index][column].take(here).to_pylist(), strict=True)
-        )
+        values = tables[index][column].take(here).to_pylist()
+        found = dict(zip(rows[index][here], values, strict=True))
         return [found.get(row) for row in span]
 
     wrong = np.concatenate([r[~right_words(t)] for r, t in zip(rows, tables, strict=True)])
-    later = wrong[wrong >= span.stop]
-    return TaggedSentence(
-        number,
-        words.column("form", span).to_pylist(),
-        tags(0, "label"),
-        [
-            LayerPrediction(layers, accuracy, tags(index, "predicted"))
+    later = words.sentence_numbers(wrong[wrong >= span.stop])
+    return {
+        "number": number,
+        "forms": words.column("form", span).to_pylist(),
+        "gold": tags(0, "label"),
+        "predictions": [
+            {"layers": layers, "accuracy": accuracy, "tags": tags(index, "predicted")}
             for index, (layers, (_, accuracy)) in enumerate(tagging.results.items())
         ],
-        int(scored[0]),
-        int(scored[-1]),
-        {
+        "first": int(scored[0]),
+        "last": int(scored[-1]),
+        "links": {
             "Previous": int(scored[place - 1]) if place else None,
             "Next": int(scored[place + 1]) if place + 1 < len(scored) else None,
-            "Next with an error": (
-                int(words.sentence_numbers(later.min(keepdims=True))[0]) if len(later) else None
-            ),
+            "Next with an error": int(later.min()) if len(later) else None,
         },
-    )
+    }

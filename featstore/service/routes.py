@@ -20,7 +20,7 @@ from featstore.meta import with_meta
 from featstore.remote import routes
 from featstore.rows import as_indices
 from featstore.service.guard import HEALTH
-from featstore.service.store import ListingBody, ServedStore
+from featstore.service.store import ServedStore
 from featstore.storage.chunks import ARRAY, Stored
 from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
 from featstore.storage.names import all_entry_names
@@ -39,9 +39,8 @@ _FRAGMENT_BYTES = 1 << 20
 
 
 def unchanged(request: Request, tag: str) -> Response | None:
-    if any(
-        routes.is_etag(each, tag) for each in request.headers.get("if-none-match", "").split(",")
-    ):
+    known = request.headers.get("if-none-match", "").split(",")
+    if any(routes.is_etag(each, tag) for each in known):
         return Response(status_code=304, headers={"ETag": f'"{tag}"'})
     return None
 
@@ -91,11 +90,10 @@ def catalog(store: StoreParameter) -> list[dict[str, Any]]:
     """A row per model, corpus and layer, as `featstore ls --json` has them, with `links`."""
     rows = []
     for name in all_entry_names(store.layout):
-        layers = name.entry.layers if name.entry else {}
         for row in layer_records(name):
-            links = {"entry": f"/v1/entries/{routes.entry_key(name)}"}
-            if layer := layers.get(row["layer"]):
-                base = routes.layer(name, row["layer"], layer)
+            links = {"entry": f"/v1/entries/{name.key}"}
+            if row["layer"] in name.layers:
+                base = routes.layer(name, row["layer"])
                 links |= {"words": f"{links['entry']}/words", "rows": f"/{base}/rows"}
                 links |= {"zarr": f"/{base}/{routes.ZARR}"}
             rows.append(with_meta({"links": links}, row))
@@ -145,13 +143,13 @@ def table(
 @router.get(f"/{routes.NAMES}")
 def names(store: StoreParameter, request: Request) -> Response:
     """All names and plans, by their path in the store format. A damaged one is null."""
-    return _listed(request, store.listings.names())
+    return _listed(request, *store.names())
 
 
 @router.get(f"/{routes.RESULTS}")
 def results(store: StoreParameter, request: Request) -> Response:
     """The record of each stored result, by its path in the store format."""
-    return _listed(request, store.listings.results())
+    return _listed(request, *store.results())
 
 
 @router.get(f"/{routes.RESULTS}/{{id}}/{{file}}", response_class=Response)
@@ -168,8 +166,8 @@ def result_file(
     return unchanged(request, tag) or checked(data, tag)
 
 
-def _listed(request: Request, listing: ListingBody) -> Response:
-    return unchanged(request, listing.tag) or checked(*listing, "application/json")
+def _listed(request: Request, body: bytes, tag: str) -> Response:
+    return unchanged(request, tag) or checked(body, tag, "application/json")
 
 
 # The addresses of a layer hold its version, so a reader never mixes rows of two builds.
@@ -185,11 +183,11 @@ class _LayerAddress:
 
     def parts(self) -> Parts:
         name = self.store.find(self.key)
-        layer = name.entry.layers.get(self.layer) if name and name.entry else None
+        layer = name.layers.get(self.layer) if name else None
         # Never 404, which zarr would take for a chunk of fill values.
-        if not (name and name.entry and layer and routes.layer_version(layer) == self.version):
+        if not (name and layer and layer.version == self.version):
             raise HTTPException(410, "This layer was removed or replaced. See the catalogue.")
-        return self.store.layout.parts(name.entry.id, self.layer, layer.generation)
+        return self.store.layout.parts(name, self.layer)
 
     def fill(self, parts: Parts, rows: range, values: Stored) -> None:
         try:

@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import TypeVar
 
 import anyio
 from fastapi import HTTPException
@@ -17,7 +18,6 @@ from featstore.remote.bucket import BucketLayout
 from featstore.rows import Indices
 from featstore.storage.chunks import Stored
 from featstore.storage.entry import OpenEntry
-from featstore.storage.geometry import Generation
 from featstore.storage.layout import Layout
 from featstore.storage.names import NAME_FILES, PLAN, entry_name_at
 from featstore.storage.parts import Parts
@@ -25,6 +25,13 @@ from featstore.storage.paths import StorePath, key_in
 from featstore.storage.records import FORMAT_VERSION, EntryName, Record
 from featstore.storage.results import RECORD, all_results, result_records
 from featstore.storage.tables import Table
+
+_READS_AT_ONCE = 4
+"""More would only wait for each other, each with its own buffers."""
+
+T = TypeVar("T")
+Listing = tuple[bytes, str]
+"""Its body and its ETag."""
 
 
 class OutsideError(StoreError):
@@ -60,8 +67,8 @@ class ConfinedLayout(Layout):
         self.inside(table.record_path)
         return table
 
-    def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
-        return _ConfinedParts(self, self.layer(entry_id, layer) / generation.id, generation)
+    def parts(self, name: EntryName, layer: int) -> Parts:
+        return _ConfinedParts(self, super().parts(name, layer))
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,8 @@ class _ConfinedBucket(ConfinedLayout, BucketLayout):
 
 
 class _ConfinedParts(Parts):
-    def __init__(self, layout: ConfinedLayout, folder: StorePath, generation: Generation) -> None:
-        super().__init__(folder, generation)
+    def __init__(self, layout: ConfinedLayout, parts: Parts) -> None:
+        super().__init__(parts.folder, parts.generation)
         self._layout = layout
 
     def fill(self, rows: Indices, values: Stored) -> None:
@@ -82,108 +89,12 @@ class _ConfinedParts(Parts):
         super().fill(rows, values)
 
 
-T = TypeVar("T")
-
-
-class ListingBody(NamedTuple):
-    body: bytes
-    tag: str
-
-
-class LatestCache(Generic[T]):
-    """What was made for the last state that was asked about."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._made: tuple[str, T] | None = None
-
-    def get(self, state: str, make: Callable[[], T]) -> T:
-        with self._lock:
-            if self._made is None or self._made[0] != state:
-                self._made = state, make()
-            return self._made[1]
-
-
-class Listings:
-    """The store's small records, made anew only when one of their files has changed."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._names, self._results = LatestCache[ListingBody](), LatestCache[ListingBody]()
-
-    def names(self) -> ListingBody:
-        """With the plans. A build publishes in several steps, so the files must hold still."""
-        self._layout.require()
-        paths = self._name_files()
-        for _ in range(5):
-            state = _state(paths)
-            listing = self._names.get(state, lambda: _listing(self._read(paths)))
-            if _state(paths := self._name_files()) == state:
-                break
-        return listing
-
-    def results(self) -> ListingBody:
-        def read() -> ListingBody:
-            damage = list[DamageError]()
-            found = all_results(self._layout, damage.append)
-            lost = dict.fromkeys(Path(str(error.path)).parent for error in damage)
-            return _listing({f"results/{f.name}/{RECORD}": r for f, r in (lost | found).items()})
-
-        return self._results.get(self.state(), read)
-
-    def state(self) -> str:
-        """Changes with any name or result."""
-        return _state([*self._name_files(), *result_records(self._layout)])
-
-    def _name_files(self) -> list[StorePath]:
-        layout = self._layout
-        plans = layout.find(layout.root / "features", f"*/{PLAN}")
-        return [
-            *layout.find(layout.entry_names, NAME_FILES),
-            *layout.find(layout.corpus_names, NAME_FILES),
-            *(path for path in plans if is_id(path.parent.name)),
-        ]
-
-    def _read(self, paths: Iterable[StorePath]) -> dict[str, Record | None]:
-        records: dict[str, Record | None] = {}
-        for path in paths:
-            key = key_in(path, self._layout.root)
-            try:
-                if (record := self._layout.record(path)) is not None:
-                    records[key] = record
-            except StoreError:
-                records[key] = None
-        return records
-
-
-def _listing(records: dict[str, Record | None]) -> ListingBody:
-    # Not sorted: the order of keys is that of columns.
-    body = json.dumps({"version": FORMAT_VERSION, "records": records}).encode()
-    return ListingBody(body, bytes_fingerprint(body))
-
-
-def _state(paths: Iterable[StorePath]) -> str:
-    versions: list[object] = []
-    for path in paths:
-        if not isinstance(path, Path):
-            versions.append([str(path), path.etag])
-            continue
-        with suppress(FileNotFoundError, NotADirectoryError):
-            status = path.stat()
-            versions.append([str(path), status.st_ino, status.st_size, status.st_ctime_ns])
-    return fingerprint(versions)
-
-
-_READS_AT_ONCE = 4
-"""More would only wait for each other, each with its own buffers."""
-
-
 class ServedStore:
     def __init__(self, layout: Layout) -> None:
         confined = _ConfinedBucket if isinstance(layout, BucketLayout) else ConfinedLayout
         self.layout = confined(layout.root, layout.own_results)
-        self.listings = Listings(self.layout)
         self.reads = anyio.CapacityLimiter(_READS_AT_ONCE)
+        self._names, self._results = by_state(self._list_names), by_state(self._list_results)
 
     def public(self, error: Exception) -> str:
         """Its message, without saying where the store lies."""
@@ -202,3 +113,75 @@ class ServedStore:
 
     def entry(self, key: str) -> OpenEntry:
         return OpenEntry(self.layout, self.name(key))
+
+    def state(self) -> str:
+        """Changes with any name or result."""
+        return _state([*self._name_files(), *result_records(self.layout)])
+
+    def names(self) -> Listing:
+        """With the plans. A build publishes in several steps, so the files must hold still."""
+        self.layout.require()
+        paths = self._name_files()
+        for _ in range(5):
+            listing = self._names(state := _state(paths), *paths)
+            if _state(paths := self._name_files()) == state:
+                break
+        return listing
+
+    def results(self) -> Listing:
+        return self._results(self.state())
+
+    def _name_files(self) -> list[StorePath]:
+        layout = self.layout
+        plans = layout.find(layout.root / "features", f"*/{PLAN}")
+        return [
+            *layout.find(layout.entry_names, NAME_FILES),
+            *layout.find(layout.corpus_names, NAME_FILES),
+            *(path for path in plans if is_id(path.parent.name)),
+        ]
+
+    def _list_names(self, *paths: StorePath) -> Listing:
+        records: dict[str, Record | None] = {}
+        for path in paths:
+            key = key_in(path, self.layout.root)
+            try:
+                if (record := self.layout.record(path)) is not None:
+                    records[key] = record
+            except StoreError:
+                records[key] = None
+        return _listing(records)
+
+    def _list_results(self) -> Listing:
+        damage = list[DamageError]()
+        found = all_results(self.layout, damage.append)
+        lost = dict.fromkeys(Path(str(error.path)).parent for error in damage)
+        return _listing({f"results/{f.name}/{RECORD}": r for f, r in (lost | found).items()})
+
+
+def by_state(make: Callable[..., T], kept: int = 1) -> Callable[..., T]:
+    """`make` with a state as its first argument. It runs for a new one, and one call at a time."""
+    lock, cached = threading.Lock(), lru_cache(kept)(lambda _state, *given: make(*given))
+
+    def get(state: str, *given: object) -> T:
+        with lock:
+            return cached(state, *given)
+
+    return get
+
+
+def _listing(records: dict[str, Record | None]) -> Listing:
+    # Not sorted: the order of keys is that of columns.
+    body = json.dumps({"version": FORMAT_VERSION, "records": records}).encode()
+    return body, bytes_fingerprint(body)
+
+
+def _state(paths: Iterable[StorePath]) -> str:
+    versions: list[object] = []
+    for path in paths:
+        if not isinstance(path, Path):
+            versions.append([str(path), path.etag])
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = path.stat()
+            versions.append([str(path), status.st_ino, status.st_size, status.st_ctime_ns])
+    return fingerprint(versions)

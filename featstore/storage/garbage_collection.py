@@ -25,7 +25,7 @@ _MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-([0-9]+)")
 
 def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | None) -> list[int]:
     """With their results. Returns the layers removed. None means all, finished or not."""
-    with layout.lock_if_free(layout.entry_name(model, corpus).stem) as free:
+    with layout.lock_if_free(EntryName(model, corpus).key) as free:
         if not free:
             raise ConflictError(f"{model} on {corpus} is being built. Stop that build first.")
         with layout.names_lock():
@@ -39,13 +39,8 @@ def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | N
                     f"{name} has no layer {format_layers(absent)} (stored: "
                     f"{format_layers(held)}). Nothing was removed."
                 )
-            entry, pending = name.entry, name.pending
-            if entry:
-                kept = {n: layer for n, layer in entry.layers.items() if n not in layers}
-                entry = replace(entry, layers=kept) if kept else None
-            if pending:
-                unfinished = [layer for layer in pending.layers if layer not in layers]
-                pending = replace(pending, layers=unfinished) if unfinished else None
+            entry = name.entry and name.entry.without(layers)
+            pending = name.pending and name.pending.without(layers)
             for state in name.states:
                 mark_candidate(layout, state)
             write_entry_name(layout, replace(name, entry=entry, pending=pending))

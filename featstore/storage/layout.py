@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import fingerprint
 from featstore.storage.chunks import LayerReader
-from featstore.storage.geometry import Generation
 from featstore.storage.parts import Parts
 from featstore.storage.paths import PARTIAL, StorePath, lies_in, matching
 from featstore.storage.records import EntryName, Record, read_record, write_record
@@ -76,11 +75,12 @@ class Layout:
 
     def reader(self, name: EntryName, layer: int, tables: Callable[[], list[Table]]) -> LayerReader:
         """`tables` lists those of the entry, for a store that must work offline."""
-        assert name.entry is not None
-        return self.parts(name.entry.id, layer, name.entry.layers[layer].generation)
+        return self.parts(name, layer)
 
-    def parts(self, entry_id: str, layer: int, generation: Generation) -> Parts:
-        return Parts(self.layer(entry_id, layer) / generation.id, generation)
+    def parts(self, name: EntryName, layer: int) -> Parts:
+        assert name.entry is not None
+        generation = name.layers[layer].generation
+        return Parts(self.layer(name.entry.id, layer) / generation.id, generation)
 
     @property
     def marker(self) -> StorePath:
@@ -163,7 +163,7 @@ class Layout:
         return self.root / "sweep"
 
     def entry_name(self, model: str, corpus: str) -> StorePath:
-        return self.entry_names / f"{name_key(model, corpus)}.json"
+        return self.entry_names / f"{EntryName(model, corpus).key}.json"
 
     def corpus_name(self, name: str, words_id: str) -> StorePath:
         return self.corpus_names / f"{fingerprint(name)}-{words_id}.json"
@@ -217,7 +217,3 @@ class Layout:
         except Timeout:
             return None
         return lock.release
-
-
-def name_key(model: str, corpus: str) -> str:
-    return fingerprint([model, corpus])

@@ -46,13 +46,8 @@ def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[Entry
 
 def matching_names(layout: Layout, model: str | None, corpus: str | None) -> list[EntryName]:
     """At least one, unless the store is empty and nothing was named."""
-    if (
-        model is not None
-        and corpus is not None
-        and (name := read_entry_name(layout, model, corpus))
-    ):
-        return [name]
-    return among(layout, all_entry_names(layout), model, corpus)
+    name = None if model is None or corpus is None else read_entry_name(layout, model, corpus)
+    return [name] if name else among(layout, all_entry_names(layout), model, corpus)
 
 
 def among(
@@ -126,11 +121,10 @@ def entry_name_at(layout: Layout, path: StorePath) -> EntryName | None:
     if (record := _read_name(layout, path, "model", "corpus")) is None:
         return None
     name = entry_name_from(record)
-    entry, pending = name.entry, name.pending
     ids = [each for state in name.states for each in (state.id, state.words_id)]
-    ids += [layer.generation.id for layer in entry.layers.values()] if entry else []
+    ids += [layer.generation.id for layer in name.layers.values()]
     _check_path(path, layout.entry_name(name.model, name.corpus), ids)
-    if pending and not all(type(layer) is int for layer in pending.layers):
+    if name.pending and not all(type(layer) is int for layer in name.pending.layers):
         raise DamageError.at(path)
     return name
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from featstore.errors import is_of_the_system
@@ -25,10 +25,12 @@ U = TypeVar("U")
 
 
 class Listed(NamedTuple):
+    """It also stands in for the result of `os.stat`."""
+
     key: str
     etag: str
-    size: int
-    modified: float
+    st_size: int
+    st_mtime_ns: int
 
 
 class Fetched(NamedTuple):
@@ -46,9 +48,8 @@ class Bucket(Protocol):
 
     def head(self, key: str) -> Listed | None: ...
 
-    def get(
-        self, key: str, start: int | None = None, stop: int | None = None
-    ) -> Fetched | None: ...
+    def get(self, key: str, start: int | None = None, stop: int | None = None) -> Fetched | None:
+        """A negative `start` counts from the end."""
 
     def list(self, prefix: str, most: int | None = None) -> list[Listed]: ...
 
@@ -59,11 +60,6 @@ class Bucket(Protocol):
         """Whole or not at all, and never over what the next holder of a lease has written."""
 
     def delete(self, key: str) -> None: ...
-
-
-class Status(NamedTuple):
-    st_size: int
-    st_mtime_ns: int
 
 
 @dataclass(frozen=True, order=True)
@@ -88,10 +84,6 @@ class BucketPath:
     @property
     def name(self) -> str:
         return self.parts[-1]
-
-    @property
-    def stem(self) -> str:
-        return PurePosixPath(self.name).stem
 
     @property
     def parent(self) -> "BucketPath":
@@ -126,13 +118,12 @@ class BucketPath:
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
-    def stat(self) -> Status:
+    def stat(self) -> Listed:
         if (found := self.bucket.head(self.key)) is None:
             raise self._absent()
-        return Status(found.size, int(found.modified * 1e9))
+        return found
 
     def read_bytes(self, start: int | None = None, stop: int | None = None) -> bytes:
-        """A negative `start` counts from the end."""
         if (found := self.bucket.get(self.key, start, stop)) is None:
             raise self._absent()
         return found.data
@@ -211,7 +202,7 @@ def blocks_of(path: StorePath) -> Iterator[bytes]:
 def file_sizes(folder: StorePath) -> dict[StorePath, int]:
     """At any depth. Listing also makes a network file system forget that a file was absent."""
     if isinstance(folder, BucketPath):
-        return {path: listed.size for path, listed in folder.below().items()}
+        return {path: listed.st_size for path, listed in folder.below().items()}
     sizes: dict[StorePath, int] = {}
     for parent, _, names in os.walk(folder, onerror=_unless_absent, followlinks=True):
         for path in (Path(parent, name) for name in names):

@@ -1,15 +1,15 @@
 """JSON records that prove their own integrity, and the kinds of record that a store holds."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from typing import Any, TypeVar
 
 import google_crc32c
 
 from featstore.errors import REPAIR, DamageError, StoreError
-from featstore.fingerprints import canonical, is_id
+from featstore.fingerprints import canonical, fingerprint, is_id
 from featstore.meta import MetaValue
 from featstore.storage.geometry import Generation
 from featstore.storage.paths import StorePath, blocks_of, write_file
@@ -134,6 +134,11 @@ class Layer:
     """Over all the values, and the same in either format."""
     bytes: int
 
+    @property
+    def version(self) -> str:
+        """A repair keeps a generation, but may change its values."""
+        return f"{self.generation.id}-{self.checksum}"
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -142,6 +147,10 @@ class Entry:
     words: int
     sentences: int
     layers: dict[int, Layer]
+
+    def without(self, layers: Collection[int]) -> "Entry | None":
+        kept = {number: layer for number, layer in self.layers.items() if number not in layers}
+        return replace(self, layers=kept) if kept else None
 
 
 @dataclass(frozen=True)
@@ -152,6 +161,10 @@ class Pending:
     words_id: str
     format: str
     layers: list[int]
+
+    def without(self, layers: Collection[int]) -> "Pending | None":
+        kept = [layer for layer in self.layers if layer not in layers]
+        return replace(self, layers=kept) if kept else None
 
 
 @dataclass(frozen=True)
@@ -166,6 +179,16 @@ class EntryName:
 
     def __str__(self) -> str:
         return f"{self.model} on {self.corpus}"
+
+    @property
+    def key(self) -> str:
+        """Stands for it in its file's name, its lock and its routes."""
+        return fingerprint([self.model, self.corpus])
+
+    @property
+    def layers(self) -> dict[int, Layer]:
+        """The finished ones."""
+        return self.entry.layers if self.entry else {}
 
     @property
     def states(self) -> list[Entry | Pending]:

@@ -29,7 +29,8 @@ _ADVICE = "Run its probe again, which replaces it."
 def load_result(layout: Layout, result_id: str) -> Record | None:
     """None if it must be computed, which a damaged one can be."""
     try:
-        if record := read_result(layout, folder := _folder(layout, result_id)):
+        folder = _folder(layout, result_id)
+        if record := result_at(layout, folder / RECORD):
             for name in FILES:
                 check_result(layout, folder, name)
         return record
@@ -41,11 +42,7 @@ def load_result(layout: Layout, result_id: str) -> Record | None:
         return None
 
 
-def read_result(layout: Layout, folder: StorePath) -> Record | None:
-    return _result_at(layout, folder / RECORD)
-
-
-def _result_at(layout: Layout, path: StorePath) -> Record | None:
+def result_at(layout: Layout, path: StorePath) -> Record | None:
     record = layout.record(path, _ADVICE)
     if record is not None and (record.get("id") != path.parent.name or "key" not in record):
         raise DamageError.at(path, "belongs to another result", _ADVICE)
@@ -59,7 +56,7 @@ def result_records(layout: Layout) -> list[StorePath]:
 
 def check_result(layout: Layout, folder: StorePath, name: str) -> bytes:
     """One of its files."""
-    path, record = folder / name, read_result(layout, folder)
+    path, record = folder / name, result_at(layout, folder / RECORD)
     data = layout.result_file(path, record["files"][name]) if record else b""
     if record is None or crc32c(data) != record["files"][name]:
         raise DamageError.at(path, "is damaged" if data else "is missing or damaged", _ADVICE)
@@ -118,7 +115,7 @@ def all_results(
             continue
         seen.add(folder.name)
         try:
-            record = _result_at(layout, path)
+            record = result_at(layout, path)
             # A folder of one's own may hold the results of other stores too.
             if record and (folder.parent == layout.results or _has_entries(layout, record)):
                 found[folder] = record

@@ -39,6 +39,7 @@ class RowTable(ABC):
         self.name, self.warnings = record.name, record.warnings
         self.id = record.words_id
         """Equal for tables with the same rows, whatever their labels and splits."""
+        self.sentence_count = record.sentences
         self.rows, self._sentences = range(record.words), range(record.sentences)
         self.splits, self.splits_key = record.splits, record.splits_key
         self._is_interleaved = record.is_interleaved

@@ -30,7 +30,7 @@ from featstore.storage.names import (
 from featstore.storage.parts import GENERATION, Parts, read_generation
 from featstore.storage.paths import StorePath, lies_in, matching, write_mark
 from featstore.storage.records import Entry, EntryName, Layer, Pending, Record, read_record
-from featstore.storage.results import RECORD, check_result, entries_of, read_result, result_records
+from featstore.storage.results import RECORD, check_result, entries_of, result_at, result_records
 from featstore.storage.row_table import Corpus
 from featstore.storage.tables import Table
 
@@ -110,11 +110,11 @@ def verify(layout: Layout, model: str | None, corpus: str | None, repair: bool) 
     findings = Findings(names)
     examine = partial(_examine, layout, findings, repair)
     examine(partial(_check_marker, layout))
-    layers = (layer for name in names if name.entry for layer in name.entry.layers.values())
+    layers = (layer for name in names for layer in name.layers.values())
     size = sum(layer.generation.rows * layer.generation.row_bytes for layer in layers)
     with progress.track("Verifying", size, "bytes") as bar:
         for name in names:
-            locks = {layout.entry_name(name.model, name.corpus).stem, *(s.id for s in name.states)}
+            locks = {name.key, *(s.id for s in name.states)}
             examine(partial(_check_current_entry, layout, name, bar), locks)
     examine(partial(_check_names, layout))
     if whole_store:
@@ -192,13 +192,12 @@ def _check_entry(layout: Layout, name: EntryName, bar: progress.Bar) -> Iterator
     if entry:
         yield from _check_plan(layout, entry.id, owner, finished=True)
         yield from _check_corpus(layout, name.corpus, entry)
-        for number, layer in entry.layers.items():
-            yield from _check_finished(layout, name, number, layer, bar)
+        for number in entry.layers:
+            yield from _check_finished(layout, name, number, bar)
     if pending:
         yield from _check_plan(layout, pending.id, owner, finished=False)
         for number in pending.layers:
-            folder = layout.layer(pending.id, number)
-            finished = entry.layers.get(number) if entry else None
+            folder, finished = layout.layer(pending.id, number), name.layers.get(number)
             yield from _check_unfinished(folder, owner._replace(layer=number), finished)
 
 
@@ -262,9 +261,8 @@ def _check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
 def _check_results(layout: Layout, entries: Collection[str] | None) -> Iterator[Damage]:
     """With `entries`, only the results of those, and any whose record does not say."""
     for folder in (record.parent for record in result_records(layout)):
-        path = folder / RECORD
-        problem = _problem_of(path, partial(read_result, layout, folder))
-        record = None if problem else read_result(layout, folder)
+        problem = _problem_of(path := folder / RECORD, partial(result_at, layout, path))
+        record = None if problem else result_at(layout, path)
         if record and (entries is None or not entries_of(record).isdisjoint(entries)):
             for name in record["files"]:
                 path = folder / name
@@ -314,10 +312,9 @@ def _unnamed(layout: Layout) -> list[StorePath]:
 
 
 def _check_finished(
-    layout: Layout, name: EntryName, number: int, layer: Layer, bar: progress.Bar
+    layout: Layout, name: EntryName, number: int, bar: progress.Bar
 ) -> Iterator[Damage]:
-    assert name.entry is not None
-    parts = layout.parts(name.entry.id, number, layer.generation)
+    layer, parts = name.layers[number], layout.parts(name, number)
     owner, record = Owner(name.model, name.corpus, number), parts.folder / GENERATION
     # begin stamps a generation of an earlier release, for the build to know it without a name.
     unfinish: Steps = [parts.begin, partial(_unfinish, layout, layer.generation.id, number)]
@@ -366,15 +363,12 @@ def _check_part(parts: Parts, part: int, owner: Owner) -> Iterator[Damage]:
 def _unfinish(layout: Layout, generation: str, number: int) -> None:
     """Under every name that has it, the layer shows as unfinished until a build completes it."""
     for name in all_entry_names(layout, skip_damaged=True):
-        entry = name.entry
-        layer = entry.layers.get(number) if entry else None
+        entry, layer = name.entry, name.layers.get(number)
         if entry is None or layer is None or layer.generation.id != generation:
             continue
         pending = name.pending or Pending(entry.id, entry.words_id, layer.generation.format, [])
         # A name has room for one unfinished build. If that is an --overwrite, reading the layer
         # goes on to fail on its missing part.
         if pending.id == entry.id:
-            kept = {n: each for n, each in entry.layers.items() if n != number}
             pending = replace(pending, layers=sorted({*pending.layers, number}))
-            remaining = replace(entry, layers=kept) if kept else None
-            write_entry_name(layout, replace(name, entry=remaining, pending=pending))
+            write_entry_name(layout, replace(name, entry=entry.without([number]), pending=pending))

@@ -62,7 +62,7 @@ def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Itera
     layout.create()
     with ExitStack() as locks:
         try:
-            for key in (layout.entry_name(model, corpus.name).stem, request.entry_id):
+            for key in (EntryName(model, corpus.name).key, request.entry_id):
                 locks.enter_context(layout.lock(key, notice))
         except OSError as error:
             if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
@@ -110,7 +110,7 @@ def copy_scores(layout: Layout, model: Record, scores: Sequence[Record]) -> list
 class EntryWriter:
     def __init__(self, layout: Layout, request: EntryRequest, info: ModelInfo) -> None:
         self._layout, self._request, self._info = layout, request, info
-        self._id = request.entry_id
+        self._id, self.widths = request.entry_id, info.widths
         self._folder = layout.entry(self._id)
         corpus = self._corpus = request.corpus.record
         self._name = name = claim_name(layout, request)
@@ -127,9 +127,8 @@ class EntryWriter:
         self._adopts = (self._folder / UNNAMED).exists()
         if self._adopts:
             begun = [*begun, *layers_on_disk(layout, self._id)]  # Or nothing could remove them.
-        self._pending = Pending(
-            self._id, corpus.words_id, asked or usual, sorted({*wanted, *begun})
-        )
+        layers = sorted({*wanted, *begun})
+        self._pending = Pending(self._id, corpus.words_id, asked or usual, layers)
         self._plan = read_plan(layout, self._id)
         known = self._plan or (request.original and request.original.plan())
         self._part_rows = known.part_rows if known else choose_part_rows(info.widths)
@@ -137,10 +136,6 @@ class EntryWriter:
         self._layers = {n: self._writer(n, asked or formats.get(n, usual)) for n in wanted}
         self._announced = self._wrote = False
         self.copied_bytes = 0
-
-    @property
-    def widths(self) -> list[int]:
-        return self._info.widths
 
     @property
     def audit(self) -> dict[str, int]:
@@ -232,7 +227,6 @@ class EntryWriter:
         layout, request, corpus = self._layout, self._request, self._corpus
         finished = {layer: writer.finish() for layer, writer in self._layers.items()}
         layers = dict(sorted((self._published | finished).items()))
-        unfinished = [layer for layer in self._pending.layers if layer not in layers]
         with layout.names_lock():
             old = self._with_latest_scores()
             # A repair may have left none of the entry's layers finished.
@@ -240,7 +234,7 @@ class EntryWriter:
             new = replace(
                 old,
                 entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
-                pending=replace(self._pending, layers=unfinished) if unfinished else None,
+                pending=self._pending.without(layers),
                 meta={**(old.meta if is_same else {}), **(request.options.meta or {})},
                 scores=merged_scores(old.scores if is_same else [], request.scores),
             )
@@ -273,7 +267,7 @@ class EntryWriter:
         target = LayerTarget(
             folder,
             rows=self._corpus.words,
-            width=self._info.widths[layer],
+            width=self.widths[layer],
             part_rows=self._part_rows,
             format=format,
             dtype=self._request.options.dtype,
@@ -288,8 +282,8 @@ class EntryWriter:
         return LayerWriter(target, earlier)
 
     def _is_named(self, layer: int, generation: str) -> bool:
-        entries = (name.entry for name in all_entry_names(self._layout, skip_damaged=True))
-        known = (entry.layers.get(layer) for entry in entries if entry and entry.id == self._id)
+        names = all_entry_names(self._layout, skip_damaged=True)
+        known = (n.layers.get(layer) for n in names if n.entry and n.entry.id == self._id)
         return any(each and each.generation.id == generation for each in known)
 
     def _corpus_is_shared(self) -> bool:

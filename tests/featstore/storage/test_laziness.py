@@ -74,10 +74,9 @@ def test_a_sentence_of_a_hundred_million_words_needs_no_word_table(store, format
     write_corpus_name(layout, replace(entry.corpus.record, **sizes, sentence_table=sentences.name))
     generation = Generation("0" * 24, format, "float16", words, 768, 8192, 128)
     layers = {0: replace(entry.layers[0], generation=generation)}
-    write_entry_name(
-        layout, replace(entry.name, entry=replace(entry.name.entry, **sizes, layers=layers))
-    )
-    parts, values = layout.parts(entry.id, 0, generation), np.indices((8192, 768)).sum(axis=0) % 999
+    name = replace(entry.name, entry=replace(entry.name.entry, **sizes, layers=layers))
+    write_entry_name(layout, name)
+    parts, values = layout.parts(name, 0), np.indices((8192, 768)).sum(axis=0) % 999
     parts.begin()
     parts.write(part, values)
     entry.corpus.word_table.path.unlink()
