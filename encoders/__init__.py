@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from featstore.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from encoders.building.build import BuildResult, Preview, build, preview
+    from encoders.building.build import BuildResult, build
+    from encoders.building.plan import Preview, preview
     from encoders.evaluation.run import EvaluateResult, evaluate
     from encoders.models.protocol import Encoder
     from encoders.models.tapped import TappedModel
@@ -29,11 +30,11 @@ __getattr__, __dir__ = lazy_exports(
     BuildResult="building.build",
     Encoder="models.protocol",
     EvaluateResult="evaluation.run",
-    Preview="building.build",
+    Preview="building.plan",
     TappedModel="models.tapped",
     TrainResult="training.run",
     build="building.build",
     evaluate="evaluation.run",
-    preview="building.build",
+    preview="building.plan",
     train="training.run",
 )

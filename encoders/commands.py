@@ -8,12 +8,10 @@ import click
 from click.core import ParameterSource
 
 import encoders
-from encoders.building.spec import BuildSpec
-from encoders.evaluation.spec import EvaluateSpec
 from encoders.models.folders import distinct_names, expand_models, step_of
 from encoders.models.protocol import ModelOptions
+from encoders.spec import BuildSpec, EvaluateSpec, TrainSpec
 from encoders.tokens.alignment import AUDIT_KEYS
-from encoders.training.spec import TrainSpec
 from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
 from featstore.layers import format_layers

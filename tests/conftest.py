@@ -17,8 +17,8 @@ import cli
 import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
-from encoders.models.lstm.adapter import LstmModel
 from encoders.models.network import TokenRunner
+from encoders.models.saved import LstmModel
 from featstore.remote import retrying
 from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend

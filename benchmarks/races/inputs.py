@@ -11,8 +11,8 @@ import encoders
 import featstore
 from encoders.building.parts import Buffers, encode_rows
 from encoders.building.plan import plan_build
-from encoders.building.spec import BuildSpec
 from encoders.models.protocol import ModelOptions
+from encoders.spec import BuildSpec
 from featstore.corpus.folders import find_files
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.corpus.sentences import Sentence

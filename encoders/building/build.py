@@ -1,37 +1,27 @@
-"""`build` runs a model over a corpus once and stores its layers. `preview` is its dry run."""
+"""`build` runs a model over a corpus once and stores its layers."""
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from encoders.building.parts import encode_missing
 from encoders.building.plan import plan_build
-from encoders.building.spec import BuildSpec
 from encoders.models.protocol import ModelOptions
+from encoders.spec import BuildSpec
 from featstore import Features, Store
 from featstore.compute.cluster import Cluster
 from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, ReadOptions
-from featstore.corpus.source import Source, open_source
 from featstore.layers import LayerChoice
 from featstore.meta import MetaValue
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
-from featstore.storage.records import Record
-from featstore.storage.row_table import Corpus
-from featstore.storage.writing.corpora import staged_corpus
-from featstore.storage.writing.entries import EntryWriter, write_entry
+from featstore.storage.writing.entries import write_entry
 from featstore.storage.writing.options import WriteOptions
-from featstore.storage.writing.requests import free_bytes, writable
 from featstore.store import layout_of
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_COMMONEST = 5
-_SENTENCES_TO_CHOOSE_FROM = 20
-_TELLING_LENGTH = 5
 
 
 @dataclass(frozen=True)
@@ -50,26 +40,6 @@ class BuildResult:
     features: Features = field(repr=False)
     audit: dict[str, int] = field(default_factory=dict)
     """How many words and sentences needed each kind of care."""
-
-
-@dataclass(frozen=True)
-class Preview:
-    corpus: str
-    files: list[dict[str, str | None]]
-    """The name, split and format of each. No split means that the build splits it."""
-    sentences: int
-    words: int
-    splits: dict[str, dict[str, int]]
-    tasks: dict[str, dict[str, Any]]
-    """For each label column: its labelled words, its classes, and the commonest of them."""
-    sample: dict[str, list[object]]
-    warnings: list[str]
-    free_bytes: int | None
-    model: str | None = None
-    layers: list[int] | None = None
-    needed_bytes: int | None = None
-    """Beyond what is stored, if each layer whose dtype is still open becomes float16."""
-    most_needed_bytes: int | None = None
 
 
 def build(
@@ -158,17 +128,7 @@ def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildRes
         plan_build(spec, layout, on_cluster=cluster is not None) as plan,
         write_entry(plan.layout, plan.request, plan.info) as entry,
     ):
-        # A cached build imports neither Dask nor torch.
-        if not entry.missing():
-            encoded = 0
-        elif cluster:
-            from encoders.building.distributed import encode_on_cluster
-
-            encoded = encode_on_cluster(cluster, entry, plan)
-        else:
-            from encoders.building.parts import encode_parts
-
-            encoded = encode_parts(entry, plan.model, plan.request.corpus)
+        encoded = encode_missing(entry, plan, cluster)
     request, unknown = plan.request, entry.audit.get("unknown_words")
     record = request.corpus.record
     return BuildResult(
@@ -183,68 +143,3 @@ def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildRes
         features=Store(plan.layout).features(request.model_name, request.corpus_name),
         audit=dict(entry.audit),
     )
-
-
-def preview(
-    store: Store | PathLike | None,
-    model: Any = None,
-    corpus: Given = None,
-    *,
-    client: "Client | None" = None,
-    **settings: Any,
-) -> Preview:
-    """`featstore build --dry-run`. It takes the arguments of `build`, and writes nothing.
-
-    Without a model, it shows the corpus alone.
-    """
-    spec, layout = BuildSpec.parse(model=model, corpus=corpus, **settings), layout_of(store)
-    if spec.model is None:
-        source, layout = open_source(spec.corpus), writable(layout, spec.writing.format)
-        with staged_corpus(layout, source, spec.writing, reuse=False) as staged:
-            return _of_corpus(layout, source, staged)
-    with plan_build(spec, layout, on_cluster=client is not None) as plan:
-        needed = EntryWriter(plan.layout, plan.request, plan.info).needed()
-        return replace(
-            _of_corpus(plan.layout, plan.source, plan.request.corpus),
-            model=plan.request.model_name,
-            layers=plan.request.layers_among(plan.info.widths),
-            needed_bytes=needed.least,
-            most_needed_bytes=needed.most,
-        )
-
-
-def _of_corpus(layout: Layout, source: Source, corpus: Corpus) -> Preview:
-    record = corpus.record
-    return Preview(
-        corpus=record.name,
-        files=[{"name": f.name, "split": s, "format": f.description} for s, f in source.files],
-        sentences=record.sentences,
-        words=record.words,
-        splits={
-            s: {"sentences": int(corpus.in_split(s).sum()), "words": len(corpus.split_rows(s))}
-            for s in record.splits
-        },
-        tasks=_label_counts(corpus),
-        sample=_sample_sentence(corpus),
-        warnings=[*record.notices, *record.warnings],
-        free_bytes=free_bytes(layout.root),
-    )
-
-
-def _label_counts(corpus: Corpus) -> dict[str, Record]:
-    summary = {}
-    for name, table in corpus.label_tables.items():
-        counts = table.column(name, corpus.rows).drop_null().value_counts()
-        values, words = (field.to_numpy(zero_copy_only=False) for field in counts.flatten())
-        commonest = list(map(str, values[np.argsort(-words, kind="stable")[:_COMMONEST]]))
-        summary[name] = {"words": int(words.sum()), "classes": len(words), "commonest": commonest}
-    return summary
-
-
-def _sample_sentence(corpus: Corpus) -> dict[str, list[object]]:
-    """The first that is long enough to show a shift: its words, and each column that labels one."""
-    first = range(min(corpus.record.sentences, _SENTENCES_TO_CHOOSE_FROM))
-    spans = (corpus.rows_of(range(number, number + 1)) for number in first)
-    rows = max(spans, key=lambda span: min(len(span), _TELLING_LENGTH))
-    columns = {name: corpus.column(name, rows) for name in ("form", *corpus.label_tables)}
-    return {name: each.to_pylist() for name, each in columns.items() if each.null_count < len(rows)}

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoders.evaluation.spec import EvaluateSpec
 from encoders.models.folders import holds_transformer
 from encoders.models.lstm.folder import (
     WEIGHTS,
@@ -17,11 +16,11 @@ from encoders.models.lstm.folder import (
     save_score,
     translations_path,
 )
-from encoders.training.files import TextFiles, files_of, find_text, summarize
+from encoders.spec import EvaluateSpec
+from encoders.training.files import TextFiles, files_of, find_text
 from encoders.training.preprocessing import language_of, looks_of
 from featstore import Store
 from featstore.corpus.files import without_extensions
-from featstore.corpus.folders import name_of
 from featstore.corpus.options import Columns, ReadOptions
 from featstore.errors import InputError, SettingError
 from featstore.fingerprints import file_fingerprint, fingerprint
@@ -133,18 +132,7 @@ def evaluate(
     if stores_result:
         from encoders.evaluation.tagging import tagger_entry, tagger_result
 
-        entry = tagger_entry(
-            layout,
-            folder,
-            saved,
-            weights,
-            corpus=source,
-            model_name=spec.model_name or last_part(folder),
-            corpus_name=spec.corpus_name or name_of([Path(source).expanduser()], is_whole=True),
-            overwrite=spec.overwrite,
-            device=spec.device,
-            **vars(spec.reading),
-        )
+        entry = tagger_entry(layout, folder, saved, weights, source, spec)
         result = tagger_result(entry, saved, loaded, str(text.task), spec.beam)
     shown = {each.name for each in fields(EvaluateResult)} - {"translations"}
     return EvaluateResult(
@@ -216,7 +204,7 @@ def _default_name(saved: SavedModel, text: TextFiles, beam: int) -> str:
 
 
 def _score_key(saved: SavedModel, text: TextFiles, beam: int) -> str:
-    content = summarize(text).fingerprint
+    content = text.summary.fingerprint
     if content == saved.training.get("text"):
         log.warning("The model was trained on %s, so these are no held-out scores.", text)
     # The files too: their blank lines count in BLEU, and their names may give the language.

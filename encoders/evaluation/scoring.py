@@ -17,7 +17,7 @@ from encoders.models.lstm.network import Dropout, EncoderDecoder, TrainableNetwo
 from encoders.models.lstm.shape import BACKWARD
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, Padded, composed
 from encoders.tokens.batching import Batcher
-from encoders.training.batches import Batches, TextBatch, scoring_batches
+from encoders.training.batches import Batches, TextBatch, batches_of
 from encoders.training.dataset import NumberedSplit
 from encoders.training.files import NO_TAG, Example, TextFiles
 from encoders.training.learner import mean_loss
@@ -51,7 +51,7 @@ class LoadedModel:
         self._saved, self._networks = saved, dict[str, TrainableNetwork]()
         for prefix in saved.shape.prefixes:
             with seeded(0):
-                network = new_model(saved.shape, saved.output, saved.decoder_vocabulary, Dropout())
+                network = new_model(saved, Dropout())
             try:
                 network.load_state_dict({n: tensors[prefix + n] for n in network.state_dict()})
             except (KeyError, RuntimeError):
@@ -92,7 +92,7 @@ class LoadedModel:
     def _perplexities(self, split: NumberedSplit) -> dict[str, float]:
         """A bilm's is the geometric mean of its two models', which are given too."""
         losses = [
-            mean_loss(network, _tracked(scoring_batches(split, backward=prefix == BACKWARD)))
+            mean_loss(network, _tracked(batches_of(split, backward=prefix == BACKWARD)))
             for prefix, network in self._networks.items()
         ]
         named = {"perplexity": fmean(losses)}

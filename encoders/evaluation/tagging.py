@@ -10,9 +10,12 @@ import pyarrow.compute as pc
 
 from encoders.building.build import build
 from encoders.models.lstm.folder import SavedModel
+from encoders.spec import EvaluateSpec
 from featstore import Store
+from featstore.corpus.folders import name_of
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
+from featstore.paths import PathLike, last_part
 from featstore.results.baselines import baselines_of
 from featstore.results.metrics import ACCURACY
 from featstore.results.result import (
@@ -45,17 +48,26 @@ _PROBE_COLUMNS = {
 
 
 def tagger_entry(
-    layout: Layout, folder: Path, saved: SavedModel, weights: str, **settings: Any
+    layout: Layout,
+    folder: Path,
+    saved: SavedModel,
+    weights: str,
+    source: PathLike,
+    spec: EvaluateSpec,
 ) -> OpenEntry:
     """A result belongs to an entry. Where the model has none, its top layer is built."""
-    layers = [saved.shape.depth]
+    model = spec.model_name or last_part(folder)
+    corpus = spec.corpus_name or name_of([Path(source).expanduser()], is_whole=True)
+    settings: dict[str, Any] = {"layers": [saved.shape.depth]}
     for name in all_entry_names(layout):
-        if (name.model, name.corpus) == (settings["model_name"], settings["corpus_name"]):
-            plan = name.entry and read_plan(layout, name.entry.id)
-            if name.entry and plan and plan.fingerprint.get("weights") == weights:
-                layers = list(name.entry.layers)
-                settings |= {k: v for k, v in plan.fingerprint.items() if k in ("dtype", "context")}
-    return unwrap(build(Store(layout), folder, layers=layers, **settings).features)[0]
+        if (name.model, name.corpus) == (model, corpus) and name.entry:
+            plan = read_plan(layout, name.entry.id)
+            if plan and plan.fingerprint.get("weights") == weights:
+                settings = {k: v for k, v in plan.fingerprint.items() if k in ("dtype", "context")}
+                settings["layers"] = list(name.entry.layers)
+    settings |= vars(spec.reading) | {"overwrite": spec.overwrite, "device": spec.device}
+    built = build(Store(layout), folder, source, model_name=model, corpus_name=corpus, **settings)
+    return unwrap(built.features)[0]
 
 
 def tagger_result(

@@ -17,10 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from encoders.models.custom import CustomModel, modules_of
-from encoders.models.folders import is_saved
-from encoders.models.huggingface.files import tokenizer_folder
+from encoders.models.folders import is_saved, locate
 from encoders.models.network import Network
-from encoders.models.protocol import Encoder, Model, ModelOptions
+from encoders.models.protocol import NOT_OURS, Encoder, Model, ModelOptions
 from encoders.models.tapped import TappedModel, TappedNetwork
 from encoders.models.token_model import TokenModel
 from encoders.tokens.alignment import LookupTokenizer, Tokenizer
@@ -41,6 +40,7 @@ def class_name(given: object) -> str:
 
 @contextmanager
 def open_in_memory(given: object, options: ModelOptions) -> Iterator[Model]:
+    options.refuse(NOT_OURS, "context")
     model: Any = _unwrapped(given)
     if isinstance(model, TappedModel):
         options.refuse("a TappedModel", *_FOR_SAVED_MODELS, "tokenizer")
@@ -94,12 +94,12 @@ def _is(value: object, kind: str) -> bool:
 
 
 def _transformer(model: Any, options: ModelOptions) -> Model:
-    from encoders.models.huggingface.network import HiddenStates, load_tokenizer
-    from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+    from encoders.models.huggingface import HiddenStates, load_tokenizer
+    from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 
     given = options.tokenizer
     if is_saved(given):
-        given = load_tokenizer(tokenizer_folder(given, options), options)
+        given = load_tokenizer(locate(given), options)
     if not _is(given, "PreTrainedTokenizerBase"):
         raise SettingError("A transformers model needs its tokenizer: pass tokenizer=.")
     if getattr(model.base_model, "attention_type", None) == "block_sparse":
@@ -123,7 +123,7 @@ def _tapped(tapped: TappedModel, options: ModelOptions) -> Model:
     model = _unwrapped(tapped.model)
     forward, limit = tapped.forward or model, None
     if _is(model, "PreTrainedModel") and tapped.forward is None:
-        from encoders.models.huggingface.network import position_limit, text_side
+        from encoders.models.huggingface import position_limit, text_side
 
         side = text_side(model, class_name(model))
         limit = position_limit(side, model.config)
@@ -138,7 +138,7 @@ def _tapped(tapped: TappedModel, options: ModelOptions) -> Model:
 
 def _tokenizer_of(tapped: TappedModel, options: ModelOptions) -> Tokenizer:
     if _is(tapped.tokenizer, "PreTrainedTokenizerBase"):
-        from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+        from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 
         if len(tapped.before) or len(tapped.after) or tapped.unknown is not None:
             raise SettingError("A Hugging Face tokenizer brings its own before, after and unknown.")

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from featstore.storage.row_table import Corpus
     from featstore.storage.writing.requests import ModelInfo, NumberWords
 
+NOT_OURS = "a model that featstore did not train"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Spec):

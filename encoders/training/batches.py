@@ -1,9 +1,10 @@
 """The batches of every objective, as a function of the seed and the epoch."""
 
 import heapq
+import logging
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from encoders.training.dataset import NumberedSplit, NumberedText
 from featstore.errors import InputError
 from featstore.rows import Indices, spread
 from featstore.storage.writing.requests import UNKNOWN_ID
+
+log = logging.getLogger(__name__)
 
 _LEAST_STEPS = 40
 """A small text gets smaller batches, so that an epoch still has about this many."""
@@ -55,21 +58,6 @@ class TextBatch(NamedTuple):
         sides = [side for side in (self.source, self.target) if side is not None]
         total = sum(side.ids.size for side in sides)
         return total - sum(int(side.lengths.sum()) for side in sides), total
-
-
-class Batches(Protocol):
-    size: int
-    """Sequences in a full batch."""
-    words: int
-    """Predicted in an epoch."""
-    batch_words: float
-    """Predicted in an average full batch."""
-
-    def shuffled(self, seed: int, epoch: int, skip: int) -> Iterator[TextBatch]:
-        """An epoch's batches, less the first `skip`. The same arguments give the same batches."""
-
-    def in_order(self) -> Iterator[TextBatch]:
-        """For scoring: each word once."""
 
 
 def with_stand_ins(padded: Padded, text: NumberedText, turn: int) -> Padded:
@@ -187,11 +175,30 @@ class PairBatches:
         return TextBatch(self._split.source.padded(sentences), target)
 
 
-def scoring_batches(split: NumberedSplit, *, backward: bool) -> Batches:
-    """Of held-out text, of which no pair is too long."""
-    if split.objective.decodes:
-        return PairBatches(split)
-    return StreamBatches(split.source, backward=backward)
+Batches = StreamBatches | PairBatches
+"""An epoch predicts `words`, and a full batch has `size` sequences and about `batch_words`.
+
+`shuffled` gives an epoch's batches less the first `skip`, the same for the same arguments.
+`in_order` is for scoring, and predicts each word once.
+"""
+
+
+def batches_of(
+    split: NumberedSplit, size: int = 1, max_length: int | None = None, *, backward: bool
+) -> Batches:
+    """The defaults are for held-out text, of which no pair is too long."""
+    if not split.objective.decodes:
+        return StreamBatches(split.source, size, backward=backward)
+    pairs = PairBatches(split, size, max_length)
+    if not pairs.pairs:
+        raise InputError(
+            f"All pairs have a sentence of more than {max_length} words. Give a sentence a "
+            "line, or raise --max-length."
+        )
+    if pairs.too_long:
+        too_long = f"{pairs.too_long:,} of {pairs.too_long + pairs.pairs:,} pairs"
+        log.warning("Left out %s, for more than %s words.", too_long, max_length)
+    return pairs
 
 
 def alike_groups(lengths: Indices, size: int) -> list[Indices]:

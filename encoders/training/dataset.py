@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from encoders.models.lstm.folder import Vocabularies, read_vocabularies
 from encoders.models.lstm.shape import Objective
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Rules, Vocabulary
-from encoders.training.files import Example, TextFiles, TextSummary, summarize
+from encoders.spec import TrainSpec
+from encoders.training.files import Example, TextFiles, TextSummary
 from encoders.training.preprocessing import (
     DEFAULT_LANGUAGE,
     all_words,
@@ -27,7 +28,6 @@ from encoders.training.preprocessing import (
     looks_of,
     tokenizer,
 )
-from encoders.training.spec import TrainSpec
 from featstore import progress
 from featstore.errors import InputError
 from featstore.paths import WatchedFiles
@@ -57,16 +57,12 @@ class NumberedText:
 
     stem: Path
 
-    @classmethod
-    def write(
-        cls, stem: Path, sentences: Iterable[list[str]], vocabulary: Vocabulary
-    ) -> "NumberedText":
-        text, rest = cls(stem), iter(sentences)
+    def write(self, sentences: Iterator[list[str]], vocabulary: Vocabulary) -> None:
         counts, written = np.zeros(len(vocabulary), np.int64), 0
-        with text._path("ids").open("wb") as ids, text._path("starts").open("wb") as starts:
+        with self._path("ids").open("wb") as ids, self._path("starts").open("wb") as starts:
             ids.write(array("i", [BOUNDARY_ID]))
             starts.write(array("q", [0]))
-            while group := list(islice(rest, _NUMBERED_PER_WRITE)):
+            while group := list(islice(sentences, _NUMBERED_PER_WRITE)):
                 numbers = array("i")
                 for words in group:
                     numbers.extend([*vocabulary.number(words), BOUNDARY_ID])
@@ -75,8 +71,7 @@ class NumberedText:
                 starts.write(ends.tobytes())
                 counts += np.bincount(numbers, minlength=len(counts))
                 written += len(numbers)
-        text._path("counts").write_bytes(counts.tobytes())  # tofile hides that a disk is full.
-        return text
+        self._path("counts").write_bytes(counts.tobytes())  # tofile hides that a disk is full.
 
     @property
     def ids(self) -> NDArray[np.int32]:
@@ -174,7 +169,7 @@ class NumberedSplit:
     def number(self, vocabularies: Vocabularies) -> None:
         both = (vocabularies.source, vocabularies.predicted)
         for side, vocabulary in zip(self.sides, both, strict=False):
-            NumberedText.write(self._path(side), self.tokens(side, "Numbering words"), vocabulary)
+            NumberedText(self._path(side)).write(self.tokens(side, "Numbering words"), vocabulary)
             self._tokens(side).unlink()
 
     def _tokens(self, side: str) -> Path:
@@ -185,7 +180,7 @@ class NumberedSplit:
 
 
 def _line(tokens: list[str]) -> bytes:
-    """Joined by tabs, which is quick, unless a word holds a tab or a line break itself."""
+    """Joined by tabs, in a third of JSON's time, unless a word holds a tab or a line break."""
     line = "\t".join(tokens)
     if "\n" in line or line.count("\t") >= len(tokens):
         return _AS_JSON + json.dumps(tokens).encode() + b"\n"
@@ -208,41 +203,37 @@ class TrainingText:
     def __init__(
         self, train: TextFiles, dev: TextFiles | None, spec: TrainSpec, *, dev_was_named: bool
     ) -> None:
-        self._spec = spec
-        self._files = WatchedFiles("training")
+        self._spec, self._files = spec, WatchedFiles("training")
         for path in (*train.paths, *(dev.paths if dev else [])):
             self._files.watch(path)
         self.languages = _moses_languages(train, spec)
         cuts = spec.cut_lines and not self.languages[0]
-        self._train = train = replace(train, cuts_lines=cuts)
-        self._dev = dev = dev and replace(dev, cuts_lines=cuts)
-        self._summary = self._summarized(train, "")
-        if (spec.sentences or spec.first) and self._summary.lines < self._summary.sentences:
+        self._train = replace(train, cuts_lines=cuts)
+        self._dev = dev and replace(dev, cuts_lines=cuts)
+        summary = _summarized(self._train, "")
+        self.fingerprints = {"text": summary.fingerprint}
+        if (spec.sentences or spec.first) and summary.lines < summary.sentences:
             log.warning(
                 "%s lines were cut into sentences, which are what is sampled. To train on the "
                 "same lines as a translation model, give --no-cut-lines.",
-                f"{self._summary.lines:,}",
+                f"{summary.lines:,}",
             )
-        try:
-            self._dev_summary = self._summarized(dev, " for validation") if dev else None
-        except InputError as error:
-            if dev_was_named or spec.needs_dev:
-                raise
-            log.warning("There is no validation, because: %s", error)
-            self._dev = self._dev_summary = None
-        self._held_out = 0
-        if dev is None and spec.needs_dev:
-            share = round(_HELD_OUT_SHARE * self._summary.sentences)
-            self._held_out = min(max(share, 2), _MOST_HELD_OUT)
-            if self._held_out >= self._summary.sentences:
-                raise InputError(
-                    f"{train} has too few sentences to hold some out. Give --dev-source."
-                )
-
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        summaries = {"text": self._summary, "dev_text": self._dev_summary}
-        return {name: found.fingerprint for name, found in summaries.items() if found}
+        self._held_out = range(0)
+        if self._dev:
+            try:
+                found = _summarized(self._dev, " for validation")
+                self.fingerprints["dev_text"] = found.fingerprint
+            except InputError as error:
+                if dev_was_named or spec.needs_dev:
+                    raise
+                log.warning("There is no validation, because: %s", error)
+                self._dev = None
+        elif spec.needs_dev:
+            count = min(max(round(_HELD_OUT_SHARE * summary.sentences), 2), _MOST_HELD_OUT)
+            if count >= summary.sentences:
+                problem = f"{train} has too few sentences to hold some out."
+                raise InputError(f"{problem} Give --dev-source.")
+            self._held_out = range(summary.sentences - count, summary.sentences)
 
     def numbered_in(self, folder: Path) -> Dataset:
         """A resumed training finds it done."""
@@ -258,20 +249,19 @@ class TrainingText:
         return Dataset(read_vocabularies(folder, objective), train, dev if dev.exists() else None)
 
     def _number(self, train: NumberedSplit, dev: NumberedSplit) -> None:
-        languages = self.languages
-        usable = self._summary.sentences - self._held_out
-        train.tokenize(within(self._train.examples("Tokenising"), self._runs(usable)), languages)
+        languages, held_out = self.languages, self._held_out
+        runs = self._runs(self._train.summary.sentences - len(held_out))
+        train.tokenize(within(self._train.examples("Tokenising"), runs), languages)
         vocabularies = Vocabularies(*map(partial(self._vocabulary, train), train.sides, languages))
         train.number(vocabularies)
-        if self._dev or self._held_out:
-            if self._held_out:
-                log.warning(
-                    "There is no --dev-source, so the last %s sentences are held out to validate.",
-                    f"{self._held_out:,}",
-                )
-            first, stop = (0, 1 << 62) if self._dev else (usable, self._summary.sentences)
+        if held_out:
+            log.warning(
+                "There is no --dev-source, so the last %s sentences are held out to validate.",
+                f"{len(held_out):,}",
+            )
+        if self._dev or held_out:
             examples = (self._dev or self._train).examples("Tokenising")
-            dev.tokenize(within(examples, [range(first, stop)]), languages)
+            dev.tokenize(within(examples, [held_out or range(1 << 62)]), languages)
             dev.number(vocabularies)
         self._files.check_unchanged()
         for name, content in vocabularies.files().items():
@@ -295,14 +285,13 @@ class TrainingText:
         truecase = language is not None if spec.truecase is None else spec.truecase
         return learn_vocabulary(sentences, spec.vocab_size, language, truecase)
 
-    @staticmethod
-    def _summarized(text: TextFiles, purpose: str) -> TextSummary:
-        found = summarize(text)
-        kind = "parallel lines" if text.target else text.sources[0].description
-        log.info("Read %s as %s%s: %s sentences.", text, kind, purpose, f"{found.sentences:,}")
-        if found.blank:
-            log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)
-        return found
+
+def _summarized(text: TextFiles, purpose: str) -> TextSummary:
+    found, kind = text.summary, "parallel lines" if text.target else text.sources[0].description
+    log.info("Read %s as %s%s: %s sentences.", text, kind, purpose, f"{found.sentences:,}")
+    if found.blank:
+        log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)
+    return found
 
 
 def _moses_languages(text: TextFiles, spec: TrainSpec) -> list[str | None]:

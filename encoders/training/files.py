@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +47,15 @@ class Example(NamedTuple):
         return bool(self.source) and self.target != []
 
 
+class TextSummary(NamedTuple):
+    sentences: int
+    lines: int
+    """Fewer than the sentences, if lines were cut."""
+    blank: int
+    """Pairs that are left out, because one side is blank."""
+    fingerprint: str
+
+
 @dataclass(frozen=True)
 class TextFiles:
     """What --source and --target name, read as a stream of examples."""
@@ -68,6 +78,24 @@ class TextFiles:
     def paths(self) -> list[Path]:
         return [*(file.path for file in self.sources), *filter(None, [self.target])]
 
+    @cached_property
+    def summary(self) -> TextSummary:
+        """A first, quick pass, which finds bad input before any long work starts."""
+        content, sentences, lines, blank = ListFingerprint(), 0, 0, 0
+        examples = self.examples("Reading")
+        while group := list(islice(examples, _GROUP)):
+            complete = [example for example in group if example.complete]
+            blank += sum(bool(each.source or each.target) for each in group) - len(complete)
+            if self.objective.parallel or self.objective.next_sentence:
+                content.extend([part for example in complete for part in _deciding(example)])
+            else:
+                content.extend([example.source for example in complete])
+            sentences, lines = sentences + len(complete), group[-1].line
+        if not sentences:
+            problem = f"There is no whole example in {self}."
+            raise InputError(f"{problem} Check that it is the right text.")
+        return TextSummary(sentences, lines, blank, content.result())
+
     def examples(self, title: str) -> Iterator[Example]:
         """One for every line of parallel files, even where a side is blank."""
         with progress.track(title, sum(path.stat().st_size for path in self.paths), "bytes") as bar:
@@ -82,7 +110,7 @@ class TextFiles:
         texts = Texts()
         for file in self.sources:
             with blamed_on(file, file.unit):
-                for index, sentence in enumerate(file.sentences(lambda _: None)):
+                for index, sentence in enumerate(file.sentences()):
                     texts.add(sentence, is_first=index == 0)
         return [code == SPLITS.index(part) for code in texts.splits()[0]]
 
@@ -217,10 +245,8 @@ def find_dev_text(
     for word in (word for word, split in SPLIT_WORDS.items() if split == "dev"):
         twins = [each.with_name(_TRAIN.sub(word, each.name)) for each in train.paths]
         if all(twin.is_file() and twin not in train.paths for twin in twins):
-            like = train.sources[0]
-            file = (
-                replace(like, path=twins[0]) if like.is_plain else inspect_file(twins[0], options)
-            )
+            like, twin = train.sources[0], twins[0]
+            file = replace(like, path=twin) if like.is_plain else inspect_file(twin, options)
             return TextFiles(train.objective, (file,), train.target and twins[1], train.task)
     return None
 
@@ -230,46 +256,17 @@ def files_of(path: Path, split: str, options: ReadOptions) -> tuple[CorpusFile, 
 
 
 def _task_of(file: CorpusFile, task: str | None) -> str:
-    tasks = sorted(
-        {
-            name
-            for sentence in islice(file.sentences(lambda _: None), _SENTENCES_TO_INSPECT)
-            for name, labels in sentence.all_labels().items()
-            if any(label is not None for label in labels)
-        }
-    )
+    tasks = {
+        name
+        for sentence in islice(file.sentences(), _SENTENCES_TO_INSPECT)
+        for name, labels in sentence.all_labels().items()
+        if any(label is not None for label in labels)
+    }
     if not tasks:
         raise InputError(
             f"{file.path} has no labels. word2tag needs a labelled corpus, or tags in --target."
         )
-    return choose_task(task, tasks, file.path)
-
-
-@dataclass(frozen=True)
-class TextSummary:
-    sentences: int
-    lines: int
-    """Fewer than the sentences, if lines were cut."""
-    blank: int
-    """Pairs that are left out, because one side is blank."""
-    fingerprint: str
-
-
-def summarize(text: TextFiles) -> TextSummary:
-    """A first, quick pass, which finds bad input before any long work starts."""
-    content, sentences, lines, blank = ListFingerprint(), 0, 0, 0
-    examples = text.examples("Reading")
-    while group := list(islice(examples, _GROUP)):
-        complete = [example for example in group if example.complete]
-        blank += sum(bool(each.source or each.target) for each in group) - len(complete)
-        if text.objective.parallel or text.objective.next_sentence:
-            content.extend([part for example in complete for part in _deciding(example)])
-        else:
-            content.extend([example.source for example in complete])
-        sentences, lines = sentences + len(complete), group[-1].line
-    if not sentences:
-        raise InputError(f"There is no whole example in {text}. Check that it is the right text.")
-    return TextSummary(sentences, lines, blank, content.result())
+    return choose_task(task, sorted(tasks), file.path)
 
 
 def _deciding(example: Example) -> tuple[object, object]:

@@ -1,9 +1,14 @@
-"""Each objective's learners: the weights that they start from, and one step of training."""
+"""A learner is one network with its optimiser and its batches, and steps when the trainer says.
+
+An LSTM is trained by torch, and skip-gram with negative sampling by gensim, which is an extra.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,18 +21,11 @@ from encoders.models.lstm.network import (
     leave_untrained,
     new_model,
 )
-from encoders.models.lstm.shape import BACKWARD
-from encoders.training.batches import (
-    Batches,
-    PairBatches,
-    StreamBatches,
-    TextBatch,
-    scoring_batches,
-)
-from encoders.training.dataset import Dataset, NumberedSplit
-from encoders.training.spec import DEFAULT_RECIPE, TrainSpec
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded
+from encoders.spec import DEFAULT_RECIPE, TrainSpec
+from encoders.training.batches import TextBatch, batches_of, fitting_size, with_stand_ins
+from encoders.training.dataset import Dataset, NumberedText
 from featstore.compute.runtime import exact_inference, seeded
-from featstore.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -37,40 +35,22 @@ _INPUT_GAIN = 3.0
 _RESTART_CHANCE = 0.1
 _GRADIENT_NORMS = {"adam": 1.0, "sgd": 5.0}
 
-
-class Learner(Protocol):
-    """One network with its optimiser and its batches. It takes a step when the trainer says."""
-
-    words: int
-    """Predicted in an epoch."""
-
-    def batches(self, epoch: int, skip: int) -> Iterator[TextBatch]: ...
-
-    def learn(self, batch: TextBatch, rate: float, seed: int) -> float:
-        """The batch's summed loss. Its only random numbers come from `seed`."""
-
-    def validate(self) -> float | None:
-        """The loss per word of the dev text, if there is one."""
-
-    def weights(self) -> dict[str, Tensor]:
-        """A copy, on the CPU."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+_WINDOW = 5
+_NEGATIVES = 5
+_SUBSAMPLING = 1e-3
+_STEP_SENTENCES = 512
+_RUNAWAY_WEIGHT = 1e4
 
 
 class LstmLearner:
     def __init__(
-        self,
-        model: TrainableNetwork,
-        train: Batches,
-        dev: Batches | None,
-        spec: TrainSpec,
-        device: str,
+        self, saved: SavedModel, data: Dataset, spec: TrainSpec, device: str, *, backward: bool
     ) -> None:
+        train = batches_of(data.train, spec.batch_size, spec.max_length, backward=backward)
+        self._dev = batches_of(data.dev, backward=backward) if data.dev else None
+        model = _starting_model(saved, spec, data.train.target, spec.seed ^ (backward << 31))
+        self._model, self._train, self._spec = model.to(device), train, spec
         self.words = train.words
-        self._model, self._train, self._dev, self._spec = model.to(device), train, dev, spec
         self._device = torch.device(device)
         self._carried: list[State] | None = None
         self._optimizer: torch.optim.Optimizer
@@ -90,6 +70,7 @@ class LstmLearner:
 
     @torch.enable_grad()
     def learn(self, batch: TextBatch, rate: float, seed: int) -> float:
+        """The batch's summed loss. Its only random numbers come from `seed`."""
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
             with torch.cuda.device(self._device):
@@ -110,9 +91,11 @@ class LstmLearner:
         return float(loss.item())
 
     def validate(self) -> float | None:
+        """The loss per word of the dev text, if there is one."""
         return None if self._dev is None else mean_loss(self._model, self._dev.in_order())
 
     def weights(self) -> dict[str, Tensor]:
+        """A copy, on the CPU."""
         return {name: t.to("cpu", copy=True) for name, t in self._model.state_dict().items()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -157,54 +140,20 @@ def _restarted(states: list[State] | None) -> list[State] | None:
     return [(hidden * keep, cell * keep) for hidden, cell in states]
 
 
-def make_learners(
-    model: SavedModel, data: Dataset, spec: TrainSpec, device: str
-) -> dict[str, Learner]:
-    """By the prefix of their tensors' names."""
-    if spec.kind.embeddings_only:
-        from encoders.training.skipgram import SkipgramLearner  # gensim is an extra.
-
-        return {"": SkipgramLearner(data.train.source, spec)}
-    learners: dict[str, Learner] = {}
-    counts = torch.from_numpy(data.train.target.counts)
-    for number, prefix in enumerate(model.shape.prefixes):
-        train = _training_batches(data.train, spec, backward=prefix == BACKWARD)
-        dev = scoring_batches(data.dev, backward=prefix == BACKWARD) if data.dev else None
-        network = _starting_model(model, spec, counts, spec.seed ^ (number << 31))
-        learners[prefix] = LstmLearner(network, train, dev, spec, device)
-    return learners
-
-
-def _training_batches(split: NumberedSplit, spec: TrainSpec, *, backward: bool) -> Batches:
-    if not spec.kind.decodes:
-        return StreamBatches(split.source, spec.batch_size, backward=backward)
-    pairs = PairBatches(split, spec.batch_size, spec.max_length)
-    too_long = f"{pairs.too_long:,} of {pairs.too_long + pairs.pairs:,} pairs"
-    if not pairs.pairs:
-        raise InputError(
-            f"All pairs have a sentence of more than {spec.max_length} words. Give a sentence a "
-            "line, or raise --max-length."
-        )
-    if pairs.too_long:
-        log.warning("Left out %s, for more than %s words.", too_long, spec.max_length)
-    return pairs
-
-
 def _starting_model(
-    saved: SavedModel, spec: TrainSpec, counts: Tensor, seed: int
+    saved: SavedModel, spec: TrainSpec, predicted: NumberedText, seed: int
 ) -> TrainableNetwork:
-    """`counts` says how often each word is predicted."""
     rate = spec.dropout
     dropout = Dropout(rate, 0, rate) if spec.recipe == DEFAULT_RECIPE else Dropout(0, rate, rate)
     with seeded(seed), torch.no_grad():
-        model = new_model(saved.shape, saved.output, saved.decoder_vocabulary, dropout)
+        model = new_model(saved, dropout)
         if not spec.epochs:
             leave_untrained(model)
         elif spec.init == "uniform":
             for parameter in model.parameters():
                 parameter.uniform_(-UNIFORM_RANGE, UNIFORM_RANGE)
         else:
-            _start_scaled(model, counts)
+            _start_scaled(model, torch.from_numpy(predicted.counts))
     return model
 
 
@@ -223,3 +172,93 @@ def _start_scaled(model: TrainableNetwork, counts: Tensor) -> None:
                     parameter.zero_()
                 elif "weight_ih" in name:
                     parameter.normal_(std=_INPUT_GAIN / parameter.shape[1] ** 0.5)
+
+
+class SkipgramLearner:
+    """It has the methods of `LstmLearner`."""
+
+    def __init__(self, text: NumberedText, spec: TrainSpec) -> None:
+        from gensim.models import Word2Vec
+
+        self.words = text.words + text.sentences
+        self._text, self._seed = text, spec.seed
+        self._size = fitting_size(_STEP_SENTENCES, text.sentences)
+        counts = {str(n): max(int(count), 1) for n, count in enumerate(text.counts)}
+        counts[str(BOUNDARY_ID)] = 1
+        with _quiet_gensim():
+            self._model = Word2Vec(
+                vector_size=spec.shape(len(counts)).embedding_width,
+                **{"sg": 1, "window": _WINDOW, "negative": _NEGATIVES, "sample": _SUBSAMPLING},
+                min_count=1,
+                sorted_vocab=0,  # So that its rows are our ids.
+                workers=1,  # Several threads would race, and no two runs would agree.
+                seed=spec.seed % 2**32,
+            )
+            self._model.build_vocab_from_freq(counts)
+        self._model.lifecycle_events = None
+        if not spec.epochs:
+            draw = np.random.default_rng(spec.seed).uniform
+            vectors = self._model.wv.vectors
+            vectors[:] = draw(-UNIFORM_RANGE, UNIFORM_RANGE, vectors.shape)
+
+    def batches(self, epoch: int, skip: int) -> Iterator[TextBatch]:
+        """Each is one sequence: a run of sentences, with their boundaries."""
+        text, firsts = self._text, np.arange(0, self._text.sentences, self._size)
+        for first in np.random.default_rng([self._seed, epoch]).permutation(firsts)[skip:]:
+            start, stop = text.starts[[first, min(first + self._size, text.sentences)]].tolist()
+            run = Padded.cut_from(text.ids, np.array([start]), np.array([stop - start + 1]))
+            yield TextBatch(None, with_stand_ins(run, text, epoch), (stop - start) / self.words)
+
+    def learn(self, batch: TextBatch, rate: float, seed: int) -> float:
+        from gensim.models.word2vec import MAX_WORDS_IN_BATCH
+
+        ids = batch.target.ids[:-1, 0]
+        sentences = [
+            words[start : start + MAX_WORDS_IN_BATCH].astype(str).tolist()  # It drops the rest.
+            for words in np.split(ids, np.flatnonzero(ids == BOUNDARY_ID)[1:])
+            for start in range(1, len(words), MAX_WORDS_IN_BATCH)
+        ]
+        self._model.random = np.random.RandomState(seed % 2**32)
+        with _quiet_gensim():
+            self._model.train(
+                sentences,
+                total_examples=len(sentences),
+                epochs=1,
+                start_alpha=rate,
+                end_alpha=rate,
+                compute_loss=True,
+            )
+        # gensim leaves the pairs that have run away out of its loss.
+        sound = np.abs(self._model.wv.vectors[np.unique(ids)]).max() < _RUNAWAY_WEIGHT
+        return float(self._model.get_latest_training_loss()) if sound else np.nan
+
+    def validate(self) -> None:
+        return None
+
+    def weights(self) -> dict[str, Tensor]:
+        return {"encoder.embedding.weight": torch.tensor(self._model.wv.vectors)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: torch.from_numpy(array) for name, array in self._arrays().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, array in self._arrays().items():
+            array[:] = state[name].numpy()
+
+    def _arrays(self) -> dict[str, Any]:
+        return {"words": self._model.wv.vectors, "contexts": self._model.syn1neg}
+
+
+Learner = LstmLearner | SkipgramLearner
+
+
+@contextmanager
+def _quiet_gensim() -> Iterator[None]:
+    """It logs each call, and warns that the rate rises during the warm-up."""
+    logger = logging.getLogger("gensim")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

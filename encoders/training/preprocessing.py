@@ -111,13 +111,11 @@ def learn_vocabulary(
 
     counts = _count(map(recased, sentences()) if usual else sentences(), limit)
     words = commonest_words(counts, size)
-    forms = (
-        [word for word in words[len(SPECIAL) :] if usual.get(word.lower()) == word]
-        if truecase
-        else None
-    )
+    forms = [word for word in words[len(SPECIAL) :] if usual.get(word.lower()) == word]
     escaped = moses_language is not None or _came_escaped(counts)
-    return Vocabulary(words, Rules(moses_language, escaped, forms, capitalized))
+    return Vocabulary(
+        words, Rules(moses_language, escaped, forms if truecase else None, capitalized)
+    )
 
 
 def all_words(sentences: Sentences) -> list[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encoders.models.lstm.folder import SavedModel, read_model
+from encoders.spec import TrainSpec
 from encoders.tokens.batching import memory_explained
 from encoders.training.dataset import Dataset, TrainingText
 from encoders.training.files import find_dev_text, find_text
-from encoders.training.spec import TrainSpec
 from encoders.training.workspace import Workspace
 from featstore.compute.devices import resolve_device
 from featstore.corpus.options import Columns, ReadOptions
@@ -149,10 +149,8 @@ def train(
         dev = find_dev_text(files, source, dev_source, dev_target, spec.reading)
     elif dev_source is not None and spec.kind.embeddings_only:
         log.warning("Left out, as %s has no use for it: --dev-source.", spec.objective)
-    text, folder = (
-        TrainingText(files, dev, spec, dev_was_named=dev_source is not None),
-        output_path(out),
-    )
+    text = TrainingText(files, dev, spec, dev_was_named=dev_source is not None)
+    folder = output_path(out)
     stats = _train_unless_saved(Workspace(folder, spec, text.fingerprints), text, spec)
     model = read_model(folder)
     if text.languages[0] and not model.vocabularies.source.rules.moses_language:

@@ -8,12 +8,12 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import IO, Any, NamedTuple
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -22,14 +22,14 @@ from safetensors.torch import save
 from torch import Tensor
 
 from encoders.models.lstm.folder import SavedModel
+from encoders.models.lstm.shape import BACKWARD
+from encoders.spec import TrainSpec
 from encoders.training.dataset import Dataset
-from encoders.training.learner import Learner, make_learners
-from encoders.training.spec import TrainSpec
+from encoders.training.learner import Learner, LstmLearner, SkipgramLearner
 from encoders.training.workspace import DivergedError, Workspace
 from featstore import progress
 from featstore.errors import InputError
-from featstore.progress import Bar
-from featstore.storage.paths import written_aside
+from featstore.storage.paths import write_file
 
 log = logging.getLogger(__name__)
 
@@ -70,42 +70,35 @@ class StepStats:
 
 
 class TrainingLog:
-    """What a training shows as it runs, and writes to its log."""
+    """What one trainer shows as it runs, and adds to the log file."""
 
-    def __init__(
-        self, file: IO[bytes], bar: Bar, spec: TrainSpec, unwritten: dict[str, list[StepStats]]
-    ) -> None:
-        """`unwritten` has each direction's steps since its last line, and is kept up to date."""
-        self._file, self._bar, self._spec = file, bar, spec
-        self._unwritten = unwritten
-        self._recent: dict[str, float] = {}
+    def __init__(self, path: Path, direction: str, spec: TrainSpec) -> None:
+        self._path, self._direction, self._spec = path, direction, spec
+        self._recent: float | None = None
+        self.unwritten: list[StepStats] = []
 
-    def step(self, direction: str, epochs: float, rate: float, step: StepStats) -> None:
-        recent = 0.95 * self._recent.get(direction, step.mean_loss) + 0.05 * step.mean_loss
-        self._recent[direction] = recent
-        self._bar.advance(step.words, f"{self._title(direction, epochs)}, {self._text(recent)}")
-        self._unwritten.setdefault(direction, []).append(step)
-        if len(self._unwritten[direction]) == STEPS_PER_LINE:
-            stats = sum(self._unwritten.pop(direction), StepStats())
-            self._write("steps", direction, epochs, stats, {"learning_rate": rate})
+    def step(self, bar: progress.Bar, epochs: float, rate: float, step: StepStats) -> None:
+        before = step.mean_loss if self._recent is None else self._recent
+        self._recent = 0.95 * before + 0.05 * step.mean_loss
+        bar.advance(step.words, f"{self._title(epochs)}, {self._text(self._recent)}")
+        self.unwritten.append(step)
+        if len(self.unwritten) == STEPS_PER_LINE:
+            self._write("steps", epochs, sum(self.unwritten, StepStats()), learning_rate=rate)
+            self.unwritten = []
 
-    def validation(
-        self, direction: str, epochs: float, epoch: StepStats, loss: float | None
-    ) -> None:
+    def validation(self, epochs: float, epoch: StepStats, loss: float | None) -> None:
         """`epoch` counts the epoch so far."""
         dev = {} if loss is None else {"dev_loss": loss, "dev_perplexity": math.exp(loss)}
-        self._write("epoch" if epochs % 1 == 0 else "validation", direction, epochs, epoch, dev)
+        self._write("epoch" if epochs % 1 == 0 else "validation", epochs, epoch, **dev)
         facts = [self._text(epoch.mean_loss), f"{epoch.words_per_second:,.0f} words/s"]
         facts += [f"dev {self._text(loss)}"] if loss is not None else []
         share = f" at {epochs % 1:.0%}" if epochs % 1 else ""
-        log.info("%s%s: %s.", self._title(direction, epochs).capitalize(), share, ", ".join(facts))
+        log.info("%s%s: %s.", self._title(epochs).capitalize(), share, ", ".join(facts))
 
-    def _write(
-        self, kind: str, direction: str, epochs: float, stats: StepStats, more: dict[str, float]
-    ) -> None:
+    def _write(self, kind: str, epochs: float, stats: StepStats, **more: float) -> None:
         line = {
             "kind": kind,
-            **({"direction": direction} if direction else {}),
+            **({"direction": self._direction} if self._direction else {}),
             "epoch": round(epochs, 6),
             "loss": stats.mean_loss,
             "perplexity": perplexity(self._spec, stats.mean_loss),
@@ -113,11 +106,11 @@ class TrainingLog:
             "padding": round(stats.padding_share, 4),
             **more,
         }
-        self._file.write(json.dumps(line).encode() + b"\n")
-        self._file.flush()
+        with self._path.open("ab") as file:
+            file.write(json.dumps(line).encode() + b"\n")
 
-    def _title(self, direction: str, epochs: float) -> str:
-        return f"{direction} epoch {math.ceil(round(epochs, 9))}/{self._spec.epochs}".strip()
+    def _title(self, epochs: float) -> str:
+        return f"{self._direction} epoch {math.ceil(round(epochs, 9))}/{self._spec.epochs}".strip()
 
     def _text(self, loss: float) -> str:
         shown = perplexity(self._spec, loss)
@@ -147,22 +140,20 @@ class TrainerState:
     total: StepStats = field(default_factory=StepStats)
 
 
-class Snapshot(NamedTuple):
-    weights: dict[str, Tensor]
-    dev_loss: float | None
-    epoch: int
-
-
 class Trainer:
     """One learner's rate, validations and best weights. A bilm has two."""
 
-    def __init__(self, learner: Learner, name: str, spec: TrainSpec, sentences: int) -> None:
-        self.learner, self.name, self._spec = learner, name, spec
-        self.state = TrainerState()
+    def __init__(
+        self, learner: Learner, prefix: str, spec: TrainSpec, sentences: int, log_path: Path
+    ) -> None:
+        """`prefix` begins the names of its tensors."""
+        self.learner, self.prefix, self._spec = learner, prefix, spec
+        self.direction = "backward" if prefix else "forward" if spec.kind.twice else ""
+        self.state, self.log = TrainerState(), TrainingLog(log_path, self.direction, spec)
         self._best: dict[str, Tensor] | None = None
         self._validations_per_epoch = max(round(sentences / (spec.validate_every or math.inf)), 1)
 
-    def run_epoch(self, epoch: int, history: TrainingLog) -> Iterator[None]:
+    def run_epoch(self, epoch: int, bar: progress.Bar) -> Iterator[None]:
         """Pauses between steps, where `state_dict` is whole."""
         state = self.state
         if state.stopped or state.epochs >= epoch:
@@ -177,28 +168,25 @@ class Trainer:
             step = StepStats(loss, batch.words, time.perf_counter() - started, *batch.places)
             state.steps, state.share = state.steps + 1, state.share + batch.share
             state.epoch, state.total = state.epoch + step, state.total + step
-            history.step(self.name, epoch - 1 + state.share, rate, step)
+            self.log.step(bar, epoch - 1 + state.share, rate, step)
             due = int(state.share * self._validations_per_epoch)
             if state.validations < due < self._validations_per_epoch:
                 state.validations = due
-                self._validate(epoch, history)
+                self._validate(epoch)
                 if state.stopped:
                     break
             yield
             started = time.perf_counter()
         else:
             state.share = 1.0
-            self._validate(epoch, history)
+            self._validate(epoch)
         state.epochs, state.steps, state.share, state.validations = epoch, 0, 0.0, 0
 
-    def kept(self) -> Snapshot:
-        """What to save at the end."""
-        if self._best is None:
-            return self.latest()
-        return Snapshot(self._best, self.state.best_dev_loss, self.state.best_epoch)
-
-    def latest(self) -> Snapshot:
-        return Snapshot(self.learner.weights(), self.state.dev_loss, self.state.epochs)
+    def snapshot(self, *, final: bool) -> tuple[dict[str, Tensor], float | None, int]:
+        """Weights, with their dev loss and epoch. The final ones are the best, if that is kept."""
+        if final and self._best is not None:
+            return self._best, self.state.best_dev_loss, self.state.best_epoch
+        return self.learner.weights(), self.state.dev_loss, self.state.epochs
 
     def state_dict(self) -> dict[str, Any]:
         learner = self.learner.state_dict()
@@ -221,10 +209,10 @@ class Trainer:
 
     def _seed(self, epoch: int) -> int:
         """Each step has its own, so resuming needs no generator's state, and changes no weight."""
-        entropy = [self._spec.seed, self.name == "backward", epoch, self.state.steps]
+        entropy = [self._spec.seed, self.prefix == BACKWARD, epoch, self.state.steps]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
-    def _validate(self, epoch: int, history: TrainingLog) -> None:
+    def _validate(self, epoch: int) -> None:
         state, spec, loss = self.state, self._spec, self.learner.validate()
         if loss is not None:
             self._check(loss, epoch)
@@ -235,7 +223,7 @@ class Trainer:
                 state.halvings += 1
                 state.stopped = self._rate(1) <= spec.min_learning_rate
             state.dev_loss = loss
-        history.validation(self.name, epoch - 1 + state.share, state.epoch, loss)
+        self.log.validation(epoch - 1 + state.share, state.epoch, loss)
 
     def _check(self, loss: float, epoch: int) -> None:
         limit = math.inf if self._spec.kind.embeddings_only else _MOST_LOSS
@@ -250,40 +238,40 @@ class TrainingLoop:
     def __init__(
         self, model: SavedModel, data: Dataset, spec: TrainSpec, workspace: Workspace, device: str
     ) -> None:
-        self._model, self._spec, self._workspace = model, spec, workspace
-        self._device = device
-        learners = make_learners(model, data, spec, self._device)
-        names = ("forward", "backward") if spec.kind.twice else ("",)
-        self._trainers = {
-            prefix: Trainer(learner, name, spec, data.train.source.sentences)
-            for (prefix, learner), name in zip(learners.items(), names, strict=True)
-        }
+        self._model, self._spec, self._workspace, self._device = model, spec, workspace, device
+
+        def learner(prefix: str) -> Learner:
+            if spec.kind.embeddings_only:
+                return SkipgramLearner(data.train.source, spec)
+            return LstmLearner(model, data, spec, device, backward=prefix == BACKWARD)
+
+        self._trainers = [
+            Trainer(learner(prefix), prefix, spec, data.train.source.sentences, workspace.log)
+            for prefix in model.shape.prefixes
+        ]
         self._epochs = 0
-        self._unlogged: dict[str, list[StepStats]] = {}
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def run(self) -> StepStats:
         """Saves the model, and returns what all the steps add up to."""
-        trainers = list(self._trainers.values())
         if self._spec.epochs:
-            gpus = [] if self._device == "cpu" else [torch.device(self._device)]
-            with self._workspace.log.open("ab") as file, torch.random.fork_rng(devices=gpus):
+            with self._workspace.log.open("ab") as file:
                 file.truncate(self._resume())
-                self._run_epochs(trainers, file)
+            gpus = [] if self._device == "cpu" else [torch.device(self._device)]
+            with torch.random.fork_rng(devices=gpus):
+                self._run_epochs()
         self._workspace.finish(*self._snapshot(final=True))
-        return sum((trainer.state.total for trainer in trainers), StepStats())
+        return sum((trainer.state.total for trainer in self._trainers), StepStats())
 
-    def _run_epochs(self, trainers: Sequence[Trainer], file: IO[bytes]) -> None:
-        words = self._spec.epochs * sum(trainer.learner.words for trainer in trainers)
+    def _run_epochs(self) -> None:
+        trainers, epochs = self._trainers, self._spec.epochs
+        words = epochs * sum(trainer.learner.words for trainer in trainers)
         done = sum(trainer.state.total.words for trainer in trainers)
         log.info("The log is %s.", self._workspace.log)
         with progress.track("Training", words, "words", done) as bar:
-            history = TrainingLog(file, bar, self._spec, self._unlogged)
-            while self._epochs < self._spec.epochs and not all(
-                trainer.state.stopped for trainer in trainers
-            ):
+            while self._epochs < epochs and not all(each.state.stopped for each in trainers):
                 for trainer in trainers:
-                    for _ in trainer.run_epoch(self._epochs + 1, history):
+                    for _ in trainer.run_epoch(self._epochs + 1, bar):
                         if time.monotonic() >= self._next_save:
                             self._save()
                 self._epochs += 1
@@ -298,10 +286,10 @@ class TrainingLoop:
         if self._spec.keep_checkpoints:
             facts["is_checkpoint"] = not final
         losses, last = [], StepStats()
-        for prefix, trainer in self._trainers.items():
-            weights, loss, epoch = trainer.kept() if final else trainer.latest()
-            tensors |= {prefix + name: tensor for name, tensor in weights.items()}
-            facts["backward_epoch" if prefix else "epoch"] = epoch
+        for trainer in self._trainers:
+            weights, loss, epoch = trainer.snapshot(final=final)
+            tensors |= {trainer.prefix + name: tensor for name, tensor in weights.items()}
+            facts["backward_epoch" if trainer.prefix else "epoch"] = epoch
             losses += [] if loss is None else [loss]
             last += trainer.state.epoch
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -314,15 +302,15 @@ class TrainingLoop:
         started = time.monotonic()
         state = {
             "epochs": self._epochs,
-            "courses": [trainer.state_dict() for trainer in self._trainers.values()],
+            "courses": [trainer.state_dict() for trainer in self._trainers],
             "log_bytes": self._workspace.log.stat().st_size,
-            "unlogged": {name: [*map(astuple, steps)] for name, steps in self._unlogged.items()},
+            "unlogged": {t.direction: [*map(astuple, t.log.unwritten)] for t in self._trainers},
             "arithmetic": self._arithmetic(),
         }
         # In memory first, since an exception inside torch's writer can abort the process.
-        with _interrupt_deferred(), written_aside(self._workspace.state) as aside:
+        with _interrupt_deferred():
             torch.save(state, saved := io.BytesIO())
-            aside.write_bytes(saved.getbuffer())
+            write_file(self._workspace.state, saved.getvalue())
         now = time.monotonic()
         self._next_save = now + max(SECONDS_BETWEEN_SAVES, (now - started) / _MOST_TIME_SAVING)
 
@@ -332,12 +320,12 @@ class TrainingLoop:
         if not path.exists():
             return 0
         state = _read_state(path)
-        for name, steps in state.get("unlogged", {}).items():
-            self._unlogged[name] = [StepStats(*step) for step in steps]
         self._epochs = state["epochs"]
-        for trainer, saved in zip(self._trainers.values(), state["courses"], strict=True):
+        for trainer, saved in zip(self._trainers, state["courses"], strict=True):
             trainer.load_state_dict(saved)
-        done = fmean(t.state.epochs + t.state.share for t in self._trainers.values())
+            steps = state.get("unlogged", {}).get(trainer.direction, [])
+            trainer.log.unwritten = [StepStats(*step) for step in steps]
+        done = fmean(t.state.epochs + t.state.share for t in self._trainers)
         log.info("Resuming after %.2f epochs.", done)
         if state["arithmetic"] != self._arithmetic():
             log.warning(

@@ -24,9 +24,9 @@ from encoders.models.lstm.folder import (
     remove_scores,
     write_model,
 )
-from encoders.training.spec import TrainSpec
+from encoders.spec import TrainSpec
 from featstore.errors import ConflictError, FeatstoreError, InputError, listed
-from featstore.storage.paths import written_aside
+from featstore.storage.paths import write_file
 
 log = logging.getLogger(__name__)
 
@@ -166,8 +166,7 @@ class Workspace:
                 problem = f"an unfinished training of another model (changed: {listed(changed)})"
                 self._refuse_unless_overwrite(problem)
             self._discard(earlier)
-        with written_aside(self._claim) as aside:
-            aside.write_text(json.dumps(self._new_claim()))
+        write_file(self._claim, json.dumps(self._new_claim()).encode())
 
     def _claim_is_ours(self) -> bool:
         claim = self._read_claim()

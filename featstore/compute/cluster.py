@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -70,6 +70,8 @@ def threads_each(workers: int) -> int:
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
     """Whoever reaches a scheduler can run code on it, so only this command has the keys."""
+    from unittest.mock import patch
+
     import dask
     from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
@@ -90,7 +92,7 @@ def local_client(workers: int) -> Iterator[Client]:
         "distributed.worker.http.routes": [],
     }
     with (
-        _environment(threads),
+        patch.dict(os.environ, threads),  # It also takes out what Dask adds for the workers.
         scratch_folder() as own,  # Workers import from their folder, which users usually share.
         dask.config.set(settings | {"temporary-directory": str(own)}),
         SpecCluster(
@@ -102,19 +104,6 @@ def local_client(workers: int) -> Iterator[Client]:
         Client(cluster, security=security, set_as_default=False) as client,
     ):
         yield client
-
-
-@contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
-    """For the workers to inherit. What Dask adds for them is taken out again too."""
-    before = dict(os.environ)
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def _connected(address: str) -> Client:

@@ -23,12 +23,12 @@ from numpy.typing import NDArray
 from featstore import progress
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
+    NUMBER,
     VALUE_CHARACTERS,
     blamed_on,
     check_columns,
     check_words,
 )
-from featstore.corpus.sample import NUMBER
 from featstore.corpus.sentences import NO_CLASS, BadLineError, Feats, Sentence
 from featstore.corpus.source import SentenceFile, Source
 from featstore.corpus.splits import SPLIT_ORDER, SPLITS, Overlap, Texts

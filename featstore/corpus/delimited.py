@@ -12,25 +12,23 @@ from itertools import chain, islice, pairwise, tee, zip_longest
 
 from featstore.corpus.conllu import is_not_a_word
 from featstore.corpus.lines import (
+    CHARACTERS,
     COLUMNS,
+    DOCUMENT_MARK,
     LINE_CHARACTERS,
     SAMPLE_LINES,
     Line,
     Parser,
-    Stream,
-    check_columns,
-    split_words,
-)
-from featstore.corpus.options import ReadOptions
-from featstore.corpus.sample import (
-    CHARACTERS,
-    DOCUMENT_MARK,
     Sample,
+    Stream,
     are_tags,
+    check_columns,
     is_full,
     is_tag,
     share,
+    split_words,
 )
+from featstore.corpus.options import ReadOptions
 from featstore.corpus.schema import (
     TEXTS,
     WORDS,

@@ -13,9 +13,8 @@ from zipfile import is_zipfile
 import bracex
 
 from featstore.corpus.files import CorpusFile, inspect_file, require_file, without_extensions
-from featstore.corpus.lines import read_lines, split_words
+from featstore.corpus.lines import ROWS, are_tags, extension_of, read_lines, split_words
 from featstore.corpus.options import RESERVED_COLUMNS, ReadOptions
-from featstore.corpus.sample import ROWS, are_tags, extension_of
 from featstore.corpus.schema import OF_TEXTS
 from featstore.corpus.splits import SPLIT_ORDER, named_split, split_of, without_split
 from featstore.corpus.text import PLAIN

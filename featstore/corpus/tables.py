@@ -15,7 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featstore.corpus.lines import (
+    CHARACTERS,
     LINE_CHARACTERS,
+    ROWS,
     SENTENCE_WORDS,
     Parser,
     ReadBudget,
@@ -26,7 +28,6 @@ from featstore.corpus.lines import (
     split_words,
 )
 from featstore.corpus.options import NOT_LABELS, SKIP, ReadOptions
-from featstore.corpus.sample import CHARACTERS, ROWS
 from featstore.corpus.schema import WORDS, Schema, TableHead, form_column, role, schema_of
 from featstore.corpus.sentences import (
     BLANKS,

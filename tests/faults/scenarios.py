@@ -37,7 +37,7 @@ def scenarios(models):
         )
 
     # One part is written while the next is encoded.
-    parts = "encoders.models.lstm.adapter:LstmModel.run", 2
+    parts = "encoders.models.saved:LstmModel.run", 2
     for format in ("hdf5", "zarr"):
         first, probed = build("a", format), "probe --layer 1 --epochs 1 --device cpu"
         yield Scenario(f"build {format}", first, (), *parts)

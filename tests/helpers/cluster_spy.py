@@ -5,9 +5,8 @@ from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
 
-from encoders.building import distributed
 from encoders.building import parts as building_parts
-from encoders.models.lstm.adapter import LstmModel
+from encoders.models.saved import LstmModel
 from featstore.compute import workers
 from featstore.storage import parts
 
@@ -80,9 +79,9 @@ def dask_setup(_):
     def _(version):
         return "0.0.1" if state.fault == "other version" else version()
 
-    @_around(distributed, "open_model")
-    def _(open_model, model, config):
-        return open_model(model + "-unmounted" * (state.fault == "no model"), config)
+    @_around(building_parts, "open_saved")
+    def _(open_saved, model, config):
+        return open_saved(model + "-unmounted" * (state.fault == "no model"), config)
 
     @_around(LstmModel, "fingerprint")
     def _(fingerprint, *given):

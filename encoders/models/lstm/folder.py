@@ -17,7 +17,7 @@ from encoders.models.lstm.shape import BACKWARD, OBJECTIVES, Objective, Output, 
 from encoders.models.lstm.vocabulary import SPECIAL, Rules, Vocabulary
 from featstore.errors import InputError, NotFoundError, StoreError
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint
-from featstore.storage.paths import sync, written_aside
+from featstore.storage.paths import sync, write_file
 from featstore.storage.records import Record, merged_scores, read_record, write_record
 
 log = logging.getLogger(__name__)
@@ -80,10 +80,6 @@ class SavedModel:
     @property
     def objective(self) -> Objective:
         return OBJECTIVES[self.training.get("objective", "lm")]
-
-    @property
-    def decoder_vocabulary(self) -> int | None:
-        return len(self.vocabularies.predicted) if self.objective.decodes else None
 
 
 def read_model(folder: Path) -> SavedModel:
@@ -233,13 +229,10 @@ def save_score(folder: Path, weights: str, score: Record, lines: list[str] | Non
             if lines is not None:
                 text = "".join(f"{line}\n" for line in lines).encode()
                 score = score | {"translations": bytes_fingerprint(text)}
-                with written_aside(translations_path(folder, score["name"])) as aside:
-                    aside.write_bytes(text)
-            earlier = read_scores(folder, weights)
-            if any(s["name"] == score["name"] and s["key"] != score["key"] for s in earlier):
-                log.warning(
-                    "This replaces other scores named %s. --name keeps both.", score["name"]
-                )
+                write_file(translations_path(folder, score["name"]), text)
+            earlier, name = read_scores(folder, weights), score["name"]
+            if any(s["name"] == name and s["key"] != score["key"] for s in earlier):
+                log.warning("This replaces other scores named %s. --name keeps both.", name)
             scores = merged_scores(earlier, [score])
             write_record(folder / SCORES, {"weights": weights, "scores": scores})
     except OSError as error:

@@ -1,12 +1,14 @@
 """The stacked LSTM, and what is trained on top of it: a softmax, or a decoder and a softmax."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from encoders.models.lstm.folder import SavedModel
 from encoders.models.lstm.shape import Output, Shape
 from encoders.models.lstm.vocabulary import Padded
 from featstore.compute.runtime import seeded
@@ -15,6 +17,7 @@ UNIFORM_RANGE = 0.1
 _CUTOFFS = (1_000, 5_000, 20_000)
 
 State = tuple[Tensor, Tensor]
+M = TypeVar("M", bound=nn.Module)
 
 
 class StackedLstm(nn.Module):
@@ -74,22 +77,20 @@ def load_stacks(shape: Shape, weights: bytes) -> list[StackedLstm]:
 
 
 def untrained_stacks(shape: Shape, seed: int) -> list[StackedLstm]:
-    stacks = []
     with seeded(seed):
-        for _ in shape.prefixes:
-            stacks.append(StackedLstm(shape).eval().requires_grad_(False))
-            leave_untrained(stacks[-1])
-    return stacks
+        stacks = [leave_untrained(StackedLstm(shape)) for _ in shape.prefixes]
+    return [stack.eval().requires_grad_(False) for stack in stacks]
 
 
 @torch.no_grad()
-def leave_untrained(module: nn.Module) -> None:
+def leave_untrained(module: M) -> M:
     """As Zhang and Bowman's untrained LSTMs: weights uniform in ±0.1, and zero biases."""
     for name, parameter in module.named_parameters():
         if "bias" in name:
             parameter.zero_()
         else:
             parameter.uniform_(-UNIFORM_RANGE, UNIFORM_RANGE)
+    return module
 
 
 class FullHead(nn.Linear):
@@ -176,13 +177,9 @@ class Decoder(nn.Module):
     def __init__(self, encoder: Shape, output: Output, vocabulary: int, dropout: Dropout) -> None:
         super().__init__()
         self.settings, width = output, encoder.stack_widths[-1]
-        self.stack = StackedLstm(
-            Shape(
-                vocabulary, encoder.depth, width, encoder.embedding_width, residual=encoder.residual
-            ),
-            dropout.between_blocks,
-            extra_inputs=width * (output.input_feeding + output.aligned),
-        )
+        shape = replace(encoder, vocabulary=vocabulary, width=width, directions="forward")
+        extra_inputs = width * (output.input_feeding + output.aligned)
+        self.stack = StackedLstm(shape, dropout.between_blocks, extra_inputs)
         self.bridges = nn.ModuleList(nn.Linear(width, width) for _ in range(encoder.depth))
         if output.attention:
             self.query = nn.Linear(width, width, bias=False)
@@ -228,16 +225,6 @@ class Decoder(nn.Module):
         return output, DecoderState(state.steps + len(inputs), states, output[-1:])
 
 
-class Sequences(NamedTuple):
-    ids: Tensor
-    """(time, sequences), with padding at the end."""
-    lengths: Tensor
-
-    @classmethod
-    def of(cls, padded: Padded, device: torch.device) -> "Sequences":
-        return cls(*(torch.from_numpy(array).to(device) for array in padded))
-
-
 class LanguageModel(nn.Module):
     def __init__(self, shape: Shape, output: Output, dropout: Dropout) -> None:
         super().__init__()
@@ -250,10 +237,10 @@ class LanguageModel(nn.Module):
         self, source: Padded | None, target: Padded, states: list[State] | None
     ) -> tuple[Tensor, list[State] | None]:
         """The summed loss in nats of all ids but the first, and the state to go on from."""
-        words = Sequences.of(target, self.encoder.embedding.weight.device)
-        embedded = self.embedding_dropout(self.encoder.embedding(words.ids[:-1]))
+        ids, lengths = _tensors(target, self.encoder.embedding.weight.device)
+        embedded = self.embedding_dropout(self.encoder.embedding(ids[:-1]))
         layers, states = self.encoder(embedded, states)
-        return _summed_loss(self.head, self.top_dropout(layers[-1]), words), states
+        return _summed_loss(self.head, self.top_dropout(layers[-1]), ids, lengths), states
 
 
 class EncoderDecoder(nn.Module):
@@ -269,12 +256,12 @@ class EncoderDecoder(nn.Module):
     ) -> tuple[Tensor, list[State] | None]:
         """As a language model's, but no state goes from one batch to the next."""
         memory, state = self.read(source)
-        words = Sequences.of(target, memory.values.device)
-        outputs, _ = self.decoder(words.ids[:-1], state, memory)
-        return _summed_loss(self.head, outputs, words), None
+        ids, lengths = _tensors(target, memory.values.device)
+        outputs, _ = self.decoder(ids[:-1], state, memory)
+        return _summed_loss(self.head, outputs, ids, lengths), None
 
     def read(self, source: Padded) -> tuple[Memory, DecoderState]:
-        ids, lengths = Sequences.of(source, self.encoder.embedding.weight.device)
+        ids, lengths = _tensors(source, self.encoder.embedding.weight.device)
         embedded = self.embedding_dropout(self.encoder.embedding(ids))
         layers, _ = self.encoder(embedded, lengths=lengths)
         top = layers[-1]
@@ -289,16 +276,17 @@ class EncoderDecoder(nn.Module):
 TrainableNetwork = LanguageModel | EncoderDecoder
 
 
-def new_model(
-    shape: Shape, output: Output, targets: int | None, dropout: Dropout
-) -> TrainableNetwork:
-    """`targets` is the size of the decoder's vocabulary, if there is a decoder."""
-    if targets is None:
-        return LanguageModel(shape, output, dropout)
-    return EncoderDecoder(shape, output, targets, dropout)
+def new_model(saved: SavedModel, dropout: Dropout) -> TrainableNetwork:
+    if saved.objective.decodes:
+        return EncoderDecoder(saved.shape, saved.output, len(saved.vocabularies.predicted), dropout)
+    return LanguageModel(saved.shape, saved.output, dropout)
 
 
-def _summed_loss(head: Head, outputs: Tensor, words: Sequences) -> Tensor:
-    real = torch.arange(1, len(words.ids), device=outputs.device)[:, None] < words.lengths
+def _tensors(padded: Padded, device: torch.device) -> list[Tensor]:
+    return [torch.from_numpy(array).to(device) for array in padded]
+
+
+def _summed_loss(head: Head, outputs: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
+    real = torch.arange(1, len(ids), device=outputs.device)[:, None] < lengths
     rows = real.flatten().nonzero().flatten()
-    return head.summed_loss(outputs.flatten(0, 1).index_select(0, rows), words.ids[1:][real])
+    return head.summed_loss(outputs.flatten(0, 1).index_select(0, rows), ids[1:][real])

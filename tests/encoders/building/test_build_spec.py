@@ -6,9 +6,9 @@ import pytest
 
 import encoders
 from encoders.building import build as building
-from encoders.building.spec import BuildSpec
 from encoders.commands import build as command
 from encoders.models.protocol import ModelOptions
+from encoders.spec import BuildSpec
 from featstore.spec import Spec
 
 NOT_SETTINGS = {"store", "client", "dry_run", "workers", "scheduler", "as_json"}

@@ -5,8 +5,8 @@ import pytest
 
 import encoders
 from encoders.building.plan import plan_build
-from encoders.building.spec import BuildSpec
 from encoders.models.protocol import Capture, ModelOptions
+from encoders.spec import BuildSpec
 from featstore.corpus.options import CorpusSpec
 from featstore.store import layout_of
 from transformer_support import Plain

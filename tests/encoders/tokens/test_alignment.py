@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import encoders
 import featstore
-from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import Alignment, align_text
 from encoders.tokens.windows import cut_windows

@@ -151,7 +151,7 @@ def test_weights_saved_in_half_precision_run_in_float32(bert):
 def test_a_repeated_build_imports_neither_torch_nor_transformers(bert, corpus):
     encoders.build("store", bert, corpus)
     loaded = imports_of("build", "--model", bert, "--corpus", corpus)
-    assert "encoders.models.huggingface.adapter" in loaded
+    assert "encoders.models.saved" in loaded
     assert not loaded & {"torch", "transformers", "huggingface_hub"}
 
 

@@ -7,8 +7,8 @@ from safetensors.numpy import load_file
 
 import encoders
 from encoders.commands import train as train_command
+from encoders.spec import TrainSpec
 from encoders.training import learner
-from encoders.training.spec import TrainSpec
 from featstore import SettingError
 from training_support import config_of, log_of, random_sentences, train_tiny, write_pair
 

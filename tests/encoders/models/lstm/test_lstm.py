@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import encoders
 from encoders.building.parts import Buffers
 from encoders.models.lstm import runners
-from encoders.models.lstm.adapter import LstmModel
 from encoders.models.lstm.folder import read_model
 from encoders.models.lstm.network import load_stacks
 from encoders.models.protocol import Activations, Capture
+from encoders.models.saved import LstmModel
 from featstore import InputError, NotFoundError
 from featstore.compute.devices import resolve_device
 from featstore.errors import OutOfMemoryError

@@ -6,7 +6,7 @@ from huggingface_hub import constants, hf_hub_download
 
 import encoders
 import featstore
-from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer
+from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import align_text
 from featstore.corpus.sentences import Sentence

@@ -1,4 +1,4 @@
-"""The settings of a training, and the recipes that give them the papers' values."""
+"""The settings of a build, a training and an evaluation. `--help` loads it, so it is light."""
 
 import logging
 import math
@@ -9,10 +9,13 @@ from functools import partial
 from typing import Any
 
 from encoders.models.lstm.shape import OBJECTIVES, SOFTMAXES, Objective, Output, Shape
+from encoders.models.protocol import ModelOptions
 from featstore.compute.devices import check_device, device_setting
-from featstore.corpus.options import ReadOptions
+from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import SettingError, listed
+from featstore.layers import LayerChoice, parse_layers
 from featstore.spec import Spec, flag_of, plain_scalar, setting
+from featstore.storage.writing.options import WriteOptions, require_name
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,38 @@ _OF_LSTMS = (
     *("min_learning_rate", "validate_every", "keep", "dropout"),
 )
 _SKIPGRAM_RATE = 0.025
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSpec(Spec):
+    """Its settings and those of the specs within it are the flags of `featstore build`."""
+
+    model: Any = setting(
+        None,
+        "A name on the Hugging Face Hub, or a folder saved by transformers or featstore train. "
+        "Repeat it, or give a pattern such as 'run/checkpoint-*', for several.  [required]",
+        metavar="MODEL",
+        multiple=True,
+    )
+    """One model, which may be in memory. The command makes a spec for each that it is given."""
+    corpus: CorpusSpec = field(default_factory=CorpusSpec)
+    layers: LayerChoice = setting(
+        None, "4, 0-4 or 0,2; 0 is the embedding.", flags=["--layers", "--layer"], shown="all"
+    )
+    running: ModelOptions = field(default_factory=ModelOptions)
+    model_name: str | None = setting(
+        None,
+        "{name} in it stands for the default.",
+        shown="the last part of --model",
+        metavar="NAME",
+    )
+    writing: WriteOptions = field(default_factory=WriteOptions)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "layers", parse_layers(self.layers))
+        if self.model_name is not None:
+            require_name("model", self.model_name)
 
 
 def _default(spec: "TrainSpec") -> "TrainSpec":
@@ -239,10 +274,8 @@ class TrainSpec(Spec):
 
     def record(self) -> dict[str, Any]:
         """As a model saves it: the settings that have a value and a meaning for this objective."""
-        values, unused = (
-            self.key() | {"learning_rate": self.peak_learning_rate},
-            _unused_by(self.kind),
-        )
+        values = self.key() | {"learning_rate": self.peak_learning_rate}
+        unused = _unused_by(self.kind)
         return _as_saved({n: v for n, v in values.items() if v is not None and n not in unused})
 
     @classmethod
@@ -274,3 +307,21 @@ def _point_out_unused(objective: Objective, given: Mapping[str, Any]) -> None:
     flags = [flag_of(name) for name, v in given.items() if v is not true_anyway.get(name, False)]
     if flags:
         log.warning("Left out, as %s has no use for them: %s.", objective.name, listed(flags))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSpec(Spec):
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    task: str | None = setting(None, "word2tag's labels.", shown="as in training", metavar="NAME")
+    beam: int = setting(5, "1 is greedy search.", least=1)
+    name: str | None = setting(
+        None, "For the scores.", shown="the file's, with its folder", metavar="NAME"
+    )
+    model_name: str | None = setting(None, "Of word2tag's entry, as in build.", metavar="NAME")
+    corpus_name: str | None = setting(None, "Of word2tag's entry, as in build.", metavar="NAME")
+    overwrite: bool = setting(False, "Replace another --output, or word2tag entry.")
+    device: str = device_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_device(self.device)

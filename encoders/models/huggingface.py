@@ -14,8 +14,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from encoders.models.huggingface.files import Folder, not_a_text_model
-from encoders.models.huggingface.tokenizer import HuggingFaceTokenizer, added_tokens
+from encoders.models.folders import CODE, Folder, not_a_text_model
+from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
 from encoders.models.network import Network, StopEarly, TokenBatch, largest_difference, run_padded
 from encoders.models.protocol import Capture, ModelOptions
 from encoders.tokens.batching import is_out_of_memory
@@ -229,9 +229,8 @@ def load_saved(
     # Some architectures would fetch compiled kernels from the Hub.
     with _loading(folder), seeded(options.seed), patch.dict(os.environ, USE_HUB_KERNELS="NO"):
         model, missing = _load_model(folder, options)
-    tokenizer = HuggingFaceTokenizer(
-        load_tokenizer(tokenizer_folder, options), options, model.config
-    )
+    loaded = load_tokenizer(tokenizer_folder, options)
+    tokenizer = HuggingFaceTokenizer(loaded, options, model.config)
     model.eval().requires_grad_(False)
     text_side(model, folder.label).to(device)
     network = HiddenStates(model, tokenizer, folder.label)
@@ -241,7 +240,8 @@ def load_saved(
 
 
 def load_tokenizer(folder: Folder, options: ModelOptions) -> Any:
-    folder.tokenizer_files()
+    folder.tokenizer_files()  # Checks them, and like the next call, downloads them.
+    folder.files(CODE if options.trust_remote_code else ())
     with _loading(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder.path, trust_remote_code=options.trust_remote_code, local_files_only=True

@@ -12,7 +12,7 @@ import transformers
 
 import encoders
 import featstore
-from encoders.models.huggingface.network import HiddenStates
+from encoders.models.huggingface import HiddenStates
 from featstore import FeatstoreError, InputError, NotFoundError
 from support import SENTENCES, contents
 from transformer_support import (

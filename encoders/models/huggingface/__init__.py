@@ -1,1 +1,0 @@
-"""Hugging Face models: their files, their tokenizers and their hidden states."""
