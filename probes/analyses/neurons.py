@@ -88,7 +88,7 @@ def neurons(
     if ranking == "means" and (l1, weight_decay) != (None, None):
         raise SettingError("--l1 and --weight-decay are for --ranking weights.")
     spec = ProbeSpec.parse(
-        layers=layer_number(layer),
+        layers=(layer := layer_number(layer)),
         task=task,
         probe="elastic",  # One probe for all the tags ranks the units for each.
         l1=l1,

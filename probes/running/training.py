@@ -128,7 +128,8 @@ def _code(source: Source, jobs: list[Job], cache: ResultCache) -> Iterator[tuple
         }
         counts = {"train_words": len(order), "classes": len(task.classes)}
         record = new_record(job.key, scores, counts, str(source.device))
-        yield job, ResultData(record | {"blocks": [block._asdict() for block in blocks]})
+        record |= {"dev_history": [], "blocks": [block._asdict() for block in blocks]}
+        yield job, ResultData(record)
 
 
 def _by_rows(jobs: list[Job], cache: ResultCache) -> list[list[Job]]:

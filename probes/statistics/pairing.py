@@ -34,7 +34,7 @@ Against = Mapping[str, Any] | Iterable[str] | str | None
 
 _FOLLOWS = {"probe": ["probe_options"], "corpus": ["test_corpus"], "meta": ["model"]}
 """What may change along with what --against names."""
-_OF_THE_TASK = ("corpus", "task", "where", "selection", "missing", "label_map", "one_tag", "metric")
+_OF_THE_TASK = ("corpus", "task", "where", "selection", "missing", "label_map", "one_tag")
 
 
 def pairs_by_id(results: list[StoredResult], ids: Sequence[str]) -> list[Pair]:

@@ -169,9 +169,12 @@ def require_same_test(first: StoredResult, other: StoredResult) -> None:
     same_words = a.rows == b.rows or _test_words(first) == _test_words(other)
     if same_words and a.gold == b.gold:
         if first.metric is not other.metric:
+            advice = "Probe both with the same --metric."
+            if TAGGER in (first.facets.probe, other.facets.probe):
+                advice = "A tagger is tested by accuracy alone, so leave out --metric."
             raise InputError(
                 f"{Runs.of([first])} is scored by {first.metric.title}, and {Runs.of([other])} by "
-                f"{other.metric.title}. Probe both with the same --metric."
+                f"{other.metric.title}. {advice}"
             )
         return
     sides = " and ".join(

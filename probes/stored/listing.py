@@ -29,7 +29,7 @@ from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
 from probes.estimators.builtin import options_of
 from probes.grouping import grouped
-from probes.parsing import Layers
+from probes.parsing import Layers, layer_order
 from probes.running.entries import Entries
 from probes.running.jobs import ALGORITHM, data_key
 from probes.spec import TAGGER, ProbeSpec
@@ -62,6 +62,16 @@ class Facets(NamedTuple):
         """With each of the task's settings on its own, as flags name them."""
         names = ("task", "train_fraction", *TaskSpec.flag_names())
         return self._asdict() | {name: getattr(self.task, name) for name in names}
+
+
+PLAIN = Facets("", "", ()).by_name()
+_FIRST = (
+    *("model", "corpus", "layers", "task", "test_corpus", "where", "selection", "missing"),
+    *("label_map", "target_counts", "train_fraction", "train_words", "probe", "probe_options"),
+    *("pooling", "one_tag", "units"),
+)
+FACETS = (*_FIRST, *(name for name in PLAIN if name not in _FIRST))
+"""Results are listed in this order, and narrowed in it, so that an error names the likeliest."""
 
 
 class Outcome(NamedTuple):
@@ -242,10 +252,9 @@ def _name_label_maps(results: list[StoredResult]) -> None:
 
 
 def _order(result: StoredResult) -> tuple[object, ...]:
-    model, corpus, layers, task, *rest = result.facets
-    settings = [task.train_fraction, *task.cells().values()]
-    texts = [str(each or "") for each in (*rest[:2], *settings, *rest[2:])]
-    return model, corpus, len(layers), layers, task.task, texts, result.seed
+    model, corpus, _, task, *rest = (result.by_name[name] for name in FACETS)
+    texts = [str(each or "") for each in rest]
+    return model, corpus, layer_order(result.facets.layers), task, texts, result.seed
 
 
 def _entries_by_id(layout: Layout, *, skip_damaged: bool) -> EntriesById:

@@ -19,7 +19,7 @@ from probes.parsing import (
 )
 from probes.running.entries import encoder_metadata
 from probes.spec import SELECTORS
-from probes.stored.listing import Facets, StoredResult
+from probes.stored.listing import FACETS, PLAIN, StoredResult
 from probes.tasks.spec import TaskSpec, parse_tasks
 
 Test = Callable[[StoredResult], bool]
@@ -30,10 +30,6 @@ CHOSEN_BY = ("model", "corpus", *SELECTORS, "meta")
 NONE = "none"
 """As the value of a setting that a probe can go without: the results without it."""
 
-_PLAIN = Facets("", "", ()).by_name()
-_LAST = ("probe", "probe_options", "algorithm", "seed", "meta")
-_ORDER = (*(name for name in _PLAIN if name not in _LAST), *_LAST)
-"""In which facets narrow the results, so that an error names the likeliest cause."""
 _LISTS: dict[str, Callable[[str, Any], Iterable[Any] | None]] = {
     "layers": parse_layer_sets,
     "task": parse_tasks,
@@ -61,14 +57,17 @@ def parse_selectors(selectors: Mapping[str, Any]) -> Tests:
 def _test(name: str, given: Any) -> Test:
     if name == "meta":
         return _with_meta(given)
+    if name == "metric":  # As its column has it, which for trees is none that a flag gives.
+        names = parse_names("--metric", given)
+        return lambda result: result.metric.name in names
     if name in _NAMED:
         return _named(name, given)
     if name in _LISTS:
         values = _LISTS[name](flag_of(name), given)
         return having(name, values) if values else lambda result: len(result.facets.layers) == 1
-    if not _PLAIN[name] and isinstance(given, str | tuple) and given in (NONE, (NONE,)):
-        return having(name, [_PLAIN[name]])
-    several = parse_names(flag_of(name), given) if name in ("pooling", "metric") else [given]
+    if not PLAIN[name] and isinstance(given, str | tuple) and given in (NONE, (NONE,)):
+        return having(name, [PLAIN[name]])
+    several = parse_names(flag_of(name), given) if name == "pooling" else [given]
     return having(name, [getattr(TaskSpec.parse(**{name: each}), name) for each in several])
 
 
@@ -121,7 +120,7 @@ def matching(results: list[StoredResult], tests: Tests) -> list[StoredResult]:
     """At least one. The error names the first flag that leaves none."""
     if not results:
         raise NotFoundError("The store holds no results. Make some with featstore probe.")
-    for name in sorted(tests, key=_ORDER.index):
+    for name in sorted(tests, key=[*FACETS, "seed", "meta"].index):
         if not (kept := list(filter(tests[name], results))):
             raise NotFoundError(
                 f"No stored result has this {_flag(name)}. Those that match so far have: "
@@ -155,12 +154,12 @@ def _items(name: str, value: Any, results: list[StoredResult]) -> Iterable[Any]:
 
 def settled(results: list[StoredResult], given: Collection[str]) -> list[StoredResult]:
     """A flag that is not given has its default, or else the only value that is stored."""
-    for name in dict.fromkeys(["model", "corpus", "task", "probe", *_ORDER]):
-        if name in (*given, "layers", "seed", "meta"):
+    for name in dict.fromkeys(["model", "corpus", "task", "probe", *FACETS]):
+        if name in (*given, "layers"):
             continue
         values = {result.by_name[name] for result in results}
-        if _PLAIN[name] in values:
-            results = list(filter(having(name, [_PLAIN[name]]), results))
+        if PLAIN[name] in values:
+            results = list(filter(having(name, [PLAIN[name]]), results))
         elif len(values) > 1:
             raise NotFoundError(
                 f"Stored results differ in their {_flag(name)}: {_choices(results, name)}. "
@@ -181,6 +180,7 @@ def _choices(results: list[StoredResult], name: str) -> str:
             "meta": " ".join(f"{k}={v}" for k, v in result.entry.name.meta.items()),
             "layers": layers_text(result.facets.layers),
             "test_corpus": result.tested.name.corpus,
+            "metric": result.metric.name,
             "seed": str(result.seed),
         }
         return (result.by_name | result.spec.cells() | cells)[name] or NONE

@@ -127,6 +127,7 @@ def test_dev_chooses_by_the_metric_and_two_metrics_are_never_paired(features, mo
     assert macro["score"] == pytest.approx(f1_score(words.label, words.predicted, average="macro"))
     with pytest.raises(ValueError, match="the same --metric"):
         probes.compare(None, plain["id"], macro["id"])
+    assert list(probes.results(metric="macro_f1")["id"]) == [macro["id"]]
     monkeypatch.delitem(METRICS, "errors")
     assert sorted(probes.results()["metric"]) == ["accuracy", "macro_f1"]
 

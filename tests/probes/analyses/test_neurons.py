@@ -164,3 +164,10 @@ def test_words_without_a_label_can_be_a_class():
     features = plant_arrays("m", splits, [values])
     found = probes.neurons(features, 0, missing="class", ranking="means", keep="none")
     assert found.ranking.loc[0, ["unit", "tag"]].tolist() == [2, "(none)"]
+
+
+def test_a_layer_may_be_a_numpy_integer(planted):
+    first, again = (
+        probes.neurons(planted, n, ranking="means", keep="none") for n in (np.int64(0), 0)
+    )
+    assert (again.id, again.cached) == (first.id, True)
