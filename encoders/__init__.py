@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from featstore.lazy import lazy_exports
+from featstore.packages import lazy_exports
 
 if TYPE_CHECKING:
     from encoders.building.build import BuildResult, build

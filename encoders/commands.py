@@ -14,10 +14,9 @@ from encoders.spec import BuildSpec, EvaluateSpec, TrainSpec
 from encoders.tokens.alignment import AUDIT_KEYS
 from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
-from featstore.layers import format_layers
-from featstore.meta import MetaValue
 from featstore.paths import output_path
 from featstore.spec import flags
+from featstore.storage.options import MetaValue
 from featstore.terminal import (
     cluster_options,
     debug_option,
@@ -27,7 +26,7 @@ from featstore.terminal import (
     print_table,
     store_options,
 )
-from featstore.wording import size_text
+from featstore.wording import format_layers, size_text
 
 _TAKE_PATTERNS = ("--model", "--train", "--dev", "--test", "--labels")
 _SAMPLE_WORDS = 12

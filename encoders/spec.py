@@ -13,9 +13,9 @@ from encoders.models.protocol import ModelOptions
 from featstore.compute.devices import check_device, device_setting
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import SettingError, listed
-from featstore.layers import LayerChoice, parse_layers
 from featstore.spec import Spec, flag_of, plain_scalar, setting
-from featstore.storage.writing.options import WriteOptions, require_name
+from featstore.storage.options import WriteOptions, require_name
+from featstore.wording import LayerChoice, parse_layers
 
 log = logging.getLogger(__name__)
 

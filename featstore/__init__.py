@@ -10,7 +10,7 @@ from featstore.errors import (
     SettingError,
     StoreError,
 )
-from featstore.lazy import lazy_exports
+from featstore.packages import lazy_exports
 
 if TYPE_CHECKING:
     from featstore.features import Features

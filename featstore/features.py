@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from featstore.errors import NotFoundError, require_extra
-from featstore.layers import LayerChoice, format_layers, parse_ascending
 from featstore.paths import PathLike, output_path
 from featstore.rows import Indices, Rows, Vectors, as_indices
 from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry, by_column, by_mask
+from featstore.wording import LayerChoice, format_layers, parse_ascending
 
 if TYPE_CHECKING:
     import dask.array as da

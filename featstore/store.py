@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, Any
 from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, ReadOptions
 from featstore.errors import SettingError, listed
 from featstore.features import Features
-from featstore.layers import LayerChoice, parse_layers
-from featstore.meta import MetaValue, with_meta
 from featstore.paths import PathLike, output_path
 from featstore.remote import routes
 from featstore.storage.entry import OpenEntry
 from featstore.storage.garbage_collection import remove_layers
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, only_name
+from featstore.storage.options import MetaValue, WriteOptions, with_meta
 from featstore.storage.records import EntryName, Layer, Record
 from featstore.storage.results import results_of
 from featstore.storage.tables import Table
-from featstore.storage.writing.options import WriteOptions
+from featstore.wording import LayerChoice, parse_layers
 
 if TYPE_CHECKING:
     import dask.array as da

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from featstore.lazy import lazy_exports
+from featstore.packages import lazy_exports
 
 if TYPE_CHECKING:
     from probes.analyses.neurons import Neurons, neurons

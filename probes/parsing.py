@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, SupportsIndex
 
 from featstore.errors import SettingError, require_choice
-from featstore.layers import layer_number, parse_layers
+from featstore.wording import layer_number, parse_layers
 
 Names = str | Iterable[str] | None
 Layers = tuple[int, ...]

@@ -12,13 +12,12 @@ from encoders.spec import BuildSpec
 from featstore import Features, Store
 from featstore.compute.cluster import Cluster
 from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, ReadOptions
-from featstore.layers import LayerChoice
-from featstore.meta import MetaValue
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
+from featstore.storage.options import MetaValue, WriteOptions
 from featstore.storage.writing.entries import write_entry
-from featstore.storage.writing.options import WriteOptions
 from featstore.store import layout_of
+from featstore.wording import LayerChoice
 
 if TYPE_CHECKING:
     from distributed import Client

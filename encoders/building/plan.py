@@ -17,7 +17,6 @@ from featstore import Store
 from featstore.corpus.options import Given
 from featstore.corpus.source import Source, open_source
 from featstore.errors import SettingError
-from featstore.layers import parse_layers
 from featstore.paths import PathLike, last_part
 from featstore.storage.layout import Layout
 from featstore.storage.records import Record
@@ -33,6 +32,7 @@ from featstore.storage.writing.requests import (
     writable,
 )
 from featstore.store import layout_of
+from featstore.wording import parse_layers
 
 if TYPE_CHECKING:
     from distributed import Client

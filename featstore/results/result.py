@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from featstore.errors import DISK_FULL
 from featstore.fingerprints import fingerprint
-from featstore.meta import with_meta
 from featstore.results.baselines import Baselines
 from featstore.results.intervals import cluster_numbers, clusters_of, interval
 from featstore.results.metrics import ACCURACY, MACRO_F1, Labels, Metric, Predictions, right_words
 from featstore.results.tasks import UNSEEN, Task
 from featstore.storage.layout import Layout
+from featstore.storage.options import with_meta
 from featstore.storage.records import EntryName, Record
 from featstore.storage.results import save_result
 from featstore.storage.row_table import RowTable

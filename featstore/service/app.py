@@ -16,10 +16,9 @@ from starlette.types import ASGIApp
 from featstore.errors import DamageError, FeatstoreError, SettingError, StoreError
 from featstore.remote.http import is_loopback, owners_token
 from featstore.service.guard import MOST_HEADER_BYTES, Guard, refusal
-from featstore.service.page import page_router
+from featstore.service.page import Views, page_router
 from featstore.service.routes import layer_router, router
 from featstore.service.store import OutsideError, ServedStore
-from featstore.service.views import Views
 from featstore.storage.layout import Layout
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,10 @@
 import json
 import mimetypes
 import shlex
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import jinja2
 import numpy as np
@@ -14,21 +15,52 @@ from fastapi.responses import HTMLResponse
 
 from featstore.errors import FeatstoreError
 from featstore.fingerprints import ID, fingerprint
-from featstore.layers import format_layers
 from featstore.results.metrics import right_words
 from featstore.service.routes import Id
 from featstore.service.store import ServedStore, by_state
-from featstore.service.views import Report, Tagging, Views
 from featstore.storage.entry import OpenEntry
+from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
 from featstore.storage.records import EntryName
 from featstore.storage.results import load_predictions
-from featstore.templates import html_environment
-from featstore.wording import size_text
+from featstore.wording import format_layers, html_environment, size_text
 
 _REPORTS_KEPT = 4
 
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
+
+
+class Chart(NamedTuple):
+    section: str
+    title: str
+    note: str
+    file: str
+    """Among the report's files."""
+
+
+class Report(NamedTuple):
+    files: Mapping[str, bytes]
+    """index.html, and all that it links to."""
+    charts: Sequence[Chart]
+
+
+class Tagging(NamedTuple):
+    """Results that answer one question about the same test words, each from other layers."""
+
+    model: str
+    corpus: str
+    title: str
+    results: Mapping[str, tuple[str, float]]
+    """By the name of its layers, each one's id and test accuracy."""
+
+
+class Views(Protocol):
+    """What the page shows of probes. featstore cannot import them, so the command hands this in."""
+
+    def taggings(self, layout: Layout) -> Sequence[Tagging]: ...
+
+    def report(self, layout: Layout, corpus: str) -> Report:
+        """Of every model on a corpus. Without results, it has no files."""
 
 
 def page_router(served: ServedStore, views: Views) -> APIRouter:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featstore.errors import DamageError, NotFoundError, SettingError, listed
-from featstore.layers import format_layers, layer_number
 from featstore.rows import Rows, take, within
 from featstore.storage.chunks import LayerReader
 from featstore.storage.layout import Layout
@@ -17,6 +16,7 @@ from featstore.storage.names import read_corpus_name, read_plan
 from featstore.storage.records import EntryName, Layer, Plan
 from featstore.storage.row_table import Corpus, RowTable
 from featstore.storage.tables import Table
+from featstore.wording import format_layers, layer_number
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from featstore.errors import ConflictError, DamageError, NotFoundError
-from featstore.layers import format_layers
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, corpus_names, read_entry_name, write_entry_name
 from featstore.storage.paths import StorePath, matching, write_mark
 from featstore.storage.records import Entry, EntryName, Pending
 from featstore.storage.results import drop_results
+from featstore.wording import format_layers
 
 log = logging.getLogger(__name__)
 

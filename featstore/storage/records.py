@@ -10,8 +10,8 @@ import google_crc32c
 
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical, fingerprint, is_id
-from featstore.meta import MetaValue
 from featstore.storage.geometry import Generation
+from featstore.storage.options import MetaValue
 from featstore.storage.paths import StorePath, blocks_of, write_file
 
 FORMAT_VERSION = 2

@@ -13,12 +13,12 @@ from featstore import Features
 from featstore.errors import InputError, NotFoundError, SettingError, listed, require_choice
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
-from featstore.layers import layer_number
 from featstore.paths import PathLike
 from featstore.results.result import ResultData, new_record
 from featstore.rows import as_indices
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
+from featstore.wording import layer_number
 from probes.analyses.ranking import by_means, by_weights, examples, measure_units
 from probes.estimators.builtin import ESTIMATORS
 from probes.outliers import find_outliers

@@ -13,7 +13,6 @@ from featstore import Features, progress
 from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
-from featstore.layers import LayerChoice, parse_layers
 from featstore.paths import PathLike
 from featstore.results.result import ResultData, new_record
 from featstore.rows import Indices, Rows, as_indices
@@ -21,6 +20,7 @@ from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
+from featstore.wording import LayerChoice, parse_layers
 from probes.outliers import find_outliers
 from probes.running.jobs import Selection, layer_key
 from probes.spec import DEFAULT_MEMORY, parse_memory

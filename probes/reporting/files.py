@@ -12,13 +12,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from featstore import progress
 from featstore.errors import ConflictError
 from featstore.paths import PathLike, output_path
-from featstore.templates import html_environment
-from featstore.wording import as_text_cell, printable
+from featstore.wording import as_text_cell, html_environment, printable
 from probes.reporting import content
 from probes.reporting.content import Cell, Excerpt, Figure, Heat, Number, Section, Table
 from probes.reporting.drawing import render
@@ -51,7 +48,7 @@ def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
             "them. Install Noto Sans CJK or Noto Sans; the tables have the text.",
             *(len(incomplete), incomplete[0]),
         )
-    environment = html_environment(jinja2.StrictUndefined)
+    environment = html_environment(strict=True)
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     made[PAGE] = page.render(
         sections=sections,

@@ -1,6 +1,6 @@
 """Stored results as the service's page takes them."""
 
-from featstore.service.views import Chart, Report, Tagging
+from featstore.service.page import Chart, Report, Tagging
 from featstore.storage.layout import Layout
 from probes.grouping import grouped
 from probes.parsing import layers_text

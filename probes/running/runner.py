@@ -11,11 +11,11 @@ from featstore.compute.cluster import Cluster
 from featstore.errors import SettingError
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
-from featstore.layers import format_layers
 from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
 from featstore.storage.names import read_corpus_name
 from featstore.storage.records import Record
+from featstore.wording import format_layers
 from probes.grouping import grouped
 from probes.parsing import LayerSets, Names
 from probes.running.entries import Entries

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from featstore.errors import NotFoundError, SettingError, listed
-from featstore.meta import parse_meta
 from featstore.spec import flag_of
+from featstore.storage.options import parse_meta
 from featstore.storage.records import Record
 from probes.estimators.builtin import estimator_for
 from probes.estimators.hyperparameters import EstimatorSpec

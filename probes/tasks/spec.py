@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featstore.errors import SettingError, require_choice
-from featstore.layers import format_layers
 from featstore.spec import Spec, flag_of, setting
+from featstore.wording import format_layers
 from probes.parsing import parse_names, parse_units, split_list, whole_number
 from probes.tasks.label_maps import LabelMap, parse_label_map
 

@@ -4,10 +4,10 @@ import logging
 from dataclasses import replace
 
 from featstore.errors import ConflictError, DamageError, NotFoundError, SettingError, listed
-from featstore.layers import format_layers
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import matching_names, read_entry_name, read_plan
+from featstore.storage.options import WriteOptions
 from featstore.storage.records import Record
 from featstore.storage.results import (
     FILES,
@@ -20,8 +20,8 @@ from featstore.storage.results import (
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import CorpusUpdate
 from featstore.storage.writing.entries import write_entry
-from featstore.storage.writing.options import WriteOptions
 from featstore.storage.writing.requests import EntryRequest, ModelInfo, writable
+from featstore.wording import format_layers
 
 log = logging.getLogger(__name__)
 

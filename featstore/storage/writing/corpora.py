@@ -23,10 +23,10 @@ from featstore.fingerprints import ListFingerprint
 from featstore.paths import remove_abandoned, scratch_folder
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_corpus_name, write_corpus_name
+from featstore.storage.options import WriteOptions, require_name
 from featstore.storage.records import CorpusName
 from featstore.storage.row_table import Corpus
 from featstore.storage.tables import GROUP_ROWS, TableWriter
-from featstore.storage.writing.options import WriteOptions, require_name
 
 log = logging.getLogger(__name__)
 

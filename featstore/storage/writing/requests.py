@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 from featstore.errors import ConflictError, NotFoundError, StoreError, listed
 from featstore.fingerprints import fingerprint
-from featstore.layers import format_layers
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_entry_name, read_plan
+from featstore.storage.options import WriteOptions, require_name
 from featstore.storage.paths import StorePath
 from featstore.storage.records import EntryName, Record
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import CorpusUpdate
-from featstore.storage.writing.options import WriteOptions, require_name
-from featstore.wording import size_text
+from featstore.wording import format_layers, size_text
 
 ENTRY_VERSION = 1
 """Raise it when the same model, words and settings would be stored as other values."""

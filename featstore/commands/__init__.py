@@ -1,1 +1,0 @@
-"""The commands of the store itself. Each parses, calls a function, and prints."""
