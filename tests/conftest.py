@@ -17,7 +17,7 @@ import cli
 import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
-from encoders.models.network import TokenRunner
+from encoders.models.network import TokenModel
 from encoders.models.saved import LstmModel
 from featstore.remote import retrying
 from featstore.storage import geometry
@@ -221,7 +221,7 @@ def encoder_calls(monkeypatch):
 @pytest.fixture
 def block_calls(monkeypatch):
     """Gains (weights, sentences) for each transformer block that runs on the corpus."""
-    calls, run = [], TokenRunner.run
+    calls, run = [], TokenModel.run
 
     def note(module, inputs, _):
         if type(module).__name__ in ("BertLayer", "GPT2Block", "T5Block"):
@@ -231,7 +231,7 @@ def block_calls(monkeypatch):
         with torch.nn.modules.module.register_module_forward_hook(note):
             yield from run(*given)
 
-    monkeypatch.setattr(TokenRunner, "run", watched)
+    monkeypatch.setattr(TokenModel, "run", watched)
     return calls
 
 

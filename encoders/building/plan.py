@@ -12,8 +12,8 @@ from encoders.models.folders import is_saved
 from encoders.models.protocol import Model, ModelOptions
 from encoders.models.saved import open_saved
 from encoders.spec import BuildSpec
-from encoders.tokens.batching import memory_explained
 from featstore import Store
+from featstore.compute.devices import memory_explained
 from featstore.corpus.options import Given
 from featstore.corpus.source import Source, open_source
 from featstore.errors import SettingError

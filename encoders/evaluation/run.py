@@ -92,15 +92,13 @@ def evaluate(
     The scores are saved with the model, and copied into its entries in the store.
     """
     started, folder = time.perf_counter(), Path(model).expanduser()
-    spec = EvaluateSpec(
-        reading=ReadOptions(
-            columns=columns,
-            text_column=text_column,
-            split_column=split_column,
-            header=header,
-            corpus_format=corpus_format,
-            encoding=encoding,
-        ),
+    spec = EvaluateSpec.parse(
+        columns=columns,
+        text_column=text_column,
+        split_column=split_column,
+        header=header,
+        corpus_format=corpus_format,
+        encoding=encoding,
         task=task,
         beam=beam,
         name=name,

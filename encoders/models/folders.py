@@ -12,14 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from featstore.errors import (
-    FeatstoreError,
-    InputError,
-    NotFoundError,
-    SettingError,
-    listed,
-    require_extra,
-)
+from featstore.errors import InputError, NotFoundError, SettingError, listed, require_extra
 from featstore.paths import PathLike, absolute
 from featstore.wording import in_number_order
 
@@ -255,7 +248,7 @@ class HubFolder(Folder):
                 raise
             raise self._explained(error) from error
 
-    def _explained(self, error: Exception) -> FeatstoreError:
+    def _explained(self, error: Exception) -> InputError | NotFoundError:
         name, errors, cause = self.label, self._hub.errors, error.__cause__ or error
         answers = (getattr(each, "response", None) for each in (error, cause))
         status = next((answer.status_code for answer in answers if answer is not None), None)

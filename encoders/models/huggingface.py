@@ -16,10 +16,16 @@ from torch import Tensor, nn
 
 from encoders.models.folders import CODE, Folder, not_a_text_model
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
-from encoders.models.network import Network, StopEarly, TokenBatch, largest_difference, run_padded
+from encoders.models.network import (
+    Network,
+    StopEarly,
+    TokenBatch,
+    TokenModel,
+    largest_difference,
+    run_padded,
+)
 from encoders.models.protocol import Capture, ModelOptions
-from encoders.tokens.batching import is_out_of_memory
-from featstore.compute.devices import resolve_device
+from featstore.compute.devices import is_out_of_memory, resolve_device
 from featstore.compute.runtime import exact_inference, seeded
 from featstore.errors import FeatstoreError, InputError, listed
 
@@ -221,8 +227,8 @@ def _watching(
 
 
 def load_saved(
-    folder: Folder, tokenizer_folder: Folder, options: ModelOptions
-) -> tuple[HiddenStates, HuggingFaceTokenizer]:
+    folder: Folder, tokenizer_folder: Folder, options: ModelOptions, description: dict[str, object]
+) -> TokenModel:
     """It runs no code of the model's own, unless the options allow that."""
     device = resolve_device(options.device, torch.cuda.device_count())
     log.info("Loading %s.", folder.label)
@@ -236,7 +242,7 @@ def load_saved(
     network = HiddenStates(model, tokenizer, folder.label)
     if missing:
         _refuse_if_used(network, model, missing, folder)
-    return network, tokenizer
+    return TokenModel(network, tokenizer, options, description, distrust=options.trust_remote_code)
 
 
 def load_tokenizer(folder: Folder, options: ModelOptions) -> Any:

@@ -18,10 +18,9 @@ from torch import Tensor, nn
 
 from encoders.models.custom import CustomModel, modules_of
 from encoders.models.folders import is_saved, locate
-from encoders.models.network import Network
+from encoders.models.network import TokenModel
 from encoders.models.protocol import NOT_OURS, Encoder, Model, ModelOptions
 from encoders.models.tapped import TappedModel, TappedNetwork
-from encoders.models.token_model import TokenModel
 from encoders.tokens.alignment import LookupTokenizer, Tokenizer
 from featstore.compute.devices import resolve_device
 from featstore.errors import InputError, SettingError
@@ -63,27 +62,23 @@ def open_in_memory(given: object, options: ModelOptions) -> Iterator[Model]:
         )
 
 
-class InMemoryModel(TokenModel):
+class InMemoryModel(TokenModel, Model):
     """No files vouch for its tokenizer or its code, so the fingerprint has what they give."""
 
-    def __init__(self, network: Network, tokenizer: Tokenizer, options: ModelOptions) -> None:
-        super().__init__(options, distrust=True)
-        self._opened = network, tokenizer
-
-    def _open(self) -> tuple[Network, Tokenizer]:
-        return self._opened
+    identity: dict[str, object]
+    """The network's share of the fingerprint."""
 
     def fingerprint(self, corpus: Corpus) -> dict[str, object]:
-        made_from = super().fingerprint(corpus)
+        made_from = self.identity | self._options.token_key(corpus)
         self.load(corpus)
         tokens = ListFingerprint()
         tokens.extend([list(self._tokenizer.before), list(self._tokenizer.after)])
         for _, aligned in self._scan(corpus):
             tokens.extend([aligned.ids, aligned.starts, aligned.stops])
         return made_from | {
-            "window": self._runner.window,
+            "window": self._window,
             "tokenizer": tokens.result(),
-            "outputs": fingerprint(self._runner.behaviour.signature),
+            "outputs": fingerprint(self._behaviour.signature),
         }
 
 
@@ -110,8 +105,8 @@ def _transformer(model: Any, options: ModelOptions) -> Model:
     tokenizer = HuggingFaceTokenizer(given, options, model.config)
     network = HiddenStates(model, tokenizer, class_name(model))
     settings = {k: v for k, v in model.config.to_dict().items() if k not in _NOT_ABOUT_VALUES}
-    adapter = InMemoryModel(network, tokenizer, options)
-    adapter.description = {"type": model.config.model_type, "class": class_name(model)}
+    description = {"type": model.config.model_type, "class": class_name(model)}
+    adapter = InMemoryModel(network, tokenizer, options, description)
     adapter.identity = {
         "config": fingerprint(repr(sorted(settings.items()))),
         "weights": _weights_fingerprint(network.model),
@@ -130,9 +125,9 @@ def _tapped(tapped: TappedModel, options: ModelOptions) -> Model:
         # Only an encoder can run without a decoder's input. Elsewhere, a head can be tapped too.
         forward = model if side is model.base_model else side
     network = TappedNetwork(tapped, model, forward, limit)
-    adapter = InMemoryModel(network, _tokenizer_of(tapped, options), options)
-    adapter.description = {"class": class_name(model), "taps": list(tapped.taps)}
-    adapter.identity = adapter.description | {"weights": _weights_fingerprint(model)}
+    description: dict[str, object] = {"class": class_name(model), "taps": list(tapped.taps)}
+    adapter = InMemoryModel(network, _tokenizer_of(tapped, options), options, description)
+    adapter.identity = description | {"weights": _weights_fingerprint(model)}
     return adapter
 
 

@@ -1,9 +1,10 @@
-"""Runs a torch network on batches of tokens, with no code for any one architecture.
+"""Runs a tokenizer and a torch network, with no code for any one architecture.
 
 What differs between architectures is found out by a trial on a dozen tokens, before any build.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,9 +16,16 @@ import torch
 from torch import Tensor, nn
 
 from encoders.models.protocol import Activations, Capture, ModelOptions
-from encoders.tokens.alignment import Alignment, Tokenizer
-from encoders.tokens.batching import Batcher
-from encoders.tokens.windows import distinct_windows, pool
+from encoders.tokens.alignment import (
+    AUDIT_KEYS,
+    Alignment,
+    Tokenizer,
+    align_text,
+    align_words,
+    audit_sentence,
+)
+from encoders.tokens.batching import Batcher, distinct_windows, pool
+from featstore import progress
 from featstore.compute.products import Dense, warn_without_bf16
 from featstore.compute.runtime import (
     POOL_SIZE,
@@ -27,8 +35,11 @@ from featstore.compute.runtime import (
     thread_pool,
     upload,
 )
+from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError, SettingError
 from featstore.rows import Indices
+from featstore.storage.row_table import Corpus
+from featstore.storage.writing.requests import ModelInfo
 
 TRIAL_TOKENS = 12
 BATCH_TOKENS = {"packed": 384, "cpu": 768, "other": 8192}
@@ -68,39 +79,70 @@ class StopEarly(BaseException):
     """Raised by a hook once all that was asked for is known. No model's `except` catches it."""
 
 
-class TokenRunner:
-    """From aligned sentences to their rows: windows, batches, passes and pooling."""
+class TokenModel:
+    """A tokenizer and a network, from sentences to rows: windows, batches, passes and pooling."""
 
     def __init__(
         self,
         network: Network,
         tokenizer: Tokenizer,
-        sample: Sequence[int],
         options: ModelOptions,
+        description: dict[str, object],
         *,
-        distrust: bool,
+        distrust: bool = True,
     ) -> None:
-        """With `distrust`, the network is never copied, and real batches are checked too."""
-        self._tokenizer, self._options, self._device = tokenizer, options, network.device
-        self._distrust, self._largest_checked = distrust, 1
-        special = len(tokenizer.before) + len(tokenizer.after)
+        """`description` is for `featstore info`, and `distrust` for code that is not transformers'.
+
+        Such a network is never copied, and its real batches are checked too.
+        """
+        self._network, self._tokenizer, self._options = network, tokenizer, options
+        self._description, self._distrust = description, distrust
+        self._special = special = len(tokenizer.before) + len(tokenizer.after)
         stated = [limit for limit in (network.limit, tokenizer.limit) if limit]
-        self.window = options.window or min(stated, default=USUAL_WINDOW)
-        if self.window <= special:
+        self._window = options.window or min(stated, default=USUAL_WINDOW)
+        if self._window <= special:
             raise SettingError(f"--window must be above {special}: special pieces take that many.")
-        if network.limit and self.window > network.limit:
+        if network.limit and self._window > network.limit:
             raise SettingError(f"--window must be at most {network.limit}, the model's positions.")
-        self.room = self.window - special
-        length = np.clip((network.limit or self.window) - special, 2, TRIAL_TOKENS)
+        self._room, self._largest_checked = self._window - special, 1
+
+    def info(self, corpus: Corpus) -> ModelInfo:
+        self.load(corpus)
+        options = self._options
+        audit, first_seen = Counter[str](), dict[str, int]()
+        for number, (sentence, aligned) in enumerate(self._scan(corpus)):
+            counts = audit_sentence(sentence, aligned, self._room, self._tokenizer.unknown)
+            audit += counts
+            first_seen = dict.fromkeys(counts, number) | first_seen
+        keys = [k for k in AUDIT_KEYS if k != "words_sharing_pieces" or options.input == "text"]
+        description = {
+            "encoder": self._description | options.changed_among("precision"),
+            "alignment": {
+                "input": options.input,
+                "pooling": options.pooling,
+                "window": self._window,
+                **options.changed_among("bos", "language"),
+            },
+            "first_sentence": {key: first_seen[key] for key in keys if key in first_seen},
+        }
+        return ModelInfo(self._behaviour.widths, description, {key: audit[key] for key in keys})
+
+    def load(self, corpus: Corpus) -> None:
+        if hasattr(self, "_batcher"):
+            return
+        network, options, distrust = self._network, self._options, self._distrust
+        first = self._align(corpus.sentences(range(min(corpus.record.sentences, TRIAL_TOKENS))))
+        length = np.clip((network.limit or self._window) - self._special, 2, TRIAL_TOKENS)
+        sample = np.resize([token for aligned in first for token in aligned.ids], length).tolist()
         with exact_inference():
-            self.behaviour = _try_out(network, tokenizer, np.resize(sample, length).tolist())
+            self._behaviour = _try_out(network, self._tokenizer, sample)
         kind = "cpu" if network.device.type == "cpu" else "other"
         # After the trial, which needs float32 to tell what padding does.
         if options.is_bf16:
             warn_without_bf16(network.device)
         if (options.is_bf16 or not distrust) and _speed_up(network.model, bf16=options.is_bf16):
             kind = "packed"
-        self._batcher = Batcher(BATCH_TOKENS[kind], pads=self.behaviour.pads)
+        self._batcher = Batcher(BATCH_TOKENS[kind], pads=self._behaviour.pads)
         # Batches that run at once need modules of their own, for their hooks and caches.
         self._uses_pool = not distrust and has_thread_pool(network.device)
         self._idle = SimpleQueue[Network]()
@@ -109,18 +151,29 @@ class TokenRunner:
             shared = {id(weights): weights for weights in network.model.parameters()}
             self._idle.put(copy.deepcopy(network, shared))
 
-    def run(self, batch: Sequence[Alignment], capture: Capture) -> Iterator[Activations]:
-        windows = distinct_windows(batch, self._tokenizer, self.room, self.behaviour.causal)
+    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+        aligned, device = self._align(batch), self._network.device
+        windows = distinct_windows(aligned, self._tokenizer, self._room, self._behaviour.causal)
         sequences, before = list(windows), len(self._tokenizer.before)
 
         def encode(numbers: Indices) -> Activations:
             chosen = [sequences[number] for number in numbers]
             states, uses = self._states(chosen, capture), [windows[each] for each in chosen]
-            rows, vectors = pool(states, uses, before, self._options.pooling, self._device)
+            rows, vectors = pool(states, uses, before, self._options.pooling, device)
             return Activations(rows, download(vectors))
 
-        with thread_pool(self._device) if self._uses_pool else nullcontext(map) as each:
+        with thread_pool(device) if self._uses_pool else nullcontext(map) as each:
             yield from self._batcher.map(list(map(len, sequences)), encode, each)
+
+    def _align(self, sentences: Sequence[Sentence]) -> list[Alignment]:
+        align = align_text if self._options.input == "text" else align_words
+        return align(sentences, self._tokenizer)
+
+    def _scan(self, corpus: Corpus) -> Iterator[tuple[Sentence, Alignment]]:
+        with progress.track("Splitting words", corpus.record.words, "words") as bar:
+            for sentences in corpus.scan():
+                yield from zip(sentences, self._align(sentences), strict=True)
+                bar.advance(sum(len(sentence.forms) for sentence in sentences))
 
     def _states(self, sequences: Sequences, capture: Capture) -> dict[int, Tensor]:
         network = self._idle.get()

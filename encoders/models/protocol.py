@@ -5,12 +5,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from featstore.compute.devices import check_device, device_setting
 from featstore.errors import SettingError
+from featstore.fingerprints import ListFingerprint
 from featstore.spec import Spec, flag_of, setting
 
 if TYPE_CHECKING:
@@ -20,7 +22,11 @@ if TYPE_CHECKING:
     from featstore.storage.row_table import Corpus
     from featstore.storage.writing.requests import ModelInfo, NumberWords
 
+log = logging.getLogger(__name__)
+
 NOT_OURS = "a model that featstore did not train"
+TOKEN_ALGORITHM = "pieces-1"
+"""Change it when the same model of tokens, words and settings would give other values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +100,26 @@ class ModelOptions(Spec):
 
     def refuse_all_but(self, model: str, *names: str) -> None:
         self.refuse(model, *self.changed().keys() - {*names, "trust_remote_code", "device"})
+
+    def token_key(self, corpus: Corpus) -> dict[str, object]:
+        """Their share of the fingerprint of any model that reads tokens."""
+        key = {"encoder": TOKEN_ALGORITHM} | self.key()
+        return key | {"spacing": _spacing_fingerprint(corpus)} if self.input == "text" else key
+
+
+def _spacing_fingerprint(corpus: Corpus) -> str:
+    """The words' own fingerprint leaves out how they were written."""
+    content, natural = ListFingerprint(), False
+    for sentences in corpus.scan():
+        content.extend([sentence.written() for sentence in sentences])
+        natural = natural or any(each.no_space_after or each.multiwords for each in sentences)
+    if not natural:
+        log.warning(
+            "%s has no SpaceAfter=No or multiword token, so its text is its words with spaces "
+            "between them.",
+            corpus.record.name,
+        )
+    return content.result()
 
 
 @dataclass(frozen=True)

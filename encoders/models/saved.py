@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +19,6 @@ from typing import TYPE_CHECKING
 from encoders.models.folders import CODE, CONFIG, holds_transformer, is_hub_name, locate
 from encoders.models.lstm.folder import WEIGHTS, read_model, read_scores, read_weights
 from encoders.models.protocol import NOT_OURS, Activations, Capture, Model, ModelOptions
-from encoders.models.token_model import TokenModel
-from encoders.tokens.alignment import Tokenizer
 from featstore.compute.devices import resolve_device
 from featstore.corpus.sentences import Sentence
 from featstore.errors import SettingError, require_extra
@@ -29,7 +28,7 @@ from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
-    from encoders.models.network import Network
+    from encoders.models.network import TokenModel
 
 
 log = logging.getLogger(__name__)
@@ -133,58 +132,67 @@ class LstmModel(Model):
             log.warning("A %s encoder was never trained across sentences.", objective.name)
 
 
-class SavedTransformer(TokenModel):
+class SavedTransformer(Model):
     def __init__(self, name: PathLike, options: ModelOptions) -> None:
-        super().__init__(options, distrust=options.trust_remote_code)
         options.refuse(NOT_OURS, "context")
         if not isinstance(options.tokenizer, str | os.PathLike | None):
             raise SettingError("Give a saved model's tokenizer as a folder or a name on the Hub.")
-        self._files = WatchedFiles("build")
+        self._options, self._files = options, WatchedFiles("build")
         code = CODE if options.trust_remote_code else ()
         folder = locate(name, options.revision)
         self._files.watch(folder.path / CONFIG)
         settings = folder.config()
         tokenizer = locate(options.tokenizer) if options.tokenizer else folder
         self._folders = folder, tokenizer
-        self.identity = {
+        self._identity: dict[str, object] = {
             # As text, since a config may hold Infinity, which canonical JSON refuses.
             "config": fingerprint(json.dumps(settings, sort_keys=True)),
             "tokenizer": self._hash(tokenizer.tokenizer_files()),
         }
         if re.search("mamba|rwkv|xlstm", settings["model_type"]):
             # Entries without this may have each layer under the number of the one before.
-            self.identity["layer numbers"] = 2
+            self._identity["layer numbers"] = 2
         if sources := folder.files(code) + tokenizer.files(code):
-            self.identity["code"] = self._hash(sources)
-        self.description = {"type": settings["model_type"]}
+            self._identity["code"] = self._hash(sources)
+        self._description: dict[str, object] = {"type": settings["model_type"]}
         if folder.commit:
-            self.description |= {"name": folder.label, "commit": folder.commit}
+            self._description |= {"name": folder.label, "commit": folder.commit}
         if options.tokenizer and (commit := tokenizer.commit):
-            self.description |= {"tokenizer_name": tokenizer.label, "tokenizer_commit": commit}
+            self._description |= {"tokenizer_name": tokenizer.label, "tokenizer_commit": commit}
         if options.revision:
-            self.description["revision"] = options.revision
+            self._description["revision"] = options.revision
         if options.untrained:
             require_extra("transformers", "hf", f"Running {folder.label}")
             # A seed gives the same weights only under the same versions.
             versions = {each: version(each).partition("+")[0] for each in ("torch", "transformers")}
             seed = options.seed
-            self.identity |= {"weights": "untrained", "seed": seed, "library versions": versions}
-            self.description |= {"untrained": True, "seed": seed}
+            self._identity |= {"weights": "untrained", "seed": seed, "library versions": versions}
+            self._description |= {"untrained": True, "seed": seed}
         else:
-            self.identity["weights"] = self._hash(folder.weight_files())
+            self._identity["weights"] = self._hash(folder.weight_files())
+
+    def fingerprint(self, corpus: Corpus) -> dict[str, object]:
+        return self._identity | self._options.token_key(corpus)
+
+    def info(self, corpus: Corpus) -> ModelInfo:
+        return self._loaded.info(corpus)
+
+    def load(self, corpus: Corpus) -> None:
+        self._loaded.load(corpus)
 
     def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
-        yield from super().run(batch, capture)
+        yield from self._loaded.run(batch, capture)
         self._files.check_unchanged()  # Loaded weights may still be mapped from their file.
 
-    def _open(self) -> tuple[Network, Tokenizer]:
+    @cached_property
+    def _loaded(self) -> TokenModel:
         require_extra("transformers", "hf", f"Running {self._folders[0].label}")
         from encoders.models.huggingface import load_saved
 
-        opened = load_saved(*self._folders, self._options)
-        self.description["transformers"] = version("transformers")
+        description = self._description | {"transformers": version("transformers")}
+        loaded = load_saved(*self._folders, self._options, description)
         self._files.check_unchanged()
-        return opened
+        return loaded
 
     def _hash(self, paths: list[Path]) -> str:
         return fingerprint({path.name: file_fingerprint(self._files.watch(path)) for path in paths})

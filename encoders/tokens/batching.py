@@ -1,15 +1,19 @@
-"""Groups sequences so that padding is small, and so that a batch fits in memory."""
+"""Cuts sentences into windows, groups sequences into batches, and pools vectors into rows."""
 
 import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
 
-from featstore.errors import OutOfMemoryError
-from featstore.rows import Indices
+from encoders.tokens.alignment import Alignment, Tokenizer
+from featstore.compute.devices import is_out_of_memory
+from featstore.compute.runtime import upload
+from featstore.rows import Indices, spread
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +22,69 @@ T = TypeVar("T")
 _COST_OF_A_BATCH = 1 / 16
 """Reading the weights once more costs as much as this share of a full batch."""
 
-# torch's CPU allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|can(no|')t allocate|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
-)
+
+class Window(NamedTuple):
+    ids: tuple[int, ...]
+    words: Indices
+    """The words of the sentence that are taken from this window."""
+    starts: Indices
+    """Where their tokens are in `ids`."""
+    stops: Indices
+
+
+def distinct_windows(
+    sentences: Sequence[Alignment], tokenizer: Tokenizer, room: int, causal: bool
+) -> dict[tuple[int, ...], list[Window]]:
+    """By their ids with the special tokens, so that a repeated sentence is encoded once.
+
+    Their words are counted through all the sentences.
+    """
+    windows, first_word = defaultdict(list), 0
+    for aligned in sentences:
+        for window in cut_windows(aligned, room, causal):
+            sequence = (*tokenizer.before, *window.ids, *tokenizer.after)
+            windows[sequence].append(window._replace(words=window.words + first_word))
+        first_word += len(aligned.starts)
+    return windows
+
+
+def cut_windows(aligned: Alignment, room: int, causal: bool) -> list[Window]:
+    """Windows of at most `room` tokens, between which every word is taken exactly once.
+
+    A word comes from where it has the most tokens on its shorter side or, for a model that
+    cannot look ahead, before it. A word that no window can hold keeps its first tokens.
+    """
+    starts, stops = np.array(aligned.starts), np.array(aligned.stops)
+    if len(aligned.ids) <= room:
+        return [Window(tuple(aligned.ids), np.arange(len(starts)), starts, stops)]
+    stops = np.minimum(stops, starts + room)
+    spans = _spans(starts, stops, room)
+    best, chosen = np.full(len(starts), -1), np.zeros(len(starts), np.int64)
+    for number, (first, last) in enumerate(spans):
+        words = slice(first, last + 1)
+        left, right = starts[words] - starts[first], stops[last] - stops[words]
+        context = left if causal else np.minimum(left, right) * room + left + right
+        chosen[words] = np.where(context > best[words], number, chosen[words])
+        best[words] = np.maximum(context, best[words])
+    windows = []
+    for number, (first, last) in enumerate(spans):
+        if len(taken := first + np.flatnonzero(chosen[first : last + 1] == number)):
+            ids, offset = tuple(aligned.ids[starts[first] : stops[last]]), starts[first]
+            windows.append(Window(ids, taken, starts[taken] - offset, stops[taken] - offset))
+    return windows
+
+
+def _spans(starts: Indices, stops: Indices, room: int) -> list[tuple[int, int]]:
+    """Each window's first and last word. They begin half a window apart, and the last is full."""
+    final = int(np.searchsorted(starts, stops[-1] - room))
+    spans, first = [], 0
+    while True:
+        last = int(np.searchsorted(stops, starts[first] + room, side="right")) - 1
+        spans.append((first, last))
+        if first == final:
+            return spans
+        halfway = int(np.searchsorted(starts, starts[first] + max(room // 2, 1)))
+        first = min(halfway, last + 1, final)
 
 
 class Batcher:
@@ -79,17 +142,29 @@ class Batcher:
         return sorted(batches, key=lambda batch: -len(batch) * sizes[batch[0]])
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError | OSError) and bool(_OUT_OF_MEMORY.search(str(error)))
-    )
+def pool(
+    states: Mapping[int, Tensor],
+    windows: list[list[Window]],
+    before: int,
+    pooling: str,
+    device: torch.device,
+) -> tuple[Indices, dict[int, Tensor]]:
+    """The words that the windows take, and their vectors in each layer.
 
-
-@contextmanager
-def memory_explained(job_and_advice: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        raise OutOfMemoryError(f"There is too little memory for {job_and_advice}") from error
+    A layer is (sequences, tokens, width). Sequence n holds `windows[n]`, after `before` tokens.
+    """
+    longest = next(iter(states.values())).shape[1]
+    placed = [(window, n * longest + before) for n, each in enumerate(windows) for window in each]
+    starts = np.concatenate([window.starts + offset for window, offset in placed])
+    stops = np.concatenate([window.stops + offset for window, offset in placed])
+    if pooling == "first":
+        stops = starts + 1
+    elif pooling == "last":
+        starts = stops - 1
+    sizes = stops - starts
+    tokens, bags = upload(spread(starts, stops), device), upload(np.cumsum(sizes) - sizes, device)
+    vectors = {
+        n: embedding_bag(tokens, state.flatten(0, 1).to(device, torch.float32), bags, mode="mean")
+        for n, state in states.items()
+    }
+    return np.concatenate([window.words for window, _ in placed]), vectors

@@ -17,17 +17,10 @@ from numpy.typing import NDArray
 
 from encoders.models.lstm.folder import Vocabularies, read_vocabularies
 from encoders.models.lstm.shape import Objective
-from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Rules, Vocabulary
+from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Vocabulary
 from encoders.spec import TrainSpec
 from encoders.training.files import Example, TextFiles, TextSummary
-from encoders.training.preprocessing import (
-    DEFAULT_LANGUAGE,
-    all_words,
-    language_of,
-    learn_vocabulary,
-    looks_of,
-    tokenizer,
-)
+from encoders.training.preprocessing import learn_vocabularies, moses_languages, tokenizer
 from featstore import progress
 from featstore.errors import InputError
 from featstore.paths import WatchedFiles
@@ -206,7 +199,7 @@ class TrainingText:
         self._spec, self._files = spec, WatchedFiles("training")
         for path in (*train.paths, *(dev.paths if dev else [])):
             self._files.watch(path)
-        self.languages = _moses_languages(train, spec)
+        self.languages = moses_languages(train, spec)
         cuts = spec.cut_lines and not self.languages[0]
         self._train = replace(train, cuts_lines=cuts)
         self._dev = dev and replace(dev, cuts_lines=cuts)
@@ -252,7 +245,8 @@ class TrainingText:
         languages, held_out = self.languages, self._held_out
         runs = self._runs(self._train.summary.sentences - len(held_out))
         train.tokenize(within(self._train.examples("Tokenising"), runs), languages)
-        vocabularies = Vocabularies(*map(partial(self._vocabulary, train), train.sides, languages))
+        counted = partial(train.tokens, title="Counting words")
+        vocabularies = learn_vocabularies(counted, self._spec, languages)
         train.number(vocabularies)
         if held_out:
             log.warning(
@@ -278,13 +272,6 @@ class TrainingText:
             return sample_runs(usable, asked, self._spec.seed)
         return [range(min(asked, usable))]
 
-    def _vocabulary(self, train: NumberedSplit, side: str, language: str | None) -> Vocabulary:
-        spec, sentences = self._spec, partial(train.tokens, side, "Counting words")
-        if side == "target" and spec.kind.tags:
-            return Vocabulary(all_words(sentences), Rules())
-        truecase = language is not None if spec.truecase is None else spec.truecase
-        return learn_vocabulary(sentences, spec.vocab_size, language, truecase)
-
 
 def _summarized(text: TextFiles, purpose: str) -> TextSummary:
     found, kind = text.summary, "parallel lines" if text.target else text.sources[0].description
@@ -292,22 +279,6 @@ def _summarized(text: TextFiles, purpose: str) -> TextSummary:
     if found.blank:
         log.warning("Left out %s pairs of %s with a blank side.", f"{found.blank:,}", text)
     return found
-
-
-def _moses_languages(text: TextFiles, spec: TrainSpec) -> list[str | None]:
-    """For the source and the target; None where a side is not to be tokenised."""
-    looks = looks_of(text)
-    if not looks and spec.tokenize == "moses":
-        raise InputError(f"{text} has its words marked already. Leave out --tokenize moses.")
-    languages: list[str | None] = [None, None]
-    for side, look in enumerate(looks):
-        path, given = text.paths[-side], (spec.source_language, spec.target_language)[side]
-        if spec.tokenize == "moses" or (spec.tokenize == "auto" and look == "raw"):
-            languages[side] = given or language_of(path) or DEFAULT_LANGUAGE
-            log.info("%s is tokenised by Moses, with the rules for %s.", path.name, languages[side])
-        elif spec.tokenize == "auto":
-            log.info("%s looks tokenised, so it is split at spaces.", path.name)
-    return languages
 
 
 def sample_runs(total: int, size: int, seed: int) -> Iterator[range]:

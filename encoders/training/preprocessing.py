@@ -5,20 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
+from encoders.models.lstm.folder import Vocabularies
 from encoders.models.lstm.vocabulary import (
     ESCAPES,
     SPECIAL,
+    UNKNOWN,
     Rules,
     Vocabulary,
-    commonest_words,
     composed,
     unescape,
     with_beginnings,
 )
+from encoders.spec import TrainSpec
 from encoders.training.files import TextFiles
+from featstore.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -97,30 +101,55 @@ def looks_of(text: TextFiles) -> list[str | None]:
     return looks
 
 
-Sentences = Callable[[], Iterator[list[str]]]
+def moses_languages(text: TextFiles, spec: TrainSpec) -> list[str | None]:
+    """For the source and the target; None where a side is not to be tokenised."""
+    looks = looks_of(text)
+    if not looks and spec.tokenize == "moses":
+        raise InputError(f"{text} has its words marked already. Leave out --tokenize moses.")
+    languages: list[str | None] = [None, None]
+    for side, look in enumerate(looks):
+        path, given = text.paths[-side], (spec.source_language, spec.target_language)[side]
+        if spec.tokenize == "moses" or (spec.tokenize == "auto" and look == "raw"):
+            languages[side] = given or language_of(path) or DEFAULT_LANGUAGE
+            log.info("%s is tokenised by Moses, with the rules for %s.", path.name, languages[side])
+        elif spec.tokenize == "auto":
+            log.info("%s looks tokenised, so it is split at spaces.", path.name)
+    return languages
 
 
-def learn_vocabulary(
-    sentences: Sentences, size: int, moses_language: str | None, truecase: bool
+def learn_vocabularies(
+    sentences: Callable[[str], Iterator[list[str]]], spec: TrainSpec, languages: list[str | None]
+) -> Vocabularies:
+    """`sentences` makes a pass over the "source" or the "target"."""
+    source = _learn_vocabulary(partial(sentences, "source"), spec, languages[0])
+    if spec.kind.tags:
+        tags = Counter(chain.from_iterable(sentences("target")))
+        return Vocabularies(source, Vocabulary(_ranked(tags), Rules()))
+    if spec.kind.parallel:
+        target = _learn_vocabulary(partial(sentences, "target"), spec, languages[1])
+        return Vocabularies(source, target)
+    return Vocabularies(source)
+
+
+def _learn_vocabulary(
+    sentences: Callable[[], Iterator[list[str]]], spec: TrainSpec, language: str | None
 ) -> Vocabulary:
-    limit = max(MOST_WORDS_COUNTED, 10 * size)
+    truecase = language is not None if spec.truecase is None else spec.truecase
+    limit = max(MOST_WORDS_COUNTED, 10 * spec.vocab_size)
     usual, capitalized = _learn_casing(sentences(), limit) if truecase else ({}, False)
 
     def recased(words: list[str]) -> list[str]:
         return [usual.get(w.lower(), w) if begins else w for w, begins in with_beginnings(words)]
 
     counts = _count(map(recased, sentences()) if usual else sentences(), limit)
-    words = commonest_words(counts, size)
+    words = _ranked(counts)[: spec.vocab_size]
     forms = [word for word in words[len(SPECIAL) :] if usual.get(word.lower()) == word]
-    escaped = moses_language is not None or _came_escaped(counts)
-    return Vocabulary(
-        words, Rules(moses_language, escaped, forms if truecase else None, capitalized)
-    )
+    escaped = language is not None or _came_escaped(counts)
+    return Vocabulary(words, Rules(language, escaped, forms if truecase else None, capitalized))
 
 
-def all_words(sentences: Sentences) -> list[str]:
-    counts = Counter(word for words in sentences() for word in words)
-    return commonest_words(counts, len(counts) + len(SPECIAL))
+def _ranked(counts: Counter[str]) -> list[str]:
+    return [*SPECIAL, *sorted(counts.keys() - {UNKNOWN}, key=lambda word: (-counts[word], word))]
 
 
 def _count(sentences: Iterable[Iterable[str]], limit: int) -> Counter[str]:

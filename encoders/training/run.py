@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from encoders.models.lstm.folder import SavedModel, read_model
 from encoders.spec import TrainSpec
-from encoders.tokens.batching import memory_explained
 from encoders.training.dataset import Dataset, TrainingText
 from encoders.training.files import find_dev_text, find_text
 from encoders.training.workspace import Workspace
-from featstore.compute.devices import resolve_device
+from featstore.compute.devices import memory_explained, resolve_device
 from featstore.corpus.options import Columns, ReadOptions
 from featstore.errors import require_extra
 from featstore.paths import PathLike, output_path

@@ -1,13 +1,20 @@
-"""Which torch device a `--device` value means. Callers count the GPUs: torch is not for here."""
+"""Which device a `--device` value means, and whether it ran out of memory. Needs no torch."""
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from featstore.errors import InputError, SettingError
+from featstore.errors import InputError, OutOfMemoryError, SettingError
 from featstore.spec import setting
 
 WORKER_NUMBER = "FEATSTORE_WORKER"
 """Set for each of --workers, which take the GPUs in turn."""
+
+# torch's CPU allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can(no|')t allocate|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
 
 
 def device_setting() -> str:
@@ -21,6 +28,7 @@ def check_device(device: str) -> None:
 
 
 def resolve_device(device: str, gpus: int) -> str:
+    """`gpus` is how many torch finds."""
     if device in ("auto", "cuda") and gpus > 1 and WORKER_NUMBER in os.environ:
         return f"cuda:{int(os.environ[WORKER_NUMBER]) % gpus}"
     if device == "auto":
@@ -31,3 +39,19 @@ def resolve_device(device: str, gpus: int) -> str:
             "Use --device cpu, or install a CUDA build of torch."
         )
     return device
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError | OSError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    )
+
+
+@contextmanager
+def memory_explained(job_and_advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise OutOfMemoryError(f"There is too little memory for {job_and_advice}") from error

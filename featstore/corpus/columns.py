@@ -23,12 +23,12 @@ from numpy.typing import NDArray
 from featstore import progress
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
-    NUMBER,
     VALUE_CHARACTERS,
     blamed_on,
     check_columns,
     check_words,
 )
+from featstore.corpus.sample import NUMBER
 from featstore.corpus.sentences import NO_CLASS, BadLineError, Feats, Sentence
 from featstore.corpus.source import SentenceFile, Source
 from featstore.corpus.splits import SPLIT_ORDER, SPLITS, Overlap, Texts
@@ -117,13 +117,11 @@ def parse_corpus(
     source: Source, name: str, folder: Path, batch_words: int
 ) -> Iterator["ParsedCorpus"]:
     """Batches wait in a file in `folder` until the splits and the types of labels are known."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, TemporaryFile(dir=folder) as waiting:
         if gc.isenabled():  # Sentences hold no cycles, and the search for some is slow.
             gc.disable()
             stack.callback(gc.enable)
-        yield ParsedCorpus(
-            source, name, stack.enter_context(TemporaryFile(dir=folder)), batch_words
-        )
+        yield ParsedCorpus(source, name, waiting, batch_words)
 
 
 class ParsedCorpus:
@@ -138,11 +136,10 @@ class ParsedCorpus:
         self._splits, how_split = self._split(counts)
         formats = listed(sorted({file.description for file in files}), 3)
         self.notes = [f"Read {name} as {formats}.", how_split]
-        notices = [f"{file.name}: {notice}" for file in files for notice in file.notices]
+        notices = []
         if others := [column for column, kind in self.types.items() if kind.is_left_out]:
-            notices.insert(
-                0, f"These hold lists or long texts, and are no tasks: {listed(others)}."
-            )
+            notices.append(f"These hold lists or long texts, and are no tasks: {listed(others)}.")
+        notices += [f"{file.name}: {notice}" for file in files for notice in file.notices]
         overlap = Overlap(self._texts, self._splits)
         self.notices = [*notices[:_MOST_NOTICES], *overlap.notices(name)]
         self.warnings = overlap.warnings(name)
@@ -179,9 +176,8 @@ class ParsedCorpus:
                 self._has_texts |= sentences["text"].null_count < len(batch)
                 columns = _word_columns(batch)
                 for column, labels, of_texts in _label_columns(batch):
-                    self.types.setdefault(column, LabelType(column, of_texts)).see(
-                        labels.dictionary
-                    )
+                    self.types.setdefault(column, LabelType(column, of_texts))
+                    self.types[column].see(labels.dictionary)
                     check_columns(batch[0].line, len(self.types))
                     columns[column] = labels
                 _check_lengths(batch, sentences, words := pa.table(columns))

@@ -11,13 +11,12 @@ from featstore.corpus.lines import (
     SENTENCE_WORDS,
     Line,
     Parser,
-    Sample,
     Stream,
     check_columns,
     paragraphs,
-    share,
 )
 from featstore.corpus.options import RESERVED_COLUMNS
+from featstore.corpus.sample import Sample, share
 from featstore.corpus.sentences import NO_LABEL, BadLineError, Multiword, Sentence, as_labels
 
 FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")

@@ -12,23 +12,25 @@ from itertools import chain, islice, pairwise, tee, zip_longest
 
 from featstore.corpus.conllu import is_not_a_word
 from featstore.corpus.lines import (
-    CHARACTERS,
     COLUMNS,
-    DOCUMENT_MARK,
     LINE_CHARACTERS,
     SAMPLE_LINES,
     Line,
     Parser,
-    Sample,
     Stream,
-    are_tags,
     check_columns,
-    is_full,
-    is_tag,
-    share,
     split_words,
 )
 from featstore.corpus.options import ReadOptions
+from featstore.corpus.sample import (
+    CHARACTERS,
+    DOCUMENT_MARK,
+    Sample,
+    are_tags,
+    is_full,
+    is_tag,
+    share,
+)
 from featstore.corpus.schema import (
     TEXTS,
     WORDS,
@@ -281,10 +283,8 @@ class Delimited:
             problem = f"the file holds no sentences within the limit of {SAMPLE_LINES:,} lines."
             raise BadLineError(1, f"{problem} Check that it is the right one.")
         if rows and all(len(c) == len(_SENTEVAL) and c[0] in ("tr", "va", "te") for _, c in rows):
-            given, options = (
-                given or _SENTEVAL,
-                replace(options, corpus_format="sentences", header=False),
-            )
+            given = given or _SENTEVAL
+            options = replace(options, corpus_format="sentences", header=False)
             self._dialect.is_raw = True
         found = find_header(rows, start.comments, options, sample.is_table)
         self._line, names = found or (0, [])

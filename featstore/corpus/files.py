@@ -12,16 +12,13 @@ from featstore.corpus.lines import (
     OnBytes,
     Parser,
     ReadBudget,
-    Sample,
     Stream,
     blamed_on,
-    count_words,
-    extension_of,
     read_lines,
-    share,
     split_words,
 )
 from featstore.corpus.options import RESERVED_COLUMNS, SKIP, Columns, ReadOptions
+from featstore.corpus.sample import Sample, count_words, extension_of, share
 from featstore.corpus.sentences import BadLineError, Sentence, as_labels
 from featstore.corpus.tables import arrow_kind, table_file
 from featstore.corpus.trees import brackets, ccgbank, has_brackets, has_derivations

@@ -13,8 +13,9 @@ from zipfile import is_zipfile
 import bracex
 
 from featstore.corpus.files import CorpusFile, inspect_file, require_file, without_extensions
-from featstore.corpus.lines import ROWS, are_tags, extension_of, read_lines, split_words
+from featstore.corpus.lines import read_lines, split_words
 from featstore.corpus.options import RESERVED_COLUMNS, ReadOptions
+from featstore.corpus.sample import ROWS, are_tags, extension_of
 from featstore.corpus.schema import OF_TEXTS
 from featstore.corpus.splits import SPLIT_ORDER, named_split, split_of, without_split
 from featstore.corpus.text import PLAIN
@@ -179,11 +180,9 @@ def _by_their_names(where: Path, paths: Sequence[Path], options: ReadOptions) ->
         by_split[None].remove(trial[0])
     _leave_out(unnamed := by_split.pop(None, []))
     in_order = (split for split in SPLIT_ORDER if split in by_split)
-    placed: SplitFiles = [
-        (s, f) for s in in_order for f in _of_split(where, s, by_split[s], options)
-    ]
+    placed = [(s, file) for s in in_order for file in _of_split(where, s, by_split[s], options)]
     # As with a folder's only file, a lone pair is split, whatever its name.
-    return [(None, placed[0][1])] if len(placed) == 1 and not unnamed else placed
+    return [(None, placed[0][1])] if len(placed) == 1 and not unnamed else list(placed)
 
 
 def _leave_out(paths: list[Path]) -> None:
@@ -244,9 +243,8 @@ def _paired(words: Path, labels: Sequence[Path], options: ReadOptions) -> Corpus
 
 def _find_pair(paths: Sequence[Path], options: ReadOptions) -> CorpusFile | None:
     """None unless all of the files but one hold that one's labels."""
-    if options.corpus_format not in (None, "text") or any(
-        extension_of(p) in _NO_WORDS for p in paths
-    ):
+    has_table = any(extension_of(path) in _NO_WORDS for path in paths)
+    if options.corpus_format not in (None, "text") or has_table:
         return None
     streams = {path: read_lines(require_file(path), encoding=options.encoding) for path in paths}
     lines = {p: [split_words(x[:9999]) for _, x in islice(streams[p], ROWS) if x] for p in paths}

@@ -9,17 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from featstore.corpus.lines import (
-    NUMBER,
-    SPAN_TAG,
-    are_tags,
-    check_columns,
-    count_words,
-    is_tag,
-    share,
-    split_words,
-)
+from featstore.corpus.lines import check_columns, split_words
 from featstore.corpus.options import NOT_LABELS, RESERVED_COLUMNS, SKIP, TWO_COLUMNS, ReadOptions
+from featstore.corpus.sample import NUMBER, SPAN_TAG, are_tags, count_words, is_tag, share
 from featstore.corpus.sentences import BadLineError
 from featstore.corpus.splits import marked_split
 from featstore.errors import listed

@@ -15,9 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featstore.corpus.lines import (
-    CHARACTERS,
     LINE_CHARACTERS,
-    ROWS,
     SENTENCE_WORDS,
     Parser,
     ReadBudget,
@@ -28,6 +26,7 @@ from featstore.corpus.lines import (
     split_words,
 )
 from featstore.corpus.options import NOT_LABELS, SKIP, ReadOptions
+from featstore.corpus.sample import CHARACTERS, ROWS
 from featstore.corpus.schema import WORDS, Schema, TableHead, form_column, role, schema_of
 from featstore.corpus.sentences import (
     BLANKS,

@@ -4,16 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
-from featstore.corpus.lines import (
-    Line,
-    Parser,
-    Sample,
-    Stream,
-    are_tags,
-    is_tag,
-    paragraphs,
-    split_words,
-)
+from featstore.corpus.lines import Line, Parser, Stream, paragraphs, split_words
+from featstore.corpus.sample import Sample, are_tags, is_tag
 from featstore.corpus.sentences import BadLineError, Sentence, as_labels
 
 JOINERS = {"slash": "/", "underscore": "_", "pipe": "|"}

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from featstore.corpus.lines import TREE_DEPTH, Line, Parser, Sample, Stream, check_words, share
+from featstore.corpus.lines import TREE_DEPTH, Line, Parser, Stream, check_words
+from featstore.corpus.sample import Sample, share
 from featstore.corpus.sentences import BadLineError, Sentence, as_labels
 
 _TRACE = "-NONE-"

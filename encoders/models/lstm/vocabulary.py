@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,11 +78,6 @@ class Padded(NamedTuple):
         times = np.arange(lengths.max())[:, None]
         chosen = ids[np.minimum(starts + times, len(ids) - 1)]
         return cls(np.where(times < lengths, chosen, BOUNDARY_ID).astype(np.int64), lengths)
-
-
-def commonest_words(counts: Counter[str], size: int) -> list[str]:
-    ranked = sorted(counts.keys() - {UNKNOWN}, key=lambda word: (-counts[word], word))
-    return [*SPECIAL, *ranked][:size]
 
 
 def with_beginnings(words: Sequence[str]) -> Iterator[tuple[str, bool]]:

@@ -14,7 +14,7 @@ import featstore
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import Alignment, align_text
-from encoders.tokens.windows import cut_windows
+from encoders.tokens.batching import cut_windows
 from featstore import ConflictError, InputError, SettingError
 from featstore.corpus.sentences import Sentence
 from transformer_support import (

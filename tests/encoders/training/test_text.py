@@ -12,9 +12,10 @@ from sacremoses import MosesTokenizer, MosesTruecaser
 
 import encoders
 from encoders.models.lstm.folder import read_model
+from encoders.spec import TrainSpec
 from encoders.training import preprocessing
 from encoders.training.dataset import NumberedSplit, sample_runs
-from encoders.training.preprocessing import language_of
+from encoders.training.preprocessing import language_of, learn_vocabularies
 from featstore import ConflictError, InputError, NotFoundError, SettingError
 from support import vocabulary
 from training_support import (
@@ -200,7 +201,7 @@ def test_counting_forgets_rare_words_and_keeps_the_common_ones(monkeypatch):
     counts = preprocessing._count(sentences, 50)
     assert len(counts) <= 50
     assert (counts["a"], counts["b"]) == (2000, 1000)
-    learnt = preprocessing.learn_vocabulary(lambda: iter(sentences), 5, None, False)
+    learnt = learn_vocabularies(lambda _: iter(sentences), TrainSpec(vocab_size=5), [None]).source
     assert learnt.words[2:] == list("abc")
 
 
