@@ -41,3 +41,16 @@ def runs(breaks: NDArray[np.bool_]) -> list[slice]:
     """Slices of a sequence, cut wherever `breaks` is true between two neighbours."""
     edges = [0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1]
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def part_numbers(rows: int, part_rows: int) -> range:
+    return range(-(-rows // part_rows))
+
+
+def rows_of_part(part: int, rows: int, part_rows: int) -> range:
+    return range(part * part_rows, min((part + 1) * part_rows, rows))
+
+
+def rows_within(size: int, row_bytes: int) -> int:
+    """The largest power of two of rows that fits in `size` bytes, and at least one."""
+    return 1 << (max(size // row_bytes, 1).bit_length() - 1)

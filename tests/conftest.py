@@ -20,8 +20,8 @@ from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in
 from encoders.models.network import TokenModel
 from encoders.models.saved import LstmModel
 from featstore.remote import retrying
-from featstore.storage import geometry
 from featstore.storage.hdf5 import Hdf5Backend
+from featstore.storage.writing import layers as layer_writing
 from featstore.storage.zarr import ZarrBackend
 from service_support import Service
 from support import CHUNK_ROWS, DEPTH, PART_ROWS, SPLITS, WIDTH, needs, write_corpus
@@ -63,8 +63,8 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def small_parts(monkeypatch):
     """So that a few hundred words make several parts of several chunks."""
-    monkeypatch.setattr(geometry, "PART_ROWS", (PART_ROWS, PART_ROWS))
-    monkeypatch.setattr(geometry, "CHUNK_BYTES", CHUNK_ROWS * WIDTH * 2)
+    monkeypatch.setattr(layer_writing, "PART_ROWS", (PART_ROWS, PART_ROWS))
+    monkeypatch.setattr(layer_writing, "CHUNK_BYTES", CHUNK_ROWS * WIDTH * 2)
 
 
 @pytest.fixture(params=[1, 2, 3])

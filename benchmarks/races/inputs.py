@@ -16,7 +16,8 @@ from encoders.spec import BuildSpec
 from featstore.corpus.folders import find_files
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.corpus.sentences import Sentence
-from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
+from featstore.rows import part_numbers, rows_of_part
+from featstore.storage.writing.layers import choose_part_rows
 from featstore.store import layout_of
 
 LAYER = 4

@@ -16,7 +16,7 @@ import numpy as np
 from featstore.errors import StoreError
 from featstore.remote.cache import BLOCKS, Cache, CachedTable, note_use, warn_once
 from featstore.remote.http import AT_ONCE
-from featstore.rows import Indices, as_indices
+from featstore.rows import Indices, as_indices, part_numbers, rows_of_part, rows_within
 from featstore.storage.chunks import (
     ARRAY,
     LayerReader,
@@ -28,10 +28,9 @@ from featstore.storage.chunks import (
     portions_of,
     spans_of,
 )
-from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
 from featstore.storage.hdf5 import file_image
 from featstore.storage.paths import in_parallel
-from featstore.storage.records import Layer, crc32c
+from featstore.storage.records import Generation, Layer, crc32c
 from featstore.wording import size_text
 
 BLOCK_BYTES = 8 << 20

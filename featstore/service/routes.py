@@ -17,16 +17,15 @@ from fastapi.responses import FileResponse, StreamingResponse
 from featstore.errors import StoreError
 from featstore.fingerprints import ID
 from featstore.remote import routes
-from featstore.rows import as_indices
+from featstore.rows import as_indices, part_numbers, rows_of_part, rows_within
 from featstore.service.guard import HEALTH
 from featstore.service.store import ServedStore
 from featstore.storage.chunks import ARRAY, Stored
-from featstore.storage.geometry import Generation, part_numbers, rows_of_part, rows_within
 from featstore.storage.names import all_entry_names
 from featstore.storage.options import with_meta
 from featstore.storage.parts import Parts
 from featstore.storage.paths import StorePath
-from featstore.storage.records import crc32c
+from featstore.storage.records import Generation, crc32c
 from featstore.storage.results import has_result, load_file
 from featstore.store import describe, layer_records
 

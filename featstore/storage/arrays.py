@@ -7,9 +7,8 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from featstore.rows import Rows, take
+from featstore.rows import Rows, rows_within, take
 from featstore.storage.chunks import LayerReader
-from featstore.storage.geometry import rows_within
 
 BLOCK_BYTES = 64 << 20
 

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore.rows import Indices, Rows, Vectors, as_indices, runs
-from featstore.storage.geometry import Generation
 from featstore.storage.paths import StorePath
-from featstore.storage.records import crc32c
+from featstore.storage.records import Generation, crc32c
 
 ARRAY = "activations"
 CHUNKS_AT_ONCE = 8

@@ -12,9 +12,8 @@ from featstore.errors import DamageError, is_of_the_system
 from featstore.fingerprints import fingerprint
 from featstore.rows import Indices, runs
 from featstore.storage.chunks import ARRAY, ReadRows, Stored
-from featstore.storage.geometry import Generation
 from featstore.storage.paths import write_file
-from featstore.storage.records import crc32c, read_record, write_record
+from featstore.storage.records import Generation, crc32c, read_record, write_record
 
 MOST_OPEN_PARTS = 16
 """A virtual dataset keeps its source files open, and reads as NaN each that the system refuses.

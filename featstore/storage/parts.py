@@ -21,9 +21,8 @@ from featstore.storage.chunks import (
     fill_checked,
     portions_of,
 )
-from featstore.storage.geometry import Generation
 from featstore.storage.paths import StorePath, blocks_of, file_sizes, in_bulk, matching, write_file
-from featstore.storage.records import Record, from_record, read_record, write_record
+from featstore.storage.records import Generation, Record, from_record, read_record, write_record
 
 GENERATION = "generation.json"
 

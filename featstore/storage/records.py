@@ -7,10 +7,11 @@ from functools import reduce
 from typing import Any, TypeVar
 
 import google_crc32c
+import numpy as np
 
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical, fingerprint, is_id
-from featstore.storage.geometry import Generation
+from featstore.rows import part_numbers, rows_of_part
 from featstore.storage.options import MetaValue
 from featstore.storage.paths import StorePath, blocks_of, write_file
 
@@ -123,6 +124,34 @@ class CorpusName:
     def columns(self) -> list[str]:
         first = [name for name in _FIRST_COLUMNS if name in self.labels]
         return first + sorted(set(self.labels) - set(first))
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One writing of one layer: what is fixed before its first part."""
+
+    id: str
+    format: str
+    dtype: str
+    rows: int
+    width: int
+    part_rows: int
+    chunk_rows: int
+
+    @property
+    def parts(self) -> range:
+        return part_numbers(self.rows, self.part_rows)
+
+    @property
+    def stored_dtype(self) -> np.dtype[np.floating]:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.stored_dtype.itemsize
+
+    def rows_of(self, part: int) -> range:
+        return rows_of_part(part, self.rows, self.part_rows)
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 
 from featstore.errors import DamageError
 from featstore.storage.chunks import ARRAY, ReadRows, Stored
-from featstore.storage.geometry import Generation
 from featstore.storage.paths import StorePath, write_file
-from featstore.storage.records import crc32c
+from featstore.storage.records import Generation, crc32c
 
 _CHECKSUM_BYTES = 4
 _NO_CHUNK = 2**64 - 1

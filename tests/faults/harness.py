@@ -28,7 +28,7 @@ from forking import Died, in_child, run, warmed_up
 from scenarios import MODELS, outcome, scenarios, stored_layers
 
 from encoders.training import trainer
-from featstore.storage import geometry
+from featstore.storage.writing import layers as layer_writing
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 _PAGE = 4096
@@ -160,7 +160,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     # Small parts and a save after each step put many moments of danger into a short run.
-    geometry.PART_ROWS = (512, 512)
+    layer_writing.PART_ROWS = (512, 512)
     trainer.SECONDS_BETWEEN_SAVES, trainer._MOST_TIME_SAVING = 0, 1e9
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, chdir(home := Path(folder).resolve()):

@@ -18,9 +18,8 @@ import pyarrow.parquet as pq
 
 from featstore import progress
 from featstore.errors import ConflictError, InputError, SettingError, listed
-from featstore.rows import Indices, Rows, Vectors, as_indices, runs
+from featstore.rows import Indices, Rows, Vectors, as_indices, rows_within, runs
 from featstore.storage.entry import OpenEntry
-from featstore.storage.geometry import rows_within
 from featstore.storage.paths import written_aside
 from featstore.storage.row_table import RowTable
 from featstore.storage.tables import GROUP_ROWS

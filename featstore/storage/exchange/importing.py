@@ -25,14 +25,14 @@ from featstore.corpus.splits import SPLIT_ORDER, SPLIT_WORDS, split_of
 from featstore.errors import FeatstoreError, InputError, NotFoundError, SettingError, listed
 from featstore.fingerprints import ID_LENGTH
 from featstore.paths import PathLike, WatchedFiles, last_part
-from featstore.rows import Indices, Vectors
+from featstore.rows import Indices, Vectors, part_numbers, rows_of_part
 from featstore.storage.exchange.exporting import LAYERS_ATTRIBUTE, NEUROX_INDEX
-from featstore.storage.geometry import choose_part_rows, part_numbers, rows_of_part
 from featstore.storage.layout import Layout
 from featstore.storage.options import WriteOptions, require_name
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import staged_corpus
 from featstore.storage.writing.entries import write_entry
+from featstore.storage.writing.layers import choose_part_rows
 from featstore.storage.writing.requests import EntryRequest, ModelInfo, writable
 from featstore.wording import LayerChoice, format_layers, parse_ascending, parse_layers
 

@@ -15,9 +15,8 @@ import pyarrow as pa
 from featstore import progress
 from featstore.errors import StoreError, listed
 from featstore.fingerprints import random_id
-from featstore.rows import Vectors
+from featstore.rows import Vectors, rows_of_part
 from featstore.storage.garbage_collection import collect_garbage, mark_candidate
-from featstore.storage.geometry import choose_part_rows, rows_of_part
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
     UNNAMED,
@@ -34,7 +33,13 @@ from featstore.storage.paths import write_file
 from featstore.storage.records import Entry, EntryName, Pending, Plan, Record, merged_scores
 from featstore.storage.tables import Table, TableWriter
 from featstore.storage.writing.corpora import CorpusUpdate, install_tables
-from featstore.storage.writing.layers import LayerCopier, LayerTarget, LayerWriter, Narrow
+from featstore.storage.writing.layers import (
+    LayerCopier,
+    LayerTarget,
+    LayerWriter,
+    Narrow,
+    choose_part_rows,
+)
 from featstore.storage.writing.requests import (
     UNKNOWN_ID,
     EntryRequest,

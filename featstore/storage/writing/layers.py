@@ -1,6 +1,6 @@
 """Writes one layer part by part, in a safe precision, going on from what an earlier build left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +9,17 @@ import numpy as np
 
 from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import fingerprint
-from featstore.rows import Vectors
+from featstore.rows import Vectors, part_numbers, rows_of_part, rows_within
 from featstore.storage.chunks import LayerReader, Stored
-from featstore.storage.geometry import Generation, choose_chunk_rows, part_numbers, rows_of_part
 from featstore.storage.parts import Parts, read_generation
 from featstore.storage.paths import PARTIAL, StorePath
-from featstore.storage.records import Layer
+from featstore.storage.records import Generation, Layer
+
+CHUNK_BYTES = 128 << 10
+PART_BYTES = 384 << 20
+"""At most this much float32 for one part of all of a model's layers."""
+PART_ROWS = (1 << 10, 1 << 15)
+"""Least and most: enough sentences to batch by length, few enough that a kill loses little."""
 
 Narrow = Callable[[Vectors], Stored]
 """Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
@@ -209,6 +214,17 @@ class LayerCopier(LayerWriter):
 
     def _id(self, dtype: str) -> str:
         return super()._id(dtype)[:-_MARK] + self._checksum[:_MARK]
+
+
+def choose_part_rows(widths: Iterable[int]) -> int:
+    """Row counts are powers of two, so that chunks and parts nest."""
+    least, most = PART_ROWS
+    return min(max(rows_within(PART_BYTES, 4 * sum(widths)), least), most)
+
+
+def choose_chunk_rows(width: int, dtype: str, part_rows: int) -> int:
+    # Half as much again, to get the power of two nearest to CHUNK_BYTES.
+    return min(rows_within(CHUNK_BYTES * 3 // 2, width * np.dtype(dtype).itemsize), part_rows)
 
 
 def safe_dtype(values: Vectors) -> str:

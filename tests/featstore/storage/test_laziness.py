@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from featstore.storage.geometry import Generation
 from featstore.storage.names import write_corpus_name, write_entry_name
-from featstore.storage.records import file_crc32c
+from featstore.storage.records import Generation, file_crc32c
 from featstore.storage.tables import Table
 from support import CHUNK_ROWS, FORMS, PART_ROWS, SENTENCES
 

@@ -15,7 +15,7 @@ import zarr
 from distributed import Client, LocalCluster
 
 import featstore
-from featstore.storage import geometry
+from featstore.storage.writing import layers as layer_writing
 from support import FORMS, PART_ROWS, ROOT, SCRIPT, TAGS, part_files
 
 
@@ -80,8 +80,8 @@ WITH_FEW_FILES = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (4
 @pytest.fixture
 def many_parts(monkeypatch):
     """Of many chunks each, which HDF5 does not put in one run."""
-    monkeypatch.setattr(geometry, "PART_ROWS", (256, 256))
-    monkeypatch.setattr(geometry, "CHUNK_BYTES", 16)
+    monkeypatch.setattr(layer_writing, "PART_ROWS", (256, 256))
+    monkeypatch.setattr(layer_writing, "CHUNK_BYTES", 16)
     values = np.random.default_rng(0).standard_normal((60 * 256 + 3, 2), np.float32)
     np.save("lm-layer4.npy", values)
     given = [[(f"w{n}", "X")] * 3 for n in range(len(values) // 3)]

@@ -24,10 +24,10 @@ PROBE = {"layers": [0], "epochs": 1, "device": "cpu"}
 HALTING = """
 import itertools, os, pathlib, time
 import cli
-from encoders.models.lstm.adapter import LstmModel
-from featstore.storage import geometry
+from encoders.models.saved import LstmModel
+from featstore.storage.writing import layers as layer_writing
 
-geometry.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmModel.run
+layer_writing.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmModel.run
 
 def halting(*arguments):
     if next(calls) == 2:
