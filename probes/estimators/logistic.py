@@ -71,7 +71,7 @@ def _minimum(
     scale = ((chances * (1 - chances)).mean().clamp(min=1e-9) * variances + decay).rsqrt()
     scaled, gold = start / scale, functional.one_hot(labels, start.shape[1]).float()
 
-    def loss() -> Tensor:
+    def loss() -> Tensor:  # Its gradient is written out for the same gain as `loss_gradients`.
         weights = scaled * scale
         logs = product(inputs, weights).log_softmax(dim=1)
         gradient = transposed_product(logs.exp().sub_(gold), inputs).T / len(inputs)

@@ -77,7 +77,7 @@ def loss_gradients(
     labels: Tensor,
     dropout_mask: Tensor | None,
 ) -> Tensors:
-    """Of the mean cross-entropy. Written out, as autograd's books cost more than a small batch."""
+    """Of the mean cross-entropy. In benchmarks/gradients.py, autograd takes 1.2-2.5x as long."""
     weights = unwhitened(weights, normalisation)
     hidden = _hidden(weights, centred)
     if dropout_mask is not None:
