@@ -6,7 +6,7 @@ from featstore.packages import lazy_exports
 
 if TYPE_CHECKING:
     from encoders.building.build import BuildResult, build
-    from encoders.building.plan import Preview, preview
+    from encoders.building.preview import Preview, preview
     from encoders.evaluation.run import EvaluateResult, evaluate
     from encoders.models.protocol import Encoder
     from encoders.models.tapped import TappedModel
@@ -30,11 +30,11 @@ __getattr__, __dir__ = lazy_exports(
     BuildResult="building.build",
     Encoder="models.protocol",
     EvaluateResult="evaluation.run",
-    Preview="building.plan",
+    Preview="building.preview",
     TappedModel="models.tapped",
     TrainResult="training.run",
     build="building.build",
     evaluate="evaluation.run",
-    preview="building.plan",
+    preview="building.preview",
     train="training.run",
 )

@@ -11,12 +11,11 @@ import encoders
 from encoders.models.folders import distinct_names, expand_models, step_of
 from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec, EvaluateSpec, TrainSpec
-from encoders.tokens.alignment import AUDIT_KEYS
 from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
 from featstore.paths import output_path
 from featstore.spec import flags
-from featstore.storage.options import MetaValue
+from featstore.storage.options import WORD, MetaValue
 from featstore.terminal import (
     cluster_options,
     debug_option,
@@ -31,6 +30,21 @@ from featstore.wording import format_layers, size_text
 _TAKE_PATTERNS = ("--model", "--train", "--dev", "--test", "--labels")
 _SAMPLE_WORDS = 12
 _SAMPLE_COLUMNS = 8
+_SAMPLE_CHARACTERS = 2000
+_AUDIT = {
+    "words_without_pieces": ("word", "without a piece", "given the unknown piece"),
+    "words_with_unknown_pieces": ("word", "with an unknown piece", "not in the vocabulary"),
+    "special_words": ("word", "spelling a special token", "kept as text"),
+    "words_with_spaces": ("word", "with a space", "kept as one word"),
+    "long_sentences": ("sentence", "longer than the window", "encoded in overlapping windows"),
+    "cut_words": ("word", "longer than the window", "cut to the first pieces"),
+    "words_sharing_pieces": ("word", "sharing a piece", "with a neighbour"),
+    "texts_with_unknown_tokens": ("text", "with an unknown token", "not in the vocabulary"),
+    "texts_with_special_tokens": ("text", "spelling a special token", "read as that token"),
+    "cut_texts": ("text", "longer than the window", "cut as --keep says"),
+    "spans_within_tokens": ("span", "with an edge inside a token", "given the whole token"),
+}
+"""For each count: its unit, what was found, and what was done."""
 
 
 class _PatternsCommand(click.Command):
@@ -70,6 +84,7 @@ def build(
     \b
     Example:
       featstore build --model google-bert/bert-base-cased --corpus ud-ewt/ --layers 0-4
+      featstore build --model distilbert/distilgpt2 --corpus cities.csv --rows text
     """
     keywords["client"] = click.get_current_context().with_resource(cluster_of(workers, scheduler))
     if not model:
@@ -93,19 +108,22 @@ def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
         names = [field.name for field in fields(result) if field.name != "features"]
         print_json({name: getattr(result, name) for name in names}, one_line=True)
         return
-    work = "Nothing needed encoding."
+    work, unit = "Nothing needed encoding.", "sentences" if result.rows == WORD else "texts"
     if result.encoded_sentences:
-        work = f"Encoded {result.encoded_sentences:,} sentences in {result.seconds:.1f} s."
+        work = f"Encoded {result.encoded_sentences:,} {unit} in {result.seconds:.1f} s."
+    counts = f"{result.sentences:,} {unit}"
+    counts += f", {result.words:,} {result.rows}s" * (result.rows != "text")
+    counts += f", by {result.pooling} pooling" * bool(result.pooling)
     print_line(
         f"Stored {result.model} on {result.corpus}: layers {format_layers(result.layers)}, "
-        f"{result.sentences:,} sentences, {result.words:,} words. {work}"
+        f"{counts}. {work}"
     )
     if result.unknown_share is not None:
         print_line(f"The model's vocabulary lacks {result.unknown_share:.1%} of these words.")
-    if audited := [key for key in AUDIT_KEYS if key in result.audit]:
+    if audited := [key for key in _AUDIT if key in result.audit]:
         print_line("Audit:")
     for key in audited:
-        count, (unit, what, done) = result.audit[key], AUDIT_KEYS[key]
+        count, (unit, what, done) = result.audit[key], _AUDIT[key]
         found = f"{count:>8,} {unit}{'' if count == 1 else 's'} {what}"
         print_line(f"{found} ({done})" if count else found)
 
@@ -127,10 +145,16 @@ def _print_preview(preview: "encoders.Preview", as_json: bool) -> None:
         )
         headers = ["task", "labelled words", "classes", "commonest"]
         print_table(headers, rows, text_columns=["task", "commonest"])
-    shown = dict(list(preview.sample.items())[:_SAMPLE_COLUMNS])
-    words = list(zip(*shown.values(), strict=True))
-    print_line(f"\nA sentence{', its start' * (len(words) > _SAMPLE_WORDS)}:\n")
-    print_table(list(shown), words[:_SAMPLE_WORDS], text_columns=shown)
+    if preview.text:
+        count = f" of {preview.row_count:,} {preview.rows} rows" if preview.row_count else ""
+        print_line(f"\nThe first text{count}{', as the model reads it' * bool(count)}:\n")
+        for text in preview.text:
+            print_line(repr(text[:_SAMPLE_CHARACTERS]) + "..." * (len(text) > _SAMPLE_CHARACTERS))
+    else:
+        shown = dict(list(preview.sample.items())[:_SAMPLE_COLUMNS])
+        words = list(zip(*shown.values(), strict=True))
+        print_line(f"\nA sentence{', its start' * (len(words) > _SAMPLE_WORDS)}:\n")
+        print_table(list(shown), words[:_SAMPLE_WORDS], text_columns=shown)
     print_line(f"\n{_space(preview)}\nNothing was written.")
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from encoders.models.lstm.shape import OBJECTIVES, SOFTMAXES, Objective, Output, Shape
 from encoders.models.protocol import ModelOptions
 from featstore.compute.devices import check_device, device_setting
-from featstore.corpus.options import CorpusSpec, ReadOptions
+from featstore.corpus.options import CorpusSpec, ReadOptions, TextOptions
 from featstore.errors import SettingError, listed
 from featstore.spec import Spec, flag_of, plain_scalar, setting
-from featstore.storage.options import WriteOptions, require_name
+from featstore.storage.options import ROW_KINDS, WORD, WriteOptions, require_name
 from featstore.wording import LayerChoice, parse_layers
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,44 @@ _OF_LSTMS = (
     *("min_learning_rate", "validate_every", "keep", "dropout"),
 )
 _SKIPGRAM_RATE = 0.025
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(Spec):
+    """What a stored vector stands for."""
+
+    rows: str | None = setting(
+        None,
+        "What gets a vector.",
+        choices=ROW_KINDS,
+        shown="word; text for pairs, chats and templates; span with --span",
+        key="always",
+    )
+    texts: TextOptions = field(default_factory=TextOptions)
+    role: str | None = setting(
+        None, "Only this role's tokens, such as assistant.", key="changed", metavar="NAME"
+    )
+    keep: str | None = setting(
+        None,
+        "These tokens of a text that is longer than the window.",
+        choices=("first", "last"),
+        shown="refuse it",
+        key="changed",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [*self.texts.changed(), *self.changed().keys() - {"rows"}]
+        if self.rows is None and given:
+            object.__setattr__(self, "rows", "span" if self.texts.span else "text")
+        if self.rows == WORD and given:
+            raise SettingError(f"{flag_of(given[0])} needs --rows text, token or span.")
+        if self.rows == "span" and not self.texts.span:
+            raise SettingError("--rows span needs --span, with the column that has the spans.")
+        if self.rows == "text" and self.texts.span:
+            raise SettingError("--span needs --rows span, or --rows token to label its tokens.")
+        if self.role is not None and (self.rows == "span" or not self.texts.chat):
+            raise SettingError("--role is for --chat, with --rows text or token.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +83,7 @@ class BuildSpec(Spec):
     layers: LayerChoice = setting(
         None, "4, 0-4 or 0,2; 0 is the embedding.", flags=["--layers", "--layer"], shown="all"
     )
+    row_settings: RowOptions = field(default_factory=RowOptions)
     running: ModelOptions = field(default_factory=ModelOptions)
     model_name: str | None = setting(
         None,

@@ -15,7 +15,7 @@ import featstore
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import listed
 from featstore.spec import flags
-from featstore.storage.options import FORMATS, WriteOptions
+from featstore.storage.options import FORMATS, WORD, WriteOptions
 from featstore.terminal import (
     entry_options,
     print_json,
@@ -42,17 +42,17 @@ _only_layers = click.option(
 @click.command()
 @entry_options
 @store_options
-def ls(model: Flag, corpus: Flag, store: Flag, as_json: bool) -> None:
+def ls(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> None:
     """List the stored models, corpora and layers.
 
     \b
     Example:
       featstore ls --corpus ud-ewt
     """
-    from featstore.storage.names import matching_names
+    from featstore.storage.names import EntryChoice, matching_names
     from featstore.store import layer_records, layout_of
 
-    names = matching_names(layout_of(featstore.open(store)), model, corpus)
+    names = matching_names(layout_of(featstore.open(store)), EntryChoice(model, corpus, rows))
     if as_json:
         print_json([record for name in names for record in layer_records(name)])
         return
@@ -60,7 +60,7 @@ def ls(model: Flag, corpus: Flag, store: Flag, as_json: bool) -> None:
         click.echo(_EMPTY, err=True)
         return
     meta_keys = sorted({key for name in names for key in name.columns})
-    rows = []
+    lines, are_words = [], all(name.rows == WORD for name in names)
     for name in names:
         layers = name.layers
         shown = [format_layers(layers)] if layers else []
@@ -70,12 +70,13 @@ def ls(model: Flag, corpus: Flag, store: Flag, as_json: bool) -> None:
             ",".join(dict.fromkeys(str(getattr(each.generation, kind)) for each in layers.values()))
             for kind in ("width", "dtype", "format")
         ]
-        words = name.entry and f"{name.entry.words:,}"
+        words = name.entry and f"{name.entry.words:,}" + f" {name.rows}s" * (not are_words)
         size = name.entry and size_text(sum(layer.bytes for layer in layers.values()))
         meta = [_shown(name, key) for key in meta_keys]
-        rows.append([name.model, name.corpus, " ".join(shown), words, *kinds, size, *meta])
-    headers = ["model", "corpus", "layers", "words", "width", "dtype", "format", "size"]
-    print_table(headers + meta_keys, rows, text_columns=[*headers[:3], "dtype", "format"])
+        lines.append([name.model, name.corpus, " ".join(shown), words, *kinds, size, *meta])
+    headers = ["model", "corpus", "layers", "words" if are_words else "rows"]
+    headers += ["width", "dtype", "format", "size"]
+    print_table(headers + meta_keys, lines, text_columns=[*headers[:3], "dtype", "format"])
 
 
 def _shown(name: EntryName, key: str) -> object:
@@ -87,18 +88,19 @@ def _shown(name: EntryName, key: str) -> object:
 @click.command()
 @entry_options
 @store_options
-def info(model: Flag, corpus: Flag, store: Flag, as_json: bool) -> None:
+def info(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> None:
     """Show what entries were made from, and where their files are.
 
     \b
     Example:
       featstore info --model lm --corpus ud-ewt
     """
-    from featstore.storage.names import matching_names
+    from featstore.storage.names import EntryChoice, matching_names
     from featstore.store import describe, layout_of
 
     layout = layout_of(featstore.open(store))
-    entries = [describe(layout, name) for name in matching_names(layout, model, corpus)]
+    names = matching_names(layout, EntryChoice(model, corpus, rows))
+    entries = [describe(layout, name) for name in names]
     if as_json:
         print_json(entries)
         return
@@ -112,7 +114,7 @@ def info(model: Flag, corpus: Flag, store: Flag, as_json: bool) -> None:
 
 def _print_entry(entry: dict[str, Any]) -> None:
     def pairs(values: dict[str, Any]) -> str:
-        return ", ".join(f"{key}={value}" for key, value in values.items())
+        return ", ".join(f"{key}={value}" for key, value in values.items()).replace("\n", "\\n")
 
     lines = {"meta": pairs(entry["meta"])}
     if entry["unfinished_layers"]:
@@ -121,7 +123,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
         splits = ", ".join(f"{split} {words:,}" for split, words in entry["splits"].items())
         lines |= {
             "id": entry["id"],
-            "words": f"{entry['words']:,} ({splits})",
+            f"{entry['rows']}s": f"{entry['words']:,} ({splits})",
             "sentences": f"{entry['sentences']:,}",
             "tasks": ", ".join(entry["tasks"]) or "none",
             "files": listed(entry["files"], 12),
@@ -130,6 +132,8 @@ def _print_entry(entry: dict[str, Any]) -> None:
             "results": str(entry["results"]),
             "word table": entry["paths"]["words"],
             "sentence table": entry["paths"]["sentences"],
+            "text table": entry["paths"].get("texts", ""),
+            "row table": entry["paths"].get("rows", ""),
         }
     print_line(f"{entry['model']} on {entry['corpus']}")
     for title, text in lines.items():
@@ -174,14 +178,16 @@ def label(path: str, corpus: str, store: Flag, as_json: bool, **settings: Any) -
 @_only_layers
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first, even on a terminal.")
 @store_options
-def rm(model: Flag, corpus: Flag, layers: Flag, yes: bool, store: Flag, as_json: bool) -> None:
+def rm(
+    model: Flag, corpus: Flag, rows: Flag, layers: Flag, yes: bool, store: Flag, as_json: bool
+) -> None:
     """Delete one entry, or some of its layers, with their results.
 
     \b
     Example:
       featstore rm --model lm --corpus ud-ewt --layers 0-2
     """
-    from featstore.storage.names import only_name
+    from featstore.storage.names import EntryChoice, only_name
     from featstore.store import layout_of
 
     if model is None and corpus is None:
@@ -190,13 +196,15 @@ def rm(model: Flag, corpus: Flag, layers: Flag, yes: bool, store: Flag, as_json:
         raise click.UsageError("--store is empty. Name the store, or leave the flag out.")
     chosen = parse_layers(layers)
     opened = featstore.open(store)
-    name = only_name(layout_of(opened).local(), model, corpus)
+    name = only_name(layout_of(opened).local(), EntryChoice(model, corpus, rows), words_first=False)
     if not yes and sys.stdin.isatty():
         what = f"layers {format_layers(chosen)} of {name}" if chosen else name
         click.confirm(f"Delete {what}, with the results?", abort=True, err=True)
-    removed = opened.remove(name.model, name.corpus, layers=chosen)
+    removed = opened.remove(name.model, name.corpus, rows=name.rows, layers=chosen)
     if as_json:
-        print_json({"model": name.model, "corpus": name.corpus, "layers": removed})
+        print_json(
+            {"model": name.model, "corpus": name.corpus, "rows": name.rows, "layers": removed}
+        )
     else:
         print_line(f"Removed layers {format_layers(removed)} of {name}, with their results.")
 
@@ -245,12 +253,12 @@ def import_(store: Flag, as_json: bool, **settings: Any) -> None:
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all that are stored]")
 @click.option("--split", metavar="NAME", help="Only train, dev or test.  [default: all]")
 @click.option(
-    "--words", metavar="FILE", help="Also write each row's word and labels: .csv or .parquet."
+    "--words", metavar="FILE", help="Also write what each row is, and its labels: .csv or .parquet."
 )
 @click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 @store_options
 def export(
-    model: Flag, corpus: Flag, split: Flag, store: Flag, as_json: bool, **settings: Any
+    model: Flag, corpus: Flag, rows: Flag, split: Flag, store: Flag, as_json: bool, **settings: Any
 ) -> None:
     """Write stored layers as a file for other tools.
 
@@ -259,18 +267,19 @@ def export(
       featstore export --layers 4 --split dev --out dev-layer4.npy --words dev.csv
     """
     chosen = parse_layers(settings["layers"])
-    features = featstore.open(store).features(model, corpus)
+    features = featstore.open(store).features(model, corpus, rows=rows)
     if split is not None:
         features = features.select(split=split)
     path: Path = features.export(**settings)
     layers, size = chosen or features.layers, path.stat().st_size
     if as_json:
         names = {"path": str(path), "model": features.model, "corpus": features.corpus}
+        names["rows"] = features.row_kind
         print_json(names | {"layers": layers, "words": len(features), "bytes": size}, one_line=True)
         return
     print_line(
         f"Wrote {path}: layers {format_layers(layers)} of {features.model} on {features.corpus}, "
-        f"{len(features):,} words, {size_text(size)}."
+        f"{len(features):,} {features.row_kind}s, {size_text(size)}."
     )
 
 
@@ -302,7 +311,7 @@ def copy(to: str, results: Flag, store: Flag, as_json: bool, **settings: Any) ->
     for row in rows:
         work = f"Copied and verified {size_text(row['copied_bytes'])}."
         print_line(
-            f"{to} has {row['model']} on {row['corpus']}: layers {format_layers(row['layers'])}. "
+            f"{to} has {_entry_text(row)}: layers {format_layers(row['layers'])}. "
             f"{work if row['copied_bytes'] else 'They were there already.'}"
             + (f" New results: {row['results']:,}." if row["results"] else "")
         )
@@ -314,7 +323,7 @@ def copy(to: str, results: Flag, store: Flag, as_json: bool, **settings: Any) ->
 @results_option
 @store_options
 def verify(
-    model: Flag, corpus: Flag, repair: bool, results: Flag, store: Flag, as_json: bool
+    model: Flag, corpus: Flag, rows: Flag, repair: bool, results: Flag, store: Flag, as_json: bool
 ) -> None:
     """Read a whole store, and name what is damaged.
 
@@ -324,11 +333,12 @@ def verify(
     Example:
       featstore verify --model lm --repair
     """
+    from featstore.storage.names import EntryChoice
     from featstore.storage.verify import verify
     from featstore.store import layout_of
 
     # Not opened: that would stop at the first damage.
-    findings = verify(layout_of(store, results).local(), model, corpus, repair)
+    findings = verify(layout_of(store, results).local(), EntryChoice(model, corpus, rows), repair)
     if as_json:
         print_json(findings.damage)
     else:
@@ -358,8 +368,13 @@ def _print_findings(findings: Findings, repaired: bool) -> None:
             print_line(step)
 
 
+def _entry_text(named: dict[Any, Any]) -> str:
+    names = " on ".join(filter(None, (named["model"], named["corpus"])))
+    return names + f" ({named['rows']} rows)" * (named["rows"] not in (None, WORD))
+
+
 def _owner(damage: dict[str, Any]) -> str:
-    entry = " on ".join(filter(None, (damage["model"], damage["corpus"])))
+    entry = _entry_text(damage)
     places = [f"{key} {damage[key]}" for key in ("layer", "part") if damage[key] is not None]
     return ", ".join(filter(None, (entry, *places))) or f"A {damage['kind']}"
 
@@ -369,7 +384,9 @@ def _owner(damage: dict[str, Any]) -> str:
 @entry_options
 @_only_layers
 @store_options
-def cache(action: str, model: Flag, corpus: Flag, layers: Flag, store: Flag, as_json: bool) -> None:
+def cache(
+    action: str, model: Flag, corpus: Flag, rows: Flag, layers: Flag, store: Flag, as_json: bool
+) -> None:
     """Show, fill or clear what is kept here of services and buckets.
 
     fill fetches layers ahead, and of a service all that is needed to work offline. show and clear
@@ -382,11 +399,12 @@ def cache(action: str, model: Flag, corpus: Flag, layers: Flag, store: Flag, as_
       featstore cache clear
     """
     from featstore.remote import maintenance
+    from featstore.storage.names import EntryChoice
     from featstore.store import layout_of
 
     chosen = parse_layers(layers)
     layout = maintenance.cached(layout_of(store)) if store or action == "fill" else None
-    choice = maintenance.Choice(layout, model, corpus, chosen)
+    choice = maintenance.Choice(layout, EntryChoice(model, corpus, rows), chosen)
     if action == "fill":
         maintenance.fill(choice)
     freed = {"freed_bytes": maintenance.clear(choice)} if action == "clear" else {}
@@ -401,6 +419,7 @@ def cache(action: str, model: Flag, corpus: Flag, layers: Flag, store: Flag, as_
 
 def _print_contents(shown: dict[str, Any]) -> None:
     names = ["store", "model", "corpus"]
+    names += ["rows"] * any(layer["rows"] != WORD for layer in shown["layers"])
     rows = [
         [
             *(layer[key] for key in (*names, "layer")),

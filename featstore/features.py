@@ -1,4 +1,4 @@
-"""One model's layers over one corpus, or over a selection of its words."""
+"""One model's layers over one corpus, or over a selection of their rows."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from featstore.paths import PathLike, output_path
 from featstore.rows import Indices, Rows, Vectors, as_indices
 from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry, by_column, by_mask
+from featstore.storage.options import WORD
 from featstore.wording import LayerChoice, format_layers, parse_ascending
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class Features:
         total = len(self._table)
         share = f"{len(self):,} of " if len(self) < total else ""
         layers = format_layers(self.layers)
-        return f"<Features: {self._entry.name}, {share}{total:,} words, layers {layers}>"
+        size = f"{share}{total:,} {self.row_kind}s"
+        return f"<Features: {self.model} on {self.corpus}, {size}, layers {layers}>"
 
     @property
     def model(self) -> str:
@@ -46,6 +48,11 @@ class Features:
     @property
     def corpus(self) -> str:
         return self._entry.name.corpus
+
+    @property
+    def row_kind(self) -> str:
+        """What a row is: a word, token, text or span."""
+        return self._entry.name.rows
 
     @property
     def layers(self) -> list[int]:
@@ -58,13 +65,13 @@ class Features:
 
     @property
     def rows(self) -> Indices:
-        """Where the selected words stand in the whole corpus."""
+        """Where the selected rows stand in the whole entry."""
         return as_indices(self._rows).copy()
 
     def select(self, mask: ArrayLike | None = None, /, **columns: object) -> Features:
-        """The words where the mask is true and each column has the value, or one of the values.
+        """The rows where the mask is true and each column has the value, or one of the values.
 
-        None as a value means the words without a label. Words stay in corpus order.
+        None as a value means the rows without a label. Rows stay in corpus order.
         """
         rows = self._rows if mask is None else by_mask(self._rows, mask)
         for column, wanted in columns.items():
@@ -72,43 +79,55 @@ class Features:
         return Features(self._entry, rows)
 
     @property
+    def table(self) -> pd.DataFrame:
+        """Row for row with `layer`: what each is, its split and sentence, and its labels."""
+        frame = self._frame(self._table.shown_columns)
+        for name in (each for each in self._table.text_columns if each not in frame):
+            _, firsts, places = np.unique(frame["sentence"], return_index=True, return_inverse=True)
+            # As a category, or each token would hold a copy of its whole text.
+            texts = self._table.column(name, self.rows[firsts]).to_pandas().astype("category")
+            frame[name] = texts.take(places).array
+        return frame
+
+    @property
     def words(self) -> pd.DataFrame:
-        """Row for row with `layer`: split, sentence, position, form and each label."""
-        return self._frame(self._table.shown_columns)
+        """`table`, by its name for word rows."""
+        return self.table
 
     def column(self, name: str) -> pd.Series[Any]:
-        """One column, also those that `words` leaves out, such as sentence_id or space_after."""
+        """One column, also those that `table` leaves out, such as sentence_id or space_after."""
         return self._frame([name])[name]
 
     def context(self) -> pd.DataFrame:
-        """`words`, with the text of each word's sentence."""
-        words = self.words
-        sentences, places = np.unique(words["sentence"], return_inverse=True)
-        texts = pa.array(self._table.texts(sentences), pa.string())
-        words.insert(4, "text", texts.take(places).to_pandas())
+        """`table`, with the text of each word's sentence. Other rows have theirs already."""
+        words = self.table
+        if not self._table.text_columns:
+            sentences, places = np.unique(words["sentence"], return_inverse=True)
+            texts = pa.array(self._table.texts(sentences), pa.string())
+            words.insert(4, "text", texts.take(places).to_pandas())
         return words
 
     def layer(self, layer: int) -> da.Array:
-        """A lazy float32 array of shape (words, width)."""
+        """A lazy float32 array of shape (rows, width)."""
         from featstore.storage.arrays import layer_array
 
         return layer_array(self._entry.reader(layer), self._rows)
 
     def sentence(self, sentence: int, layer: int) -> Vectors:
-        """All words of one sentence, counted from 0 through the corpus whatever is selected."""
+        """All rows of one sentence, counted from 0 through the corpus whatever is selected."""
         number, last = operator.index(sentence), self._table.sentence_count - 1
         if not 0 <= number <= last:
             raise NotFoundError(f"{self.corpus} has sentences 0 to {last}, but no {number}.")
         return self._entry.reader(layer).read(self._table.rows_of(range(number, number + 1)))
 
     def numpy(self, layer: int, task: str | None = None) -> tuple[Vectors, NDArray[Any]]:
-        """Vectors and labels in memory. Words without a label are left out of both."""
+        """Vectors and labels in memory. Rows without a label are left out of both."""
         labels = self._entry.column(self._table.require_task(task), self._rows)
         rows = by_mask(self._rows, labels.is_valid().to_numpy())
         return self._entry.reader(layer).read(rows), labels.drop_null().to_numpy().copy()
 
     def dataset(self, layer: int, task: str | None = None) -> WordDataset:
-        """For a torch DataLoader. Words without a label are left out.
+        """For a torch DataLoader. Rows without a label are left out.
 
         Classes are numbered over the whole corpus, so they agree between selections.
         """
@@ -118,15 +137,16 @@ class Features:
         return WordDataset(self._entry.reader(layer), rows, codes[rows], classes)
 
     def to_xarray(self) -> xr.Dataset:
-        """A lazy variable per layer (layer_0, ...), with the columns of `words` as coordinates."""
+        """A lazy variable per layer (layer_0, ...), with the columns of `table` as coordinates."""
         require_extra("xarray", "xarray", "to_xarray")
         import xarray as xr
 
         arrays = {f"layer_{layer}": self.layer(layer) for layer in self.layers}
-        columns = {name: ("word", values.to_numpy()) for name, values in self.words.items()}
+        row = WORD if self.row_kind == WORD else "row"
+        columns = {name: (row, values.to_numpy()) for name, values in self.table.items()}
         return xr.Dataset(
-            {name: (("word", f"unit_{array.shape[1]}"), array) for name, array in arrays.items()},
-            coords={"word": self.rows, **columns},
+            {name: ((row, f"unit_{array.shape[1]}"), array) for name, array in arrays.items()},
+            coords={row: self.rows, **columns},
             attrs={"model": self.model, "corpus": self.corpus},
         )
 
@@ -140,7 +160,7 @@ class Features:
     ) -> Path:
         """Write .hdf5 (NeuroX), .npy or .safetensors, in the order of the corpus's source files.
 
-        `words` names a .csv or .parquet file for each row's word and labels.
+        `words` names a .csv or .parquet file for what each row is, and its labels.
         """
         from featstore.storage.exchange.exporting import every_layer, export_rows
 
@@ -155,8 +175,9 @@ class Features:
         table = pa.table({name: self._entry.column(name, self._rows) for name in columns})
         frame: pd.DataFrame = table.to_pandas()
         # Gaps would turn whole numbers into floats.
-        for name in {"multiword_length", *self.tasks}.intersection(columns):
-            if pa.types.is_integer(kind := table[name].type):
+        for name in columns:
+            may_have_gaps = name in ("multiword_length", *self.tasks) or table[name].null_count
+            if may_have_gaps and pa.types.is_integer(kind := table[name].type):
                 frame[name] = frame[name].astype(
                     pd.Int32Dtype() if kind == pa.int32() else pd.Int64Dtype()
                 )

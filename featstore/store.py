@@ -14,9 +14,10 @@ from featstore.features import Features
 from featstore.paths import PathLike, output_path
 from featstore.remote import routes
 from featstore.storage.entry import OpenEntry
+from featstore.storage.entry_rows import EntryRows
 from featstore.storage.garbage_collection import remove_layers
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names, only_name
+from featstore.storage.names import EntryChoice, all_entry_names, only_name
 from featstore.storage.options import MetaValue, WriteOptions, with_meta
 from featstore.storage.records import EntryName, Layer, Record
 from featstore.storage.results import results_of
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _CATALOG_COLUMNS = (
     *("model", "corpus", "layer", "width", "words", "sentences"),
-    *("dtype", "format", "bytes", "finished"),
+    *("dtype", "format", "bytes", "finished", "rows"),
 )
 
 
@@ -57,7 +58,8 @@ def open(
 class Store:
     """Get one from `featstore.open`. Each call sees the store as it is at that moment.
 
-    Where `model` or `corpus` is left out, the rest must match exactly one entry.
+    Where `model` or `corpus` is left out, the rest must match exactly one entry. `rows` is needed
+    only where a model and corpus have several kinds of rows, and words are not meant.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -79,27 +81,31 @@ class Store:
     __iter__ = None  # Or Python would iterate by asking for store[0]. Use catalog().
 
     def __getitem__(self, key: tuple[str, int, str]) -> da.Array:
-        """`store[model, layer, corpus]`: a lazy float32 array of shape (words, width)."""
+        """`store[model, layer, corpus]`: a lazy float32 array of shape (rows, width)."""
         if not isinstance(key, tuple) or len(key) != 3:
             raise SettingError(f"Index a store as store[model, layer, corpus], not with {key!r}.")
         model, layer, corpus = key
         return self.features(model, corpus).layer(layer)
 
-    def features(self, model: str | None = None, corpus: str | None = None) -> Features:
-        entry = OpenEntry(self._layout, only_name(self._layout, model, corpus))
+    def features(
+        self, model: str | None = None, corpus: str | None = None, *, rows: str | None = None
+    ) -> Features:
+        entry = OpenEntry(self._layout, only_name(self._layout, EntryChoice(model, corpus, rows)))
         return Features(entry, entry.table.rows)
 
     def catalog(self) -> pd.DataFrame:
-        """A row per model, corpus and layer."""
+        """A row for each layer of each entry."""
         import pandas as pd
 
         names = all_entry_names(self._layout)
         records = [record for name in names for record in layer_records(name)]
         return pd.DataFrame(records) if records else pd.DataFrame(columns=list(_CATALOG_COLUMNS))
 
-    def info(self, model: str | None = None, corpus: str | None = None) -> dict[str, Any]:
+    def info(
+        self, model: str | None = None, corpus: str | None = None, *, rows: str | None = None
+    ) -> dict[str, Any]:
         """What an entry was made from, what it holds, and where its files are."""
-        return describe(self._layout, only_name(self._layout, model, corpus))
+        return describe(self._layout, only_name(self._layout, EntryChoice(model, corpus, rows)))
 
     def import_files(
         self,
@@ -159,8 +165,8 @@ class Store:
     ) -> dict[str, int]:
         """Give a stored corpus more label columns, for every model. Nothing is encoded.
 
-        `labels` is a file or folder with the same sentences, or for each column a label per word,
-        in the order of `Features.words`. Returns the number of labelled words in each.
+        `labels` is a file or folder with the same sentences, or for each column a label per word or
+        per sentence, in the order of `Features.table`. Returns each one's labelled words.
         """
         from featstore.storage.writing.labels import add_labels
 
@@ -175,7 +181,12 @@ class Store:
         return add_labels(self._layout.local(), corpus, labels, options, split, overwrite)
 
     def verify(
-        self, model: str | None = None, corpus: str | None = None, *, repair: bool = False
+        self,
+        model: str | None = None,
+        corpus: str | None = None,
+        *,
+        rows: str | None = None,
+        repair: bool = False,
     ) -> pd.DataFrame:
         """Read everything, or the matching entries, and give a row for each damaged file.
 
@@ -185,7 +196,7 @@ class Store:
 
         from featstore.storage.verify import COLUMNS, verify
 
-        found = verify(self._layout.local(), model, corpus, repair).damage
+        found = verify(self._layout.local(), EntryChoice(model, corpus, rows), repair).damage
         return pd.DataFrame(found, columns=list(COLUMNS)).astype(
             {"layer": "Int64", "part": "Int64"}
         )
@@ -196,6 +207,7 @@ class Store:
         model: str | None = None,
         corpus: str | None = None,
         *,
+        rows: str | None = None,
         layers: LayerChoice = None,
         format: str | None = None,
         model_name: str | None = None,
@@ -213,15 +225,16 @@ class Store:
         if not to:
             raise SettingError("Name the store to copy to.")
         options = WriteOptions(corpus_name=corpus_name, format=format, overwrite=overwrite)
-        source, target, chosen = self._layout, layout_of(to), parse_layers(layers)
-        return pd.DataFrame(
-            copy_entries(source, target, model, corpus, chosen, model_name, options)
-        )
+        choice, chosen = EntryChoice(model, corpus, rows), parse_layers(layers)
+        copied = copy_entries(self._layout, layout_of(to), choice, chosen, model_name, options)
+        return pd.DataFrame(copied)
 
-    def remove(self, model: str, corpus: str, *, layers: LayerChoice = None) -> list[int]:
+    def remove(
+        self, model: str, corpus: str, *, rows: str | None = None, layers: LayerChoice = None
+    ) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""
-        name = only_name(self._layout.local(), model, corpus)
-        return remove_layers(self._layout, name.model, name.corpus, parse_layers(layers))
+        name = only_name(self._layout.local(), EntryChoice(model, corpus, rows), words_first=False)
+        return remove_layers(self._layout, name, parse_layers(layers))
 
 
 def layout_of(
@@ -250,6 +263,7 @@ def layout_of(
 def layer_records(name: EntryName) -> list[Record]:
     """The catalogue's rows for one entry, from its name file alone."""
     blank = dict.fromkeys(_CATALOG_COLUMNS) | {"model": name.model, "corpus": name.corpus}
+    blank["rows"] = name.rows
     records: dict[int, Record] = {}
     if name.pending:
         for number in name.pending.layers:
@@ -265,6 +279,7 @@ def describe(layout: Layout, name: EntryName) -> Record:
     summary: Record = {
         "model": name.model,
         "corpus": name.corpus,
+        "rows": name.rows,
         "meta": name.meta,
         "scores": name.scores,
         "unfinished_layers": name.pending.layers if name.pending else [],
@@ -273,6 +288,9 @@ def describe(layout: Layout, name: EntryName) -> Record:
         return summary | {"id": None, "layers": []}
     entry = OpenEntry(layout, name)
     plan, corpus, table = entry.plan(), entry.corpus, entry.table
+    own = (
+        {"texts": table.text_table, "rows": table.row_table} if isinstance(table, EntryRows) else {}
+    )
     return summary | {
         "id": entry.id,
         "words": len(table),
@@ -292,6 +310,7 @@ def describe(layout: Layout, name: EntryName) -> Record:
             "words": _table_path(entry, corpus.word_table),
             "sentences": _table_path(entry, corpus.sentence_table),
             "labels": {task: _table_path(entry, each) for task, each in table.label_tables.items()},
+            **{kind: _table_path(entry, each) for kind, each in own.items() if each},
         },
     }
 
@@ -309,5 +328,6 @@ def _layer_path(entry: OpenEntry, number: int) -> str:
 
 def _table_path(entry: OpenEntry, table: Table) -> str:
     if (service := entry.layout.service) is not None:
-        return f"{service}/{routes.table(entry.table.id, table.name)}"
+        owner = entry.id if table.name in entry.plan().tables else entry.corpus.id
+        return f"{service}/{routes.table(owner, table.name)}"
     return str(table.path)

@@ -16,6 +16,7 @@ from featstore.terminal import (
     print_json,
     print_line,
     results_option,
+    rows_option,
     store_options,
     together,
 )
@@ -33,6 +34,7 @@ from probes.spec import (
 _entries_options = together(
     click.option("--model", metavar="NAMES", help="As named in the store, or all."),
     click.option("--corpus", metavar="NAMES", help="As named in the store, or all."),
+    rows_option,
 )
 _selector_options = together(
     _entries_options,
@@ -61,6 +63,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 def probe(
     model: str | None,
     corpus: str | None,
+    rows: str | None,
     details: bool,
     workers: int | None,
     scheduler: str | None,
@@ -86,12 +89,12 @@ def probe(
     cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
     spec = ProbeSpec.parse(**settings)
     entries = Entries(layout_of(featstore.open(store, results=results)))
-    chosen = [(entry, entry.table.rows) for entry in entries.chosen(model, corpus)]
-    rows = sweep(entries, chosen, spec, cluster, details=details)
+    chosen = [(entry, entry.table.rows) for entry in entries.chosen(model, corpus, rows)]
+    table = sweep(entries, chosen, spec, cluster, details=details)
     if as_json:
-        print_json(rows)
+        print_json(table)
     else:
-        print_results(rows, details)
+        print_results(table, details)
 
 
 @click.command()
@@ -180,6 +183,7 @@ def compare(
 def neurons(
     model: str | None,
     corpus: str | None,
+    rows: str | None,
     results: str | None,
     store: str | None,
     as_json: bool,
@@ -193,7 +197,7 @@ def neurons(
     """
     from probes.printing import print_neurons
 
-    features = featstore.open(store, results=results).features(model, corpus)
+    features = featstore.open(store, results=results).features(model, corpus, rows=rows)
     found = probes.neurons(features, **_given(settings))
     tables = {
         name: getattr(found, name).to_dict("records") for name in ("ranking", "curve", "examples")
@@ -204,7 +208,7 @@ def neurons(
         )
         return
     title = f"{features.model} on {features.corpus}, layer {settings['layer']}"
-    print_neurons(title, tables, found.outlier_words)
+    print_neurons(title, tables, found.outlier_words, features.row_kind)
     _print_figures(settings["out"])
 
 
@@ -231,6 +235,7 @@ def neurons(
 def similarity(
     model: str | None,
     corpus: str | None,
+    rows: str | None,
     against: str | None,
     results: str | None,
     store: str | None,
@@ -247,22 +252,25 @@ def similarity(
     from probes.printing import print_similarities
 
     opened = featstore.open(store, results=results)
-    features = opened.features(model, corpus)
-    other = None if against is None else _on_the_same_corpus(opened, against, features.corpus)
+    features = opened.features(model, corpus, rows=rows)
+    other = None if against is None else _on_the_same_corpus(opened, against, features)
     frame = probes.similarity(features, other, **_given(settings))
-    rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    table: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
     if as_json:
-        print_json(rows)
+        print_json(table)
         return
-    print_similarities(rows)
+    print_similarities(table)
     _print_figures(settings["out"])
 
 
-def _on_the_same_corpus(store: "featstore.Store", model: str, corpus: str) -> "featstore.Features":
+def _on_the_same_corpus(
+    store: "featstore.Store", model: str, first: "featstore.Features"
+) -> "featstore.Features":
     """Else on any, for the error to say so."""
     catalog = store.catalog()
     corpora = list(catalog.loc[catalog["model"] == model, "corpus"])
-    return store.features(model, corpus if corpus in corpora or not corpora else corpora[0])
+    corpus = first.corpus if first.corpus in corpora or not corpora else corpora[0]
+    return store.features(model, corpus, rows=first.row_kind)
 
 
 def _print_figures(out: str | None) -> None:

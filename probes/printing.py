@@ -16,6 +16,7 @@ from probes.wording import (
     deviation,
     excerpt,
     field,
+    is_by_text,
     other_scores,
     p_text,
     percent,
@@ -23,7 +24,9 @@ from probes.wording import (
     print_columns,
     probe_text,
     ratio,
+    rows_text,
     scored_items,
+    shortened,
     task_text,
     tests_text,
 )
@@ -39,6 +42,7 @@ _MOST_EXAMPLE_TAGS = 4
 _PARTS: list[Callable[[Row], str]] = [
     lambda row: str(row["model"]),
     lambda row: f"on {row['corpus']}",
+    lambda row: rows_text(row).strip(" ()"),
     lambda row: f"tested on {row['test_corpus']}" if row["test_corpus"] != row["corpus"] else "",
     lambda row: f"layer {layers_text(row['layers'])}" if row["layers"] else "",
     task_text,
@@ -60,7 +64,8 @@ def print_results(rows: Sequence[Row], details: bool) -> None:
 def _print_alike(rows: Sequence[Row], details: bool) -> None:
     metric = metric_named(rows[0]["metric"])
     models, corpora = (dict.fromkeys(row[name] for row in rows) for name in ("model", "corpus"))
-    print_line(f"{', '.join(models)} on {', '.join(corpora)}, {metric.title} in %\n")
+    entries = f"{', '.join(models)} on {', '.join(corpora)}{rows_text(rows[0])}"
+    print_line(f"{entries}, {metric.title} in %\n")
     data: list[Column] = [("model", field("model"))] * (len(models) > 1)
     data += [("corpus", field("corpus"))] * (len(corpora) > 1)
     if any(row["test_corpus"] != row["corpus"] for row in rows):
@@ -108,7 +113,8 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
     print_columns(rows, names + columns, _TEXT)
     if any(row["outlier_words"] for row in rows):
         print_line(
-            f"\n{OUTLIERS} They have no part in the normalisation; all test words are scored."
+            f"\n{OUTLIERS} They have no part in the normalisation; all test "
+            f"{scored_items(rows)} are scored."
         )
 
 
@@ -159,8 +165,10 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     ]
     print_line("")
     print_columns(rows, names + columns, _TEXT)
-    if not all(row["pooling"] for row in rows):
-        print_line("\nThe baseline gives each test word its most frequent training tag.")
+    if not all(map(is_by_text, rows)):
+        print_line(
+            f"\nThe baseline gives each test {rows[0]['rows']} its most frequent training tag."
+        )
     means = [row for row in rows if row["sd_score"] is not None and not _is_sampled(row)]
     if any("skipgram_score" in row for row in means):
         print_line(
@@ -190,14 +198,14 @@ def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:
         if row["unseen_label_words"]:
             print_line(
                 f"{name}: training lacks {row['unseen_labels']:,} of the test labels, and their "
-                f"words count as errors ({row['unseen_label_words']:,})."
+                f"{scored_items([row])} count as errors ({row['unseen_label_words']:,})."
             )
 
 
 def _print_tags(row: Row, title: str) -> None:
     print_line(f"\n{title}\n")
     shares = [(name, field(name.lower(), percent)) for name in ("precision", "recall", "F1")]
-    words: Column = ("words", field("words", count))
+    words: Column = (scored_items([row]), field("words", count))
     print_columns(row["tags"], [("tag", field("tag")), words, *shares], _TEXT)
     if errors := [each for each in row["confusions"] if each["gold"] != each["predicted"]]:
         print_line("\nThe commonest errors\n")
@@ -260,7 +268,7 @@ def _print_tag_differences(row: Row) -> None:
     print_line(f"\nF1 by tag, and who is right where they disagree (seed {row['seeds'][0]})\n")
     columns: list[Column] = [
         ("tag", field("tag")),
-        ("words", field("words", count)),
+        (scored_items([row]), field("words", count)),
         ("F1", field("f1", percent)),
         ("other's", field("other_f1", percent)),
         ("difference", field("difference", points)),
@@ -308,7 +316,9 @@ def _print_examples(row: Row, every: bool) -> None:
         print_line("For other tags, give --tag or --examples.")
 
 
-def print_neurons(title: str, tables: Mapping[str, Sequence[Row]], outliers: int) -> None:
+def print_neurons(
+    title: str, tables: Mapping[str, Sequence[Row]], outliers: int, kind: str
+) -> None:
     print_line(f"{title}\n")
     shown = {example["unit"] for example in tables["examples"]}
     rows = [
@@ -317,14 +327,13 @@ def print_neurons(title: str, tables: Mapping[str, Sequence[Row]], outliers: int
             r["unit"],
             f"{r['score']:.3f}",
             f"{'+-'[r['sign'] < 0]} {r['tag']}",
-            "  ".join(r["top_words"]),
+            "  ".join(shortened(form, 60) for form in r["top_words"]),
         ]
         for r in tables["ranking"]
         if r["unit"] in shown
     ]
-    print_table(
-        ["rank", "unit", "score", "for", "top words"], rows, text_columns=["for", "top words"]
-    )
+    headers = ["rank", "unit", "score", "for", f"top {kind}s"]
+    print_table(headers, rows, text_columns=headers[3:])
     if outliers:
         print_line(f"\nThe ranking leaves out {outliers:,} outliers. {OUTLIERS}")
     if not tables["curve"]:
@@ -344,7 +353,7 @@ def print_similarities(rows: Sequence[Row]) -> None:
     first = rows[0]
     print_line(
         f"{first['model']} (rows) and {first['other_model']} (columns), on {first['words']:,} "
-        f"words of {first['corpus']}"
+        f"{first['rows']}s of {first['corpus']}"
     )
     own, theirs = (
         list(dict.fromkeys(row[side] for row in rows)) for side in ("layer", "other_layer")

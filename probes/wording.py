@@ -5,6 +5,7 @@ from typing import Any
 
 from featstore.fingerprints import fingerprint
 from featstore.results.metrics import metric_named
+from featstore.storage.options import WORD
 from featstore.terminal import print_table
 from probes.tasks.spec import TaskSpec
 
@@ -86,8 +87,28 @@ def _short(units: str) -> str:
 
 def scored_items(rows: Iterable[Row]) -> str:
     """What their counts of words really count."""
-    kinds = ("sentences" if r["pooling"] else metric_named(r["metric"]).items for r in rows)
-    return " or ".join(dict.fromkeys(kinds))
+
+    def items(row: Row) -> str:
+        if row["rows"] != WORD:
+            return "texts" if row["pooling"] else f"{row['rows']}s"
+        return "sentences" if row["pooling"] else metric_named(row["metric"]).items
+
+    return " or ".join(dict.fromkeys(map(items, rows)))
+
+
+def is_by_text(row: Row) -> bool:
+    """Whether it scores whole texts, for which the baseline is the majority."""
+    return bool(row["pooling"] or row["rows"] == "text")
+
+
+def rows_text(row: Row) -> str:
+    """To follow the name of its corpus."""
+    return f" ({row['rows']} rows)" if row["rows"] != WORD else ""
+
+
+def shortened(text: str, most: int = 200) -> str:
+    """Of a form, which may be a whole text."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 
 
 def other_scores(metric: str) -> dict[str, str]:
@@ -121,4 +142,5 @@ def excerpt(words: Sequence[str], position: int, reach: int) -> tuple[str, str, 
     start, stop = max(position - reach, 0), position + reach + 1
     before = ["..."] * (start > 0) + list(words[start:position])
     after = list(words[position + 1 : stop]) + ["..."] * (stop < len(words))
-    return "".join(f"{w} " for w in before), words[position], "".join(f" {w}" for w in after)
+    own = shortened(words[position])
+    return "".join(f"{w} " for w in before), own, "".join(f" {w}" for w in after)

@@ -37,6 +37,8 @@ def test_the_main_job(corpus, format, command):
         "seconds": 0,
         "unknown_share": 0,
         "audit": {"unknown_words": 0},
+        "rows": "word",
+        "pooling": None,
     }
     (result,) = json.loads(command("probe --layer 4 --json").stdout)
     promised = "id model corpus layer layers task probe seed metric score accuracy dev_accuracy"

@@ -150,3 +150,16 @@ def test_a_list_with_interleaved_splits_and_results_of_algorithm_2_are_still_cac
         assert_weights_give_the_predictions(store, row)
     assert probes.similarity(features)["cached"].all()
     assert probes.neurons(features, 0, keep="none", show=0).cached
+
+
+def test_rows_of_texts_tokens_and_spans_keep_their_fingerprints_tables_and_values():
+    store, old = copy_of("store-3"), ROOT / "tests" / "fixtures"
+    for rows, settings in {"text": {}, "token": {"span": "who"}, "span": {"span": "who"}}.items():
+        given = old / "v1" / "lm", old / "store-3" / "texts.csv"
+        kept, anew = (
+            encoders.build(s, *given, rows=rows, layers=1, **settings) for s in (store, "new")
+        )
+        assert kept.encoded_sentences == 0
+        assert kept.features.table.equals(anew.features.table)
+        np.testing.assert_allclose(kept.features.layer(1), anew.features.layer(1), atol=1e-3)
+    assert set(store.features(rows="token").select(span="who").table["token"]) == {"dog", "cat"}

@@ -8,13 +8,20 @@ from typing import TYPE_CHECKING, Any
 from encoders.building.parts import encode_missing
 from encoders.building.plan import plan_build
 from encoders.models.protocol import ModelOptions
-from encoders.spec import BuildSpec
+from encoders.spec import BuildSpec, RowOptions
 from featstore import Features, Store
 from featstore.compute.cluster import Cluster
-from featstore.corpus.options import Columns, CorpusSpec, Given, LabelFiles, ReadOptions
+from featstore.corpus.options import (
+    Columns,
+    CorpusSpec,
+    Given,
+    LabelFiles,
+    ReadOptions,
+    TextOptions,
+)
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
-from featstore.storage.options import MetaValue, WriteOptions
+from featstore.storage.options import WORD, MetaValue, WriteOptions
 from featstore.storage.writing.entries import write_entry
 from featstore.store import layout_of
 from featstore.wording import LayerChoice
@@ -31,6 +38,7 @@ class BuildResult:
     """Those asked for. The entry may hold more."""
     sentences: int
     words: int
+    """The rows of the entry, of whatever kind."""
     encoded_sentences: int
     """0 when everything was stored already."""
     seconds: float
@@ -39,6 +47,10 @@ class BuildResult:
     features: Features = field(repr=False)
     audit: dict[str, int] = field(default_factory=dict)
     """How many words and sentences needed each kind of care."""
+    rows: str = WORD
+    """Their kind."""
+    pooling: str | None = None
+    """Of the tokens of a text or span."""
 
 
 def build(
@@ -53,11 +65,18 @@ def build(
     columns: Columns = ReadOptions.columns,
     corpus_format: str | None = ReadOptions.corpus_format,
     encoding: str | None = ReadOptions.encoding,
-    text_column: str | None = ReadOptions.text_column,
+    text_column: Columns = ReadOptions.text_column,
     split_column: str | None = ReadOptions.split_column,
     header: bool | None = ReadOptions.header,
     layers: LayerChoice = BuildSpec.layers,
-    pooling: str = ModelOptions.pooling,
+    rows: str | None = RowOptions.rows,
+    template: str | None = TextOptions.template,
+    chat: bool = TextOptions.chat,
+    system: str | None = TextOptions.system,
+    span: Columns = TextOptions.span,
+    role: str | None = RowOptions.role,
+    keep: str | None = RowOptions.keep,
+    pooling: str | None = ModelOptions.pooling,
     input: str = ModelOptions.input,
     context: str = ModelOptions.context,
     precision: str = ModelOptions.precision,
@@ -81,8 +100,9 @@ def build(
     """Store the model's layers over the corpus, computing only what the store lacks.
 
     The arguments are the flags of `featstore build`. `model` may also be a transformers model
-    with its `tokenizer`, a `TappedModel` or an `Encoder`, and the corpus may be lists of words.
-    The store is made if it does not exist. With a Dask `client`, its workers do the encoding.
+    with its `tokenizer`, a `TappedModel` or an `Encoder`. The corpus may be a list of texts, lists
+    of words, or a table. The store is made if it does not exist. With a Dask `client`, its
+    workers do the encoding.
     """
     spec = BuildSpec.parse(
         model=model,
@@ -98,6 +118,13 @@ def build(
         split_column=split_column,
         header=header,
         layers=layers,
+        rows=rows,
+        template=template,
+        chat=chat,
+        system=system,
+        span=span,
+        role=role,
+        keep=keep,
         pooling=pooling,
         input=input,
         context=context,
@@ -129,16 +156,19 @@ def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildRes
     ):
         encoded = encode_missing(entry, plan, cluster)
     request, unknown = plan.request, entry.audit.get("unknown_words")
-    record = request.corpus.record
+    record, rows = request.corpus.record, plan.info.rows
+    tokens, store = rows.tokens if rows else record.words, Store(plan.layout)
     return BuildResult(
         model=request.model_name,
         corpus=request.corpus_name,
         layers=request.layers_among(plan.info.widths),
         sentences=record.sentences,
-        words=record.words,
+        words=entry.row_count,
         encoded_sentences=encoded,
         seconds=round(time.perf_counter() - started, 3),
-        unknown_share=None if unknown is None else unknown / record.words,
-        features=Store(plan.layout).features(request.model_name, request.corpus_name),
+        unknown_share=None if unknown is None else unknown / tokens,
+        features=store.features(request.model_name, request.corpus_name, rows=request.name.rows),
         audit=dict(entry.audit),
+        rows=request.name.rows,
+        pooling=rows.pooling if rows else None,
     )

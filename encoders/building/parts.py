@@ -1,4 +1,4 @@
-"""Encodes the parts that an entry lacks, and checks that every word gets exactly one finite row.
+"""Encodes the parts that an entry lacks, and checks that each row comes exactly once, and finite.
 
 That happens here or on Dask's workers. Only a process that encodes imports torch.
 """
@@ -25,7 +25,7 @@ from featstore.corpus.options import CorpusSpec
 from featstore.errors import InputError, NotFoundError, WorkerError, listed
 from featstore.paths import PathLike, absolute
 from featstore.rows import Vectors
-from featstore.storage.row_table import Corpus
+from featstore.storage.row_table import Corpus, RowTable
 from featstore.storage.writing.entries import EntryWriter, SharedWriter
 
 _SECONDS_FOR_THE_FIRST_PART = 3
@@ -40,31 +40,30 @@ def encode_missing(entry: EntryWriter, plan: BuildPlan, cluster: Cluster | None)
     """Returns how many different sentences were encoded."""
     if not entry.missing():
         return 0
-    corpus = plan.request.corpus
-    encoded = np.zeros(corpus.record.sentences, bool)
-    with _on_cluster(cluster, entry, plan) if cluster else _here(entry, plan) as encode:
+    table = entry.table(plan.request.corpus)
+    encoded, unit = np.zeros(table.sentence_count, bool), f"{table.kind}s"
+    with _on_cluster(cluster, entry, plan) if cluster else _here(entry, plan, table) as encode:
         # A second round does the parts that came too early, or before a layer overflowed float16.
         while missing := entry.missing():
             tasks = [(part, entry.rows_of(part), layers) for part, layers in missing.items()]
-            with progress.track("Encoding", sum(len(rows) for _, rows, _ in tasks), "words") as bar:
+            with progress.track("Encoding", sum(len(rows) for _, rows, _ in tasks), unit) as bar:
                 encode(tasks, bar.advance)
             for _, rows, _ in tasks:
-                sentences = corpus.sentences_over(rows)
-                encoded[sentences.start : sentences.stop] = True
+                encoded[table.sentence_numbers(rows)] = True
     return int(encoded.sum())
 
 
 @contextmanager
-def _here(entry: EntryWriter, plan: BuildPlan) -> Iterator[Encode]:
+def _here(entry: EntryWriter, plan: BuildPlan, table: RowTable) -> Iterator[Encode]:
     """A thread writes one part while the next is encoded, so memory holds two at most."""
-    corpus, buffers = plan.request.corpus, Buffers(entry.widths)
-    plan.model.load(corpus)
+    buffers = Buffers(entry.widths)
+    plan.model.load(table.corpus)
 
     def encode(tasks: list[Task], on_words: OnWords) -> None:
         writing: Future[None] | None = None
         for part, rows, layers in tasks:
             values = buffers.of(layers, len(rows))
-            encode_rows(plan.model, corpus, rows, values, on_words, writing)
+            encode_rows(plan.model, table, rows, values, on_words, writing)
             writing = writer.submit(entry.write, part, values, buffers.to_float16)
         if writing:
             writing.result()
@@ -100,7 +99,7 @@ class Buffers:
 
 def encode_rows(
     model: Model,
-    corpus: Corpus,
+    table: RowTable,
     rows: range,
     values: dict[int, Vectors],
     on_words: OnWords = lambda _: None,
@@ -112,11 +111,11 @@ def encode_rows(
     """
     from featstore.compute.runtime import exact_inference
 
-    sentences = corpus.sentences_over(rows)
-    covered = corpus.rows_of(sentences)
+    sentences = table.sentences_over(rows)
+    covered = table.rows_of(sentences)
     times_seen = np.zeros(len(covered), np.int64)
     with exact_inference():
-        coming = model.run(corpus.sentences(sentences), Capture(list(values)))
+        coming = model.run(table.inputs(sentences), Capture(list(values)))
         for words, layers in _after(writing, coming) if writing else coming:
             np.add.at(times_seen, words, 1)
             places = words + (covered.start - rows.start)
@@ -126,21 +125,21 @@ def encode_rows(
                 vectors, width = layers[layer], buffer.shape[1]
                 if vectors.shape != (len(words), width):
                     raise InputError(
-                        f"The model gave shape {vectors.shape} for {len(words)} words in layer "
+                        f"The model gave shape {vectors.shape} for {len(words)} rows in layer "
                         f"{layer}, which is {width} wide. Nothing of it was stored."
                     )
                 if not np.isfinite(vectors).all():
                     word = words[~np.isfinite(vectors).all(axis=1)].min()
                     raise InputError(
                         f"The model gave NaN or infinity in layer {layer} for "
-                        f"{_name_sentence(corpus, covered[word])}. Check its weights or retrain it."
+                        f"{_name_sentence(table, covered[word])}. Check its weights or retrain it."
                     )
                 buffer[places[kept]] = vectors[kept]
             on_words(int(inside.sum()))
     if wrong := np.flatnonzero(times_seen != 1).tolist():
         raise InputError(
-            f"The model gave {times_seen[wrong[0]]} rows instead of one for a word of "
-            f"{_name_sentence(corpus, covered[wrong[0]])}. Nothing of it was stored."
+            f"The model gave {times_seen[wrong[0]]} rows instead of one for a {table.kind} of "
+            f"{_name_sentence(table, covered[wrong[0]])}. Nothing of it was stored."
         )
 
 
@@ -155,8 +154,8 @@ def _after(writing: Future[None], batches: Iterable[Activations]) -> Iterator[Ac
     yield from coming
 
 
-def _name_sentence(corpus: Corpus, row: int) -> str:
-    return corpus.name_sentence(corpus.sentence_numbers(range(row, row + 1))[0])
+def _name_sentence(table: RowTable, row: int) -> str:
+    return table.name_sentence(table.sentence_numbers(range(row, row + 1))[0])
 
 
 @contextmanager
@@ -164,9 +163,9 @@ def _on_cluster(cluster: Cluster, entry: EntryWriter, plan: BuildPlan) -> Iterat
     """Each worker writes its parts into the store, while this process holds the locks."""
     from featstore.compute.workers import worker_pool
 
-    made_from = plan.request.model_fingerprint
+    made_from = plan.model_fingerprint
     libraries = ["torch", "numpy", *["transformers", "tokenizers"] * ("tokenizer" in made_from)]
-    stored = Corpus.stored(plan.layout, plan.request.corpus.record)
+    stored = entry.table(Corpus.stored(plan.layout, plan.request.corpus.record))
 
     def encode(tasks: list[Task], on_words: OnWords) -> None:
         for (_, rows, _), _ in pool.map(tasks):
@@ -200,7 +199,7 @@ class _Workload:
     spec: BuildSpec
     made_from: Mapping[str, object]
     widths: list[int]
-    corpus: Corpus
+    table: RowTable
     writer: SharedWriter
 
     def prepare(self) -> None:
@@ -209,7 +208,7 @@ class _Workload:
         with memory_advice(name):
             try:
                 model = open_saved(name, self.spec.running)
-                found = model.fingerprint(self.corpus)
+                found = model.fingerprint(self.table.corpus)
             except NotFoundError as error:
                 raise NotFoundError(f"It cannot see the model. {error}") from None
             keys = sorted({*found, *self.made_from})
@@ -218,7 +217,7 @@ class _Workload:
                     f"It has another model as {name} (changed: {listed(other)}). Give every "
                     "worker the same files, or for a name on the Hub, a commit as --revision."
                 )
-            model.load(self.corpus)
+            model.load(self.table.corpus)
         self._model, self._buffers = model, Buffers(self.widths)
 
     def run(self, item: Task, threads: int) -> None:
@@ -230,7 +229,7 @@ class _Workload:
             started = time.monotonic()
             values = self._buffers.of(layers, len(rows))
             with memory_advice(self.spec.model):
-                encode_rows(self._model, self.corpus, rows, values)
+                encode_rows(self._model, self.table, rows, values)
             # Not for ever: that part's worker may have died, and its task be next in line here.
             patience = time.monotonic() - started + _SECONDS_FOR_THE_FIRST_PART
             if part == 0 or self.writer.await_dtypes(patience):

@@ -1,45 +1,36 @@
-"""From a spec to what the store is to hold. `preview` shows it, and writes nothing."""
+"""From a spec to what the store is to hold. Nothing is written."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from tempfile import TemporaryFile
+from typing import NamedTuple
 
-import numpy as np
-
+from encoders.building.rows import ALGORITHM, tokenise, usual_pooling
 from encoders.models.folders import is_saved
 from encoders.models.protocol import Model, ModelOptions
 from encoders.models.saved import open_saved
 from encoders.spec import BuildSpec
-from featstore import Store
 from featstore.compute.devices import memory_explained
-from featstore.corpus.options import Given
 from featstore.corpus.source import Source, open_source
+from featstore.corpus.texts import Texts
 from featstore.errors import SettingError
-from featstore.paths import PathLike, last_part
+from featstore.fingerprints import fingerprint
+from featstore.paths import last_part, scratch_folder
 from featstore.storage.layout import Layout
-from featstore.storage.records import Record
-from featstore.storage.row_table import Corpus
+from featstore.storage.names import read_plan
+from featstore.storage.options import WORD
+from featstore.storage.records import EntryName, Record
 from featstore.storage.writing.corpora import staged_corpus
-from featstore.storage.writing.entries import EntryWriter
 from featstore.storage.writing.requests import (
     EntryRequest,
     ModelInfo,
-    free_bytes,
     stored_fingerprints,
     stored_model_info,
     writable,
 )
-from featstore.store import layout_of
 from featstore.wording import parse_layers
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-_COMMONEST = 5
-_SENTENCES_TO_CHOOSE_FROM = 20
-_TELLING_LENGTH = 5
 
 
 class BuildPlan(NamedTuple):
@@ -48,6 +39,8 @@ class BuildPlan(NamedTuple):
     source: Source
     request: EntryRequest
     model: Model
+    model_fingerprint: Record
+    """The model's own share of the request's."""
     info: ModelInfo
 
 
@@ -57,7 +50,9 @@ def plan_build(spec: BuildSpec, layout: Layout, *, on_cluster: bool = False) -> 
 
     A saved model is loaded only if the store has never seen this fingerprint.
     """
-    source, options = open_source(spec.corpus), spec.running
+    spec, source = with_source(spec)
+    pooling, kind = spec.running.pooling, str(spec.row_settings.rows)
+    spec = replace(spec, running=(options := _model_options(spec)))
     if on_cluster:
         if not is_saved(spec.model):
             raise SettingError(
@@ -70,21 +65,83 @@ def plan_build(spec: BuildSpec, layout: Layout, *, on_cluster: bool = False) -> 
     with (
         memory_advice(name),
         _opened(spec.model, options) as model,
-        staged_corpus(layout, source, spec.writing) as corpus,
+        waiting_texts(spec) as (texts, folder),
+        staged_corpus(layout, source, spec.writing, texts) as corpus,
     ):
-        made_from = model.fingerprint(corpus)
+        made_from = own = model.fingerprint(corpus)
         if not is_saved(spec.model):
             # No hash sees every change to its code, so a new name or `overwrite` encodes anew.
-            names = [name, corpus.record.name]
-            counts = (each.get("overwrites", 0) for each in stored_fingerprints(layout, *names))
-            overwrites = max(counts, default=0) + bool(spec.writing.overwrite)
-            made_from |= {"names": names, "overwrites": overwrites}
+            stored = stored_fingerprints(layout, EntryName(name, corpus.name, rows=kind))
+            overwrites = max((each.get("overwrites", 0) for each in stored), default=0)
+            overwrites += bool(spec.writing.overwrite)
+            made_from = own | {"names": [name, corpus.name], "overwrites": overwrites}
         layers = parse_layers(spec.layers)
-        request = EntryRequest(
-            name, spec.writing, corpus, made_from, layers, model.number_words, model.scores
-        )
-        info = stored_model_info(layout, request) or model.info(corpus)
-        yield BuildPlan(spec, layout, source, request, model, info)
+        request = EntryRequest(name, spec.writing, corpus, made_from, layers, scores=model.scores)
+        if texts and folder:
+            request, info = _of_texts(spec, layout, request, model, texts, pooling, folder)
+        else:
+            request = replace(request, number_words=model.number_words)
+            info = stored_model_info(layout, request) or model.info(corpus)
+        yield BuildPlan(spec, layout, source, request, model, own, info)
+
+
+def with_source(spec: BuildSpec) -> tuple[BuildSpec, Source]:
+    """The spec then has its kind of rows, which the corpus may decide."""
+    settings = spec.row_settings
+    source = open_source(spec.corpus, None if settings.rows in (None, WORD) else settings.texts)
+    if settings.rows == WORD and source.needs_texts:
+        raise SettingError("Pairs and chats have no --rows word. Choose text, token or span.")
+    usual = "text" if source.needs_texts or source.is_of_strings else WORD
+    return replace(spec, row_settings=replace(settings, rows=settings.rows or usual)), source
+
+
+@contextmanager
+def waiting_texts(spec: BuildSpec) -> Iterator[tuple[Texts | None, Path | None]]:
+    """With a folder for their tables. Words need neither."""
+    if spec.row_settings.rows == WORD:
+        yield None, None
+        return
+    with scratch_folder() as folder, TemporaryFile(dir=folder) as file:
+        yield Texts(spec.row_settings.texts, file), folder
+
+
+def _model_options(spec: BuildSpec) -> ModelOptions:
+    """A text's tokens are chosen before the model runs, so it pools only those of words."""
+    options, kind = spec.running, spec.row_settings.rows
+    if kind != WORD:
+        options.refuse(f"--rows {kind}", "input", "context", *["pooling"] * (kind == "token"))
+    return options if kind == WORD and options.pooling != "mean" else replace(options, pooling=None)
+
+
+def _of_texts(
+    spec: BuildSpec,
+    layout: Layout,
+    request: EntryRequest,
+    model: Model,
+    texts: Texts,
+    pooling: str | None,
+    folder: Path,
+) -> tuple[EntryRequest, ModelInfo]:
+    settings, corpus = spec.row_settings, request.corpus
+    made_from = {**request.model_fingerprint, **settings.key(), **settings.texts.key()}
+    made_from |= {"rows_algorithm": ALGORITHM, "texts": texts.fingerprint}
+    made_from |= {"chat_template": model.chat_fingerprint()} if settings.texts.chat else {}
+
+    def pooled_by(pooling: str | None, **more: object) -> EntryRequest:
+        return replace(request, model_fingerprint=made_from | {"pooling": pooling} | more)
+
+    if pooling is None and settings.rows != "token":
+        # Only a trial tells a decoder, so a stored entry keeps what it showed.
+        plans = (read_plan(layout, pooled_by(each).entry_id) for each in ("last", "mean"))
+        known = next((plan.description["rows"]["usual_pooling"] for plan in plans if plan), None)
+        pooling = known or usual_pooling(model.text_reader(corpus))
+    if is_saved(spec.model) and (info := stored_model_info(layout, pooled_by(pooling))):
+        return pooled_by(pooling), info
+    info = tokenise(model.text_reader(corpus), corpus, texts, settings, pooling, folder)
+    if is_saved(spec.model):
+        return pooled_by(pooling), info
+    # No files vouch for its tokenizer or its chat template.
+    return pooled_by(pooling, tokens=fingerprint([table.name for table in info.tables])), info
 
 
 def _default_name(model: object) -> str:
@@ -110,88 +167,3 @@ def memory_advice(model_name: str) -> AbstractContextManager[None]:
         "or choose another --device, and run the build again. Fewer --layers or, for a transformer "
         "on long sentences, a smaller --window need less."
     )
-
-
-@dataclass(frozen=True)
-class Preview:
-    corpus: str
-    files: list[dict[str, str | None]]
-    """The name, split and format of each. No split means that the build splits it."""
-    sentences: int
-    words: int
-    splits: dict[str, dict[str, int]]
-    tasks: dict[str, dict[str, Any]]
-    """For each label column: its labelled words, its classes, and the commonest of them."""
-    sample: dict[str, list[object]]
-    warnings: list[str]
-    free_bytes: int | None
-    model: str | None = None
-    layers: list[int] | None = None
-    needed_bytes: int | None = None
-    """Beyond what is stored, if each layer whose dtype is still open becomes float16."""
-    most_needed_bytes: int | None = None
-
-
-def preview(
-    store: Store | PathLike | None,
-    model: Any = None,
-    corpus: Given = None,
-    *,
-    client: "Client | None" = None,
-    **settings: Any,
-) -> Preview:
-    """`featstore build --dry-run`. It takes the arguments of `build`, and writes nothing.
-
-    Without a model, it shows the corpus alone.
-    """
-    spec, layout = BuildSpec.parse(model=model, corpus=corpus, **settings), layout_of(store)
-    if spec.model is None:
-        source, layout = open_source(spec.corpus), writable(layout, spec.writing.format)
-        with staged_corpus(layout, source, spec.writing, reuse=False) as staged:
-            return _of_corpus(layout, source, staged)
-    with plan_build(spec, layout, on_cluster=client is not None) as plan:
-        needed = EntryWriter(plan.layout, plan.request, plan.info).needed()
-        return replace(
-            _of_corpus(plan.layout, plan.source, plan.request.corpus),
-            model=plan.request.model_name,
-            layers=plan.request.layers_among(plan.info.widths),
-            needed_bytes=needed.least,
-            most_needed_bytes=needed.most,
-        )
-
-
-def _of_corpus(layout: Layout, source: Source, corpus: Corpus) -> Preview:
-    record = corpus.record
-    return Preview(
-        corpus=record.name,
-        files=[{"name": f.name, "split": s, "format": f.description} for s, f in source.files],
-        sentences=record.sentences,
-        words=record.words,
-        splits={
-            s: {"sentences": int(corpus.in_split(s).sum()), "words": len(corpus.split_rows(s))}
-            for s in record.splits
-        },
-        tasks=_label_counts(corpus),
-        sample=_sample_sentence(corpus),
-        warnings=[*record.notices, *record.warnings],
-        free_bytes=free_bytes(layout.root),
-    )
-
-
-def _label_counts(corpus: Corpus) -> dict[str, Record]:
-    summary = {}
-    for name, table in corpus.label_tables.items():
-        counts = table.column(name, corpus.rows).drop_null().value_counts()
-        values, words = (field.to_numpy(zero_copy_only=False) for field in counts.flatten())
-        commonest = list(map(str, values[np.argsort(-words, kind="stable")[:_COMMONEST]]))
-        summary[name] = {"words": int(words.sum()), "classes": len(words), "commonest": commonest}
-    return summary
-
-
-def _sample_sentence(corpus: Corpus) -> dict[str, list[object]]:
-    """The first that is long enough to show a shift: its words, and each column that labels one."""
-    first = range(min(corpus.record.sentences, _SENTENCES_TO_CHOOSE_FROM))
-    spans = (corpus.rows_of(range(number, number + 1)) for number in first)
-    rows = max(spans, key=lambda span: min(len(span), _TELLING_LENGTH))
-    columns = {name: corpus.column(name, rows) for name in ("form", *corpus.label_tables)}
-    return {name: each.to_pylist() for name, each in columns.items() if each.null_count < len(rows)}

@@ -30,7 +30,7 @@ from featstore.rows import Indices, spread
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names, read_plan
-from featstore.storage.records import Record
+from featstore.storage.records import EntryName, Record
 from featstore.storage.results import load_predictions, load_result
 from featstore.storage.row_table import Corpus
 
@@ -60,12 +60,12 @@ def tagger_entry(
     corpus = spec.corpus_name or name_of([Path(source).expanduser()], is_whole=True)
     settings: dict[str, Any] = {"layers": [saved.shape.depth]}
     for name in all_entry_names(layout):
-        if (name.model, name.corpus) == (model, corpus) and name.entry:
+        if name.key == EntryName(model, corpus).key and name.entry:
             plan = read_plan(layout, name.entry.id)
             if plan and plan.fingerprint.get("weights") == weights:
                 settings = {k: v for k, v in plan.fingerprint.items() if k in ("dtype", "context")}
                 settings["layers"] = list(name.entry.layers)
-    settings |= vars(spec.reading) | {"overwrite": spec.overwrite, "device": spec.device}
+    settings |= spec.reading.changed() | {"overwrite": spec.overwrite, "device": spec.device}
     built = build(Store(layout), folder, source, model_name=model, corpus_name=corpus, **settings)
     return unwrap(built.features)[0]
 

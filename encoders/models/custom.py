@@ -4,21 +4,27 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from types import MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
 from encoders.models.network import largest_difference
-from encoders.models.protocol import Activations, Capture, Encoder, Model
+from encoders.models.protocol import Activations, Capture, Encoder, Model, TextReader, are_sentences
 from encoders.tokens.batching import Batcher
+from encoders.tokens.pooling import pool_word_rows
+from encoders.tokens.texts import words_as_tokens
 from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError
 from featstore.fingerprints import canonical
 from featstore.rows import Indices, Vectors, spread
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
+
+if TYPE_CHECKING:
+    from encoders.models.protocol import Batch
+    from featstore.storage.entry_rows import TokenizedText
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +80,24 @@ class CustomModel(Model):
     def info(self, corpus: Corpus) -> ModelInfo:
         return ModelInfo(self._widths, {"encoder": {"class": self._name}}, {})
 
+    def text_reader(self, corpus: Corpus) -> TextReader:
+        widths, description = self.info(corpus)[:2]
+        return TextReader(
+            lambda text, _: words_as_tokens(text),
+            *(widths, description),
+            reads_words=True,
+            has_vocabulary=False,
+        )
+
     def load(self, corpus: Corpus) -> None:
         """It is in memory already."""
 
-    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+    def run(self, batch: "Batch", capture: Capture) -> Iterator[Activations]:
+        if are_sentences(batch):
+            return self._run(batch, capture)
+        return pool_word_rows(self._run, cast("Sequence[TokenizedText]", batch), capture)
+
+    def _run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
         lengths = [len(sentence.forms) for sentence in batch]
         edges = np.cumsum([0, *lengths])
 

@@ -26,6 +26,7 @@ VOCABULARY = (
     *("*.model", "*.spm", "*.tiktoken", "*.codes"),
 )
 TOKENIZER = (*VOCABULARY, "special_tokens_map.json", "added_tokens.json", "dict.txt")
+CHAT_TEMPLATE = ("chat_template.*",)
 
 _WEIGHTS = {
     "model.safetensors": (),

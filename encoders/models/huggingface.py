@@ -14,7 +14,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from encoders.models.folders import CODE, Folder, not_a_text_model
+from encoders.models.folders import CHAT_TEMPLATE, CODE, Folder, not_a_text_model
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
 from encoders.models.network import (
     Network,
@@ -149,7 +149,7 @@ class HiddenStates(Network):
             ) from error
 
     def _forward(self, batch: TokenBatch, **options: object) -> Any:
-        ids, mask = batch
+        ids, mask, types = batch
         if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
             raise InputError(
                 f"The tokenizer gave piece {largest:,}, but {self._label} has only "
@@ -157,7 +157,9 @@ class HiddenStates(Network):
             )
         if self._takes_cache:
             options["use_cache"] = False
-        if self._types:
+        if types is not None:
+            options["token_type_ids"] = types
+        elif self._types:
             options["token_type_ids"] = _token_types(mask, *self._types)
         return self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
 
@@ -247,7 +249,7 @@ def load_saved(
 
 def load_tokenizer(folder: Folder, options: ModelOptions) -> Any:
     folder.tokenizer_files()  # Checks them, and like the next call, downloads them.
-    folder.files(CODE if options.trust_remote_code else ())
+    folder.files(CHAT_TEMPLATE + (CODE if options.trust_remote_code else ()))
     with _loading(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder.path, trust_remote_code=options.trust_remote_code, local_files_only=True

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, for which all input is ordinary text."""
+"""A Hugging Face tokenizer, on words and on whole texts. A word never spells a special token."""
 
 import copy
 import json
@@ -11,6 +11,9 @@ import tokenizers
 
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import Encoding, Tokenizer
+from encoders.tokens.chat import render
+from encoders.tokens.texts import Cut, Place, Tokens, whole
+from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError, listed
 
 _NO_LIMIT = 1 << 24
@@ -46,8 +49,9 @@ class HuggingFaceTokenizer(Tokenizer):
         self.before, self.after = ids[:start], ids[stop:]
         self.types = (types[:start], types[start], types[stop:]) if any(types) else None
         """The token types before, in and after a sentence, unless all are 0."""
+        self._added_start: list[int] = []
         if options.bos and not self.before:
-            self.before = [_start_token(tokenizer, model_config)]
+            self.before = self._added_start = [_start_token(tokenizer, model_config)]
             self.types = self.types and ([types[0]], *self.types[1:])
 
     def encode_words(self, words: list[str]) -> list[Encoding]:
@@ -68,6 +72,81 @@ class HuggingFaceTokenizer(Tokenizer):
             )
             for encoding, skip in zip(self._encode(rests, with_offsets=True), skips, strict=True)
         ]
+
+    def tokenize(self, text: Text, cut: Cut | None) -> Tokens:
+        texts, segments = text.segments, whole(text.segments)
+        if text.messages:
+            written, segments = render(self._tokenizer, text.messages)
+            texts = [written]
+        # A chat template writes the special tokens itself.
+        framed = {"add_special_tokens": not text.messages, "return_offsets_mapping": self._fast}
+        encoded = self._tokenizer(*texts, **framed, verbose=False)
+        start = [n for n in self._added_start if [n] != encoded["input_ids"][:1]]
+        tokens = self._tokens(texts, segments, encoded, start)
+        if cut and len(tokens.ids) > cut.window:
+            uncut_length, first = len(tokens.ids), tokens.ids[0]
+            is_written = text.messages or (self._added_start and not start)
+            if cut.keep == "last" and is_written and first in (*self.before, self._bos):
+                start = [first]
+            self._cutter.truncation_side = "right" if cut.keep == "first" else "left"
+            most = cut.window - len(start)
+            encoded = self._cutter(*texts, **framed, truncation=True, max_length=most)
+            tokens = self._tokens(texts, segments, encoded, start)
+            tokens.uncut_length = uncut_length
+        tokens.audit["texts_with_unknown_tokens"] = self._has_unknown(tokens)
+        tokens.audit["texts_with_special_tokens"] = any(
+            special in segment for segment in text.segments for special in self._spellings
+        )
+        tokens.audit["glued_pairs"] = bool(texts[1:]) and self._glues_pairs
+        return tokens
+
+    def _tokens(
+        self, texts: list[str], segments: list[Place], encoded: Any, start: list[int]
+    ) -> Tokens:
+        ids, types = start + encoded["input_ids"], encoded.get("token_type_ids", [])
+        strings = self._tokenizer.convert_ids_to_tokens(ids)
+        tokens = Tokens(texts, segments, ids, list(map(str, strings)), None)
+        tokens.types = [0] * len(start) + types if any(types) else None
+        if self._fast:
+            halves, offsets = encoded.sequence_ids(), encoded["offset_mapping"]
+            skips = list(map(self._shift_of, texts))
+            tokens.places = [None for _ in start]
+            tokens.places += [
+                None if half is None else Place(half, first + skips[half], end + skips[half])
+                for half, (first, end) in zip(halves, offsets, strict=True)
+            ]
+        return tokens
+
+    def _shift_of(self, text: str) -> int:
+        """By how many characters its offsets fall short. See `_dropped_at_start`."""
+        if not (skip := self._dropped_at_start(text)):
+            return 0
+        both, rest = self._plain([text, text[skip:]], return_offsets_mapping=True)["offset_mapping"]
+        return skip + rest[-1][1] - both[-1][1] if both and rest else 0
+
+    def _has_unknown(self, tokens: Tokens) -> bool:
+        """Some tokenizers name their start or end token as the unknown one too."""
+        return self.unknown not in (self._bos, self._tokenizer.eos_token_id) and (
+            self.unknown in tokens.ids
+        )
+
+    @cached_property
+    def _bos(self) -> int | None:
+        return self._tokenizer.bos_token_id  # type: ignore[no-any-return]
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return list(filter(None, self._tokenizer.convert_ids_to_tokens(sorted(self._special))))
+
+    @cached_property
+    def _glues_pairs(self) -> bool:
+        pair, alone = (len(self._tokenizer(*x)["input_ids"]) for x in (["a", "b"], ["a"]))
+        return pair == alone + len(self._plain(["b"])["input_ids"][0])
+
+    @cached_property
+    def _cutter(self) -> Any:
+        """A copy, as truncation changes a tokenizer, which may be the caller's."""
+        return copy.deepcopy(self._tokenizer)
 
     def _dropped_at_start(self, text: str) -> int:
         """SentencePiece's normaliser shifts every offset when it drops a text's first character."""

@@ -117,14 +117,14 @@ def _transformer(model: Any, options: ModelOptions) -> Model:
 def _tapped(tapped: TappedModel, options: ModelOptions) -> Model:
     model = _unwrapped(tapped.model)
     forward, limit = tapped.forward or model, None
-    if _is(model, "PreTrainedModel") and tapped.forward is None:
+    if is_plain := _is(model, "PreTrainedModel") and tapped.forward is None:
         from encoders.models.huggingface import position_limit, text_side
 
         side = text_side(model, class_name(model))
         limit = position_limit(side, model.config)
         # Only an encoder can run without a decoder's input. Elsewhere, a head can be tapped too.
         forward = model if side is model.base_model else side
-    network = TappedNetwork(tapped, model, forward, limit)
+    network = TappedNetwork(tapped, model, forward, limit, takes_types=is_plain)
     description: dict[str, object] = {"class": class_name(model), "taps": list(tapped.taps)}
     adapter = InMemoryModel(network, _tokenizer_of(tapped, options), options, description)
     adapter.identity = description | {"weights": _weights_fingerprint(model)}

@@ -4,27 +4,28 @@ What differs between architectures is found out by a trial on a dozen tokens, be
 """
 
 import copy
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.models.protocol import Activations, Capture, ModelOptions
+from encoders.models.protocol import Activations, Capture, ModelOptions, TextReader, are_sentences
 from encoders.tokens.alignment import (
-    AUDIT_KEYS,
+    WORD_AUDIT,
     Alignment,
     Tokenizer,
     align_text,
     align_words,
     audit_sentence,
 )
-from encoders.tokens.batching import Batcher, distinct_windows, pool
+from encoders.tokens.batching import Batcher, distinct_windows
+from encoders.tokens.pooling import Pooled, pool_texts, pool_words, with_first_rows
 from featstore import progress
 from featstore.compute.products import Dense, warn_without_bf16
 from featstore.compute.runtime import (
@@ -38,8 +39,13 @@ from featstore.compute.runtime import (
 from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError, SettingError
 from featstore.rows import Indices
+from featstore.storage.entry_rows import TokenizedText
+from featstore.storage.records import Record
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
+
+if TYPE_CHECKING:
+    from encoders.models.protocol import Batch
 
 TRIAL_TOKENS = 12
 BATCH_TOKENS = {"packed": 384, "cpu": 768, "other": 8192}
@@ -57,6 +63,8 @@ class TokenBatch(NamedTuple):
 
     ids: Tensor
     mask: Tensor
+    types: Tensor | None = None
+    """Of a pair. A single text has those that its tokenizer gives every text."""
 
 
 class Network(Protocol):
@@ -114,18 +122,21 @@ class TokenModel:
             counts = audit_sentence(sentence, aligned, self._room, self._tokenizer.unknown)
             audit += counts
             first_seen = dict.fromkeys(counts, number) | first_seen
-        keys = [k for k in AUDIT_KEYS if k != "words_sharing_pieces" or options.input == "text"]
-        description = {
-            "encoder": self._description | options.changed_among("precision"),
-            "alignment": {
-                "input": options.input,
-                "pooling": options.pooling,
-                "window": self._window,
-                **options.changed_among("bos", "language"),
-            },
-            "first_sentence": {key: first_seen[key] for key in keys if key in first_seen},
-        }
+        keys = [k for k in WORD_AUDIT if k != "words_sharing_pieces" or options.input == "text"]
+        description = self._described(input=options.input, pooling=options.pooling or "mean")
+        description["first_sentence"] = {key: first_seen[key] for key in keys if key in first_seen}
         return ModelInfo(self._behaviour.widths, description, {key: audit[key] for key in keys})
+
+    def text_reader(self, corpus: Corpus) -> TextReader:
+        self.load(corpus)
+        widths, causal = self._behaviour.widths, self._behaviour.causal
+        return TextReader(self._tokenizer.tokenize, widths, self._described(), causal, self._window)
+
+    def _described(self, **alignment: str) -> Record:
+        options = self._options
+        reading = {"window": self._window, **options.changed_among("bos", "language")}
+        encoder = self._description | options.changed_among("precision")
+        return {"encoder": encoder, "alignment": alignment | reading}
 
     def load(self, corpus: Corpus) -> None:
         if hasattr(self, "_batcher"):
@@ -151,19 +162,47 @@ class TokenModel:
             shared = {id(weights): weights for weights in network.model.parameters()}
             self._idle.put(copy.deepcopy(network, shared))
 
-    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+    def run(self, batch: "Batch", capture: Capture) -> Iterator[Activations]:
+        if are_sentences(batch):
+            return self._run_words(batch, capture)
+        return self._run_texts(cast("Sequence[TokenizedText]", batch), capture)
+
+    def _run_words(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
         aligned, device = self._align(batch), self._network.device
         windows = distinct_windows(aligned, self._tokenizer, self._room, self._behaviour.causal)
         sequences, before = list(windows), len(self._tokenizer.before)
 
-        def encode(numbers: Indices) -> Activations:
+        def encode(numbers: Indices) -> Pooled:
             chosen = [sequences[number] for number in numbers]
             states, uses = self._states(chosen, capture), [windows[each] for each in chosen]
-            rows, vectors = pool(states, uses, before, self._options.pooling, device)
+            return pool_words(states, uses, before, self._options.pooling, device)
+
+        return self._in_batches(sequences, encode)
+
+    def _run_texts(self, batch: Sequence[TokenizedText], capture: Capture) -> Iterator[Activations]:
+        uses = defaultdict(list)  # A text that is repeated, as for each of its spans, runs once.
+        for text, row in with_first_rows(batch):
+            uses[tuple(text.token_ids), tuple(text.token_types or ())].append((text, row))
+        distinct = list(uses)
+
+        def encode(numbers: Indices) -> Pooled:
+            chosen = [distinct[number] for number in numbers]
+            ids, types = zip(*chosen, strict=True)
+            states, longest = self._states(ids, capture, types), max(map(len, ids))
+            texts = [(*use, n * longest) for n, each in enumerate(chosen) for use in uses[each]]
+            return pool_texts(states, texts, self._network.device)
+
+        return self._in_batches([ids for ids, _ in distinct], encode)
+
+    def _in_batches(
+        self, sequences: Sequences, encode: Callable[[Indices], Pooled]
+    ) -> Iterator[Activations]:
+        def downloaded(numbers: Indices) -> Activations:
+            rows, vectors = encode(numbers)
             return Activations(rows, download(vectors))
 
-        with thread_pool(device) if self._uses_pool else nullcontext(map) as each:
-            yield from self._batcher.map(list(map(len, sequences)), encode, each)
+        with thread_pool(self._network.device) if self._uses_pool else nullcontext(map) as each:
+            yield from self._batcher.map(list(map(len, sequences)), downloaded, each)
 
     def _align(self, sentences: Sequence[Sentence]) -> list[Alignment]:
         align = align_text if self._options.input == "text" else align_words
@@ -175,28 +214,38 @@ class TokenModel:
                 yield from zip(sentences, self._align(sentences), strict=True)
                 bar.advance(sum(len(sentence.forms) for sentence in sentences))
 
-    def _states(self, sequences: Sequences, capture: Capture) -> dict[int, Tensor]:
+    def _states(
+        self, sequences: Sequences, capture: Capture, types: Sequences = ()
+    ) -> dict[int, Tensor]:
         network = self._idle.get()
         try:
-            states = run_padded(network, sequences, capture)
+            states = run_padded(network, sequences, capture, types)
         finally:
             self._idle.put(network)
         # A model that sorts its batch may keep the order of one as small as the trial's.
         if self._distrust and len(sequences) >= 2 * self._largest_checked:
             for number in {0, len(sequences) // 3, len(sequences) - 1}:
-                alone = run_padded(network, [sequences[number]], capture)
+                alone = run_padded(
+                    network, [sequences[number]], capture, types[number : number + 1]
+                )
                 batched = [states[layer][number, : len(sequences[number])] for layer in alone]
                 _require_same(batched, [s[0] for s in alone.values()], coarse=self._options.is_bf16)
             self._largest_checked = len(sequences)
         return states
 
 
-def run_padded(network: Network, sequences: Sequences, capture: Capture) -> dict[int, Tensor]:
+def run_padded(
+    network: Network, sequences: Sequences, capture: Capture, types: Sequences = ()
+) -> dict[int, Tensor]:
     lengths = [len(sequence) for sequence in sequences]
     longest = max(lengths)
-    ids = torch.tensor([[*each, *[0] * (longest - len(each))] for each in sequences])
-    mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
-    batch = TokenBatch(upload(ids, network.device), upload(mask, network.device))
+
+    def padded(lines: Sequences) -> Tensor:
+        tensor = torch.tensor([[*each, *[0] * (longest - len(each))] for each in lines])
+        return upload(tensor, network.device)
+
+    ids, mask = padded(sequences), (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
+    batch = TokenBatch(ids, upload(mask, network.device), padded(types) if any(types) else None)
     states = network.run(batch, capture)
     for layer, state in states.items():
         shape = tuple(getattr(state, "shape", ()))

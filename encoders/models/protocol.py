@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 from featstore.compute.devices import check_device, device_setting
 from featstore.errors import SettingError
@@ -16,11 +16,15 @@ from featstore.fingerprints import ListFingerprint
 from featstore.spec import Spec, flag_of, setting
 
 if TYPE_CHECKING:
+    from encoders.tokens.texts import Tokenize
     from featstore.corpus.sentences import Sentence
     from featstore.rows import Indices, Vectors
+    from featstore.storage.entry_rows import TokenizedText
     from featstore.storage.records import Record
     from featstore.storage.row_table import Corpus
     from featstore.storage.writing.requests import ModelInfo, NumberWords
+
+    Batch = Sequence[Sentence] | Sequence[TokenizedText]
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +41,13 @@ class ModelOptions(Spec):
     files or weights, and the fingerprint has those.
     """
 
-    pooling: str = setting(
-        "mean",
-        "How the pieces of a word make its vector.",
-        choices=("mean", "first", "last"),
+    pooling: str | None = setting(
+        None,
+        "How tokens make a row's vector.",
+        choices=("mean", "first", "last", "max"),
+        shown="mean, but last for a decoder's texts and spans",
         key="always",
+        stored=lambda pooling: pooling or "mean",
     )
     input: str = setting(
         "words",
@@ -56,7 +62,7 @@ class ModelOptions(Spec):
         key="changed",
     )
     window: int | None = setting(
-        None, "The most pieces in one pass.", least=1, key="changed", shown="the model's"
+        None, "The most tokens in one pass.", least=1, key="changed", shown="the model's"
     )
     precision: str = setting(
         "float32",
@@ -142,6 +148,24 @@ class Activations(NamedTuple):
     """For each captured layer, shape (len(rows), width)."""
 
 
+class TextReader(NamedTuple):
+    """How a model takes whole texts."""
+
+    tokenize: Tokenize
+    widths: list[int]
+    description: Record
+    causal: bool = False
+    """No token sees those after it."""
+    window: int | None = None
+    reads_words: bool = False
+    """It is run on the tokens' strings, and not on their ids."""
+    has_vocabulary: bool = True
+
+
+def are_sentences(batch: Batch) -> TypeGuard[Sequence[Sentence]]:
+    return not isinstance(batch[0], tuple)
+
+
 class Model(Protocol):
     """A cached build calls only `fingerprint`, which must not import torch for a saved model."""
 
@@ -156,12 +180,20 @@ class Model(Protocol):
     def info(self, corpus: Corpus) -> ModelInfo:
         """It may take a loaded model, so only an entry's first build asks, and keeps it."""
 
+    def text_reader(self, corpus: Corpus) -> TextReader:
+        """Instead of `info`, for other rows than words."""
+
+    def chat_fingerprint(self) -> str | None:
+        """Of the files of its chat template, if files tell."""
+        return None
+
     def load(self, corpus: Corpus) -> None:
         """Before the first `run` on sentences of this corpus."""
 
-    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+    def run(self, batch: Batch, capture: Capture) -> Iterator[Activations]:
         """Every row exactly once, in any order. No row depends on what else is asked for.
 
+        A sentence has a row for each word, and a tokenised text says which rows it has.
         The batch may be of any size: the model cuts it into passes that fit in memory.
         """
 

@@ -14,21 +14,40 @@ from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from encoders.models.folders import CODE, CONFIG, holds_transformer, is_hub_name, locate
+from encoders.models.folders import (
+    CHAT_TEMPLATE,
+    CODE,
+    CONFIG,
+    holds_transformer,
+    is_hub_name,
+    locate,
+)
 from encoders.models.lstm.folder import WEIGHTS, read_model, read_scores, read_weights
-from encoders.models.protocol import NOT_OURS, Activations, Capture, Model, ModelOptions
+from encoders.models.lstm.vocabulary import splitter
+from encoders.models.protocol import (
+    NOT_OURS,
+    Activations,
+    Capture,
+    Model,
+    ModelOptions,
+    TextReader,
+    are_sentences,
+)
+from encoders.tokens.texts import Cut, Tokens, words_as_tokens
 from featstore.compute.devices import resolve_device
-from featstore.corpus.sentences import Sentence
+from featstore.corpus.texts import Text
 from featstore.errors import SettingError, require_extra
 from featstore.fingerprints import bytes_fingerprint, file_fingerprint, fingerprint
 from featstore.paths import PathLike, WatchedFiles
 from featstore.storage.row_table import Corpus
-from featstore.storage.writing.requests import ModelInfo
+from featstore.storage.writing.requests import UNKNOWN_ID, ModelInfo
 
 if TYPE_CHECKING:
     from encoders.models.network import TokenModel
+    from encoders.models.protocol import Batch
+    from featstore.storage.entry_rows import TokenizedText
 
 
 log = logging.getLogger(__name__)
@@ -93,6 +112,19 @@ class LstmModel(Model):
             description["encoder"] = precision
         return ModelInfo(shape.layer_widths, description, {})
 
+    def text_reader(self, corpus: Corpus) -> TextReader:
+        vocabulary, shape = self._vocabulary, self._model.shape
+        split = splitter(vocabulary.rules.moses_language)
+
+        def tokenize(text: Text, _: Cut | None) -> Tokens:
+            tokens = words_as_tokens(text, split)
+            tokens.ids = vocabulary.number(tokens.strings)
+            tokens.audit["unknown_words"] = tokens.ids.count(UNKNOWN_ID)
+            return tokens
+
+        causal = shape.directions == "forward" and shape.depth > 0
+        return TextReader(tokenize, *self.info(corpus)[:2], causal, reads_words=True)
+
     def load(self, corpus: Corpus) -> None:
         import torch
 
@@ -116,8 +148,12 @@ class LstmModel(Model):
         else:
             self._run = by_sentence(stacks, self._vocabulary, bf16=options.is_bf16)
 
-    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
-        return self._run(batch, capture)
+    def run(self, batch: Batch, capture: Capture) -> Iterator[Activations]:
+        from encoders.tokens.pooling import pool_word_rows
+
+        if are_sentences(batch):
+            return self._run(batch, capture)
+        return pool_word_rows(self._run, cast("Sequence[TokenizedText]", batch), capture)
 
     def _check_document_context(self) -> None:
         objective = self._model.objective
@@ -177,10 +213,16 @@ class SavedTransformer(Model):
     def info(self, corpus: Corpus) -> ModelInfo:
         return self._loaded.info(corpus)
 
+    def text_reader(self, corpus: Corpus) -> TextReader:
+        return self._loaded.text_reader(corpus)
+
+    def chat_fingerprint(self) -> str:
+        return self._hash(self._folders[1].files(CHAT_TEMPLATE))
+
     def load(self, corpus: Corpus) -> None:
         self._loaded.load(corpus)
 
-    def run(self, batch: Sequence[Sentence], capture: Capture) -> Iterator[Activations]:
+    def run(self, batch: Batch, capture: Capture) -> Iterator[Activations]:
         yield from self._loaded.run(batch, capture)
         self._files.check_unchanged()  # Loaded weights may still be mapped from their file.
 

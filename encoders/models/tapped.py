@@ -58,8 +58,9 @@ class TappedNetwork(Network):
         self,
         tapped: TappedModel,
         unwrapped: nn.Module,
-        forward: Callable[[Tensor], object],
+        forward: Callable[..., object],
         limit: int | None,
+        takes_types: bool,
     ) -> None:
         # A wrapper, such as DataParallel, gives each submodule a second name.
         roots, taps = (unwrapped, tapped.model), tapped.taps
@@ -76,6 +77,7 @@ class TappedNetwork(Network):
         tensors = chain(self.model.parameters(), self.model.buffers())
         self.device = next((tensor.device for tensor in tensors), torch.device("cpu"))
         self._axes: list[tuple[int, ...]] = []
+        self._takes_types = takes_types
 
     def find_layers(self, ids: Tensor) -> Capture:
         """Tells each output's axes apart by how they follow the size of the input."""
@@ -116,13 +118,19 @@ class TappedNetwork(Network):
                 )
 
     def run(self, batch: TokenBatch, capture: Capture) -> dict[int, Tensor]:
-        outputs, layers = self._outputs(batch.ids, capture, stop_early=True), capture.layers
+        types = {} if batch.types is None else {"token_type_ids": batch.types}
+        if types and not self._takes_types:
+            raise InputError(
+                "This tokenizer tells tokens apart by their types, and a TappedModel with a "
+                "forward of its own gets ids alone. Join a pair's texts with a template."
+            )
+        outputs, layers = self._outputs(batch.ids, capture, True, **types), capture.layers
         if idle := [self._taps[layer] for layer in layers if len(outputs[layer]) != 1]:
             raise InputError(f"{idle[0]!r} does not run once for every batch. Tap another.")
         return {layer: outputs[layer][0].permute(self._axes[layer]) for layer in layers}
 
     def _outputs(
-        self, ids: Tensor, capture: Capture, *, stop_early: bool
+        self, ids: Tensor, capture: Capture, stop_early: bool, **inputs: Tensor
     ) -> dict[int, list[Tensor]]:
         outputs: dict[int, list[Tensor]] = defaultdict(list)
 
@@ -141,7 +149,7 @@ class TappedNetwork(Network):
             stack.callback(torch.backends.mha.set_fastpath_enabled, fast)
             torch.backends.mha.set_fastpath_enabled(False)
             try:
-                self._forward(ids)
+                self._forward(ids, **inputs)
             except Exception as error:
                 error.add_note(
                     f"The model was given ids of shape {tuple(ids.shape)}. If it takes other "

@@ -8,21 +8,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from encoders.tokens.texts import Cut, Tokens, words_as_tokens
 from featstore.corpus.sentences import Sentence
+from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError
 
 _SPACE = re.compile(r"\s")
 
-AUDIT_KEYS = {
-    "words_without_pieces": ("word", "without a piece", "given the unknown piece"),
-    "words_with_unknown_pieces": ("word", "with an unknown piece", "not in the vocabulary"),
-    "special_words": ("word", "spelling a special token", "kept as text"),
-    "words_with_spaces": ("word", "with a space", "kept as one word"),
-    "long_sentences": ("sentence", "longer than the window", "encoded in overlapping windows"),
-    "cut_words": ("word", "longer than the window", "cut to the first pieces"),
-    "words_sharing_pieces": ("word", "sharing a piece", "with a neighbour"),
-}
-"""For each count: its unit, what was found, and what was done."""
+WORD_AUDIT = (
+    *("words_without_pieces", "words_with_unknown_pieces", "special_words", "words_with_spaces"),
+    *("long_sentences", "cut_words", "words_sharing_pieces"),
+)
 
 Span = tuple[int, int]
 """Where some characters of a text start and stop."""
@@ -47,7 +43,11 @@ class Tokenizer(Protocol):
     def encode_words(self, words: list[str]) -> list[Encoding]:
         """Each as it would be split after a space."""
 
-    def encode_texts(self, texts: list[str]) -> list[Encoding]: ...
+    def encode_texts(self, texts: list[str]) -> list[Encoding]:
+        """With offsets, and with no text read as a special token."""
+
+    def tokenize(self, text: Text, cut: Cut | None) -> Tokens:
+        """As the model's own users would, with all its special tokens."""
 
 
 @dataclass
@@ -65,6 +65,21 @@ class LookupTokenizer:
 
     def encode_texts(self, texts: list[str]) -> list[Encoding]:
         raise SettingError("input='text' needs a Hugging Face tokenizer, which gives offsets.")
+
+    def tokenize(self, text: Text, cut: Cut | None) -> Tokens:
+        words, aligned = words_as_tokens(text), Alignment()
+        own = [
+            (token, form, place)
+            for form, place in zip(words.strings, words.places or [], strict=True)
+            for token in self._ids(form) or [_unknown_token(self, form, aligned, words=1)]
+        ]
+        before, after = ([(n, f"<{n}>", None) for n in ids] for ids in (self.before, self.after))
+        if cut and (room := cut.window - len(before + after)) < len(own):
+            words.uncut_length = len(before + own + after)
+            own = own[:room] if cut.keep == "first" else own[-room:]
+        words.ids, words.strings, words.places = map(list, zip(*before, *own, *after, strict=True))
+        words.audit["texts_with_unknown_tokens"] = self.unknown in words.ids
+        return words
 
     def _ids(self, word: str) -> list[int]:
         lookup = self.lookup

@@ -1,19 +1,15 @@
-"""Cuts sentences into windows, groups sequences into batches, and pools vectors into rows."""
+"""Cuts sentences into windows, and groups sequences into batches."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from encoders.tokens.alignment import Alignment, Tokenizer
 from featstore.compute.devices import is_out_of_memory
-from featstore.compute.runtime import upload
-from featstore.rows import Indices, spread
+from featstore.rows import Indices
 
 log = logging.getLogger(__name__)
 
@@ -140,31 +136,3 @@ class Batcher:
             batches.append(order[starts[stop] : stop])
             stop = starts[stop]
         return sorted(batches, key=lambda batch: -len(batch) * sizes[batch[0]])
-
-
-def pool(
-    states: Mapping[int, Tensor],
-    windows: list[list[Window]],
-    before: int,
-    pooling: str,
-    device: torch.device,
-) -> tuple[Indices, dict[int, Tensor]]:
-    """The words that the windows take, and their vectors in each layer.
-
-    A layer is (sequences, tokens, width). Sequence n holds `windows[n]`, after `before` tokens.
-    """
-    longest = next(iter(states.values())).shape[1]
-    placed = [(window, n * longest + before) for n, each in enumerate(windows) for window in each]
-    starts = np.concatenate([window.starts + offset for window, offset in placed])
-    stops = np.concatenate([window.stops + offset for window, offset in placed])
-    if pooling == "first":
-        stops = starts + 1
-    elif pooling == "last":
-        starts = stops - 1
-    sizes = stops - starts
-    tokens, bags = upload(spread(starts, stops), device), upload(np.cumsum(sizes) - sizes, device)
-    vectors = {
-        n: embedding_bag(tokens, state.flatten(0, 1).to(device, torch.float32), bags, mode="mean")
-        for n, state in states.items()
-    }
-    return np.concatenate([window.words for window, _ in placed]), vectors

@@ -15,7 +15,7 @@ from featstore.corpus.files import CorpusFile, inspect_file, require_file
 from featstore.corpus.folders import find_files
 from featstore.corpus.lines import blamed_on, read_lines, split_words
 from featstore.corpus.options import ReadOptions
-from featstore.corpus.splits import SPLIT_WORDS, SPLITS, Texts, split_of
+from featstore.corpus.splits import SPLIT_WORDS, SPLITS, SplitEvidence, split_of
 from featstore.corpus.text import PLAIN
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import ListFingerprint
@@ -107,7 +107,7 @@ class TextFiles:
                 yield from self._line_by_line(self.sources[0].path, self.target, bar.advance)
 
     def _in_part(self, part: str) -> Iterable[bool]:
-        texts = Texts()
+        texts = SplitEvidence()
         for file in self.sources:
             with blamed_on(file, file.unit):
                 for index, sentence in enumerate(file.sentences()):

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain, count, groupby
+from itertools import chain, compress, count, groupby
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
@@ -31,7 +31,8 @@ from featstore.corpus.lines import (
 from featstore.corpus.sample import NUMBER
 from featstore.corpus.sentences import NO_CLASS, BadLineError, Feats, Sentence
 from featstore.corpus.source import SentenceFile, Source
-from featstore.corpus.splits import SPLIT_ORDER, SPLITS, Overlap, Texts
+from featstore.corpus.splits import SPLIT_ORDER, SPLITS, Overlap, SplitEvidence
+from featstore.corpus.texts import Texts
 from featstore.errors import listed
 
 IGNORED = "-100"
@@ -114,20 +115,26 @@ class TableBatch(NamedTuple):
 
 @contextmanager
 def parse_corpus(
-    source: Source, name: str, folder: Path, batch_words: int
+    source: Source, name: str, folder: Path, batch_words: int, texts: Texts | None = None
 ) -> Iterator["ParsedCorpus"]:
-    """Batches wait in a file in `folder` until the splits and the types of labels are known."""
+    """Batches wait in a file in `folder` until the splits and the types of labels are known.
+
+    `texts` is filled as the batches are taken.
+    """
     with ExitStack() as stack, TemporaryFile(dir=folder) as waiting:
         if gc.isenabled():  # Sentences hold no cycles, and the search for some is slow.
             gc.disable()
             stack.callback(gc.enable)
-        yield ParsedCorpus(source, name, waiting, batch_words)
+        yield ParsedCorpus(source, name, waiting, batch_words, texts)
 
 
 class ParsedCorpus:
-    def __init__(self, source: Source, name: str, waiting: IO[bytes], batch_words: int) -> None:
+    def __init__(
+        self, source: Source, name: str, waiting: IO[bytes], batch_words: int, texts: Texts | None
+    ) -> None:
         self._source, self._waiting, self._batch_words = source, waiting, batch_words
-        self._texts = Texts(to_split=source.files[0][0] is None)
+        self._evidence = SplitEvidence(to_split=source.files[0][0] is None)
+        self._texts = texts
         self._document, self._has_texts = -1, False
         self.types: dict[str, LabelType] = {}
         files = [file for _, file in source.files]
@@ -140,7 +147,7 @@ class ParsedCorpus:
         if others := [column for column, kind in self.types.items() if kind.is_left_out]:
             notices.append(f"These hold lists or long texts, and are no tasks: {listed(others)}.")
         notices += [f"{file.name}: {notice}" for file in files for notice in file.notices]
-        overlap = Overlap(self._texts, self._splits)
+        overlap = Overlap(self._evidence, self._splits)
         self.notices = [*notices[:_MOST_NOTICES], *overlap.notices(name)]
         self.warnings = overlap.warnings(name)
 
@@ -151,26 +158,30 @@ class ParsedCorpus:
         for turn in np.unique(order):
             self._waiting.seek(stop := 0)
             while stop < len(order):
-                sentences, words = pickle.load(self._waiting)
+                sentences, words, lines = pickle.load(self._waiting)
                 start, stop = stop, stop + len(sentences)
                 if (own := order[start:stop] == turn).any():
                     words = words.filter(own.repeat(sentences["length"].to_numpy()))
                     splits = pa.array(SPLIT_ORDER).take(self._splits[start:stop][own])
                     sentences = sentences.filter(own).add_column(1, "split", splits)
+                    if self._texts:
+                        self._texts.extend(compress(lines, own))
                     yield self._finished(sentences, words, row, number)
                     row, number = row + len(words), number + len(sentences)
 
     def _read(self, file: SentenceFile, number: int, bar: progress.Bar) -> int:
         """Returns the number of its sentences."""
-        index, name, texts = 0, None, self._texts
+        index, name = 0, None
         with blamed_on(file, file.unit):
             for batch in _batches(file.sentences(bar.advance), self._batch_words):
-                rows = []
+                rows, lines = [], []
                 for s in batch:
-                    texts.add(s, is_first=not index)
+                    self._evidence.add(s, is_first=not index)
                     if s.starts_document or not index:
                         self._document, name = self._document + 1, s.document_id
                     rows.append((len(s.forms), self._document, name, s.id, number, index, s.text))
+                    if self._texts:
+                        lines.append(_line_of(self._texts, s, file, s.line or index))
                     index += 1
                 sentences = pa.table(list(zip(*rows, strict=True)), schema=_SENTENCE_SCHEMA)
                 self._has_texts |= sentences["text"].null_count < len(batch)
@@ -181,12 +192,12 @@ class ParsedCorpus:
                     check_columns(batch[0].line, len(self.types))
                     columns[column] = labels
                 _check_lengths(batch, sentences, words := pa.table(columns))
-                pickle.dump((sentences, words), self._waiting)
+                pickle.dump((sentences, words, lines), self._waiting)
         return index
 
     def _split(self, counts: list[int]) -> tuple[NDArray[np.int8], str]:
         """An index into SPLIT_ORDER for each sentence, and how it came about."""
-        if not self._texts.to_split:
+        if not self._evidence.to_split:
             files, placed = self._source.files, []
             for split, group in groupby(files, lambda each: each[0]):
                 names = [file.name for _, file in group]
@@ -195,7 +206,7 @@ class ParsedCorpus:
                 placed += [f"{name} ({split})" for name in names]
             codes = np.array([SPLIT_ORDER.index(str(split)) for split, _ in files], np.int8)
             return codes.repeat(counts), f"Files: {', '.join(placed)}."
-        splits, how = self._texts.splits()
+        splits, how = self._evidence.splits()
         sizes = dict.fromkeys(SPLITS, 0) | Counter(SPLIT_ORDER[code] for code in np.sort(splits))
         *others, last = (f"{size:,} {split}" for split, size in sizes.items())
         return splits, f"It was split {how}: {', '.join(others)} and {last} sentences."
@@ -218,6 +229,13 @@ class ParsedCorpus:
         if not self._has_texts:
             sentences = sentences.drop_columns("text")
         return TableBatch(row, words, sentences, labels)
+
+
+def _line_of(texts: Texts, sentence: Sentence, file: SentenceFile, line: int) -> bytes:
+    try:
+        return texts.line_of(sentence, f"{file}, {file.unit} {line}")
+    except ValueError as problem:
+        raise BadLineError(line, str(problem)) from None
 
 
 def _batches(sentences: Iterable[Sentence], size: int) -> Iterator[list[Sentence]]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice, pairwise, tee, zip_longest
+from typing import Any
 
 from featstore.corpus.conllu import is_not_a_word
 from featstore.corpus.lines import (
@@ -45,7 +46,7 @@ from featstore.corpus.schema import (
     unnamed_columns,
 )
 from featstore.corpus.sentences import BLANKS, BadLineError, Sentence
-from featstore.corpus.tables import NamedRow, RowReader, WordRow
+from featstore.corpus.tables import CELLS, NamedRow, RowReader, WordRow
 
 TAB, SPACE = "\t", " "
 SEPARATORS = {TAB: "tab", ",": "comma", ";": "semicolon", "|": "bar", SPACE: "space"}
@@ -296,7 +297,7 @@ class Delimited:
         head = TableHead(line, self._header, [column[1:] for column in columns], start.has_gaps)
         keys = list(map(key, names))
         is_unnamed = options.header and width == 2 and not {*keys} & {*WORDS, *TEXTS}
-        if not given and (not names or (is_unnamed and not options.text_column)):
+        if not given and (not names or (is_unnamed and not options.named_columns)):
             given = unnamed_columns(head)
         self._schema = schema_of(head, options, given)
         self._by_punctuation = options.corpus_format == "punctuated"
@@ -312,7 +313,8 @@ class Delimited:
         changes = [b[0] - a[0] for a, b in pairwise(rows) if len(a[1]) != len(b[1])]
         self._is_ragged = bool(options.columns and changes) and (is_treebank or min(changes) > 1)
         container = f"{SEPARATORS[self._separator]}-separated values"
-        self.parser = Parser(self._schema.describe(container), self._read, self._schema.notices)
+        description, notices = self._schema.describe(container), self._schema.notices
+        self.parser = Parser(description, self._read, notices, "line", self._schema.needs_texts)
 
     def _read(self, stream: Stream) -> Iterator[Sentence]:
         if self._schema.is_word_a_row:
@@ -348,7 +350,8 @@ class Delimited:
             raise header_question(*lone)
 
     def _texts(self, stream: Stream) -> Iterator[NamedRow]:
-        columns = self._schema.columns
+        columns, names = self._schema.columns, self._header or self._schema.columns
+        needed = {name: names.index(name) for name in self._schema.cells}
         for number, cells in self._dialect.rows(stream):
             is_comment = len(cells) < len(columns) and "".join(cells[:1]).startswith("# ")
             if number <= self._line or is_comment or not "".join(cells).strip(BLANKS):
@@ -356,10 +359,12 @@ class Delimited:
             if len(cells) != len(columns):
                 cells = self._fitted(number, cells, self._separator.join(cells))
             if cells != self._header:
-                row = dict(zip(columns, cells, strict=True))
+                row: dict[str, Any] = dict(zip(columns, cells, strict=True))
                 for name in row if self._separator == ";" else ():
                     if name != "form" and _DECIMAL_COMMA.fullmatch(row[name]):
                         row[name] = row[name].replace(",", ".")
+                if needed:
+                    row[CELLS] = {name: cells[place] for name, place in needed.items()}
                 yield number, row
 
     def _fitted(self, number: int, cells: list[str], line: str) -> list[str]:

@@ -57,6 +57,7 @@ class CorpusFile:
 
     def __post_init__(self) -> None:
         self.name, self.unit = self.path.name, self.parser.unit
+        self.needs_texts = self.parser.needs_texts
         self.description, self.notices = self.parser.description, list(self.parser.notices)
         if names := [name for name, _ in self.label_files]:
             self.description = f"words with files of labels ({listed(names)})"
@@ -73,8 +74,8 @@ class CorpusFile:
     def identity(self) -> list[object]:
         """Everything that decides what `sentences` yields."""
         columns = [name for name, _ in self.label_files]
-        options = asdict(self.options)
-        options["format"] = options.pop("corpus_format")  # As stored source ids have it.
+        # A template or --chat may choose the text's column, which the description names.
+        options = asdict(replace(self.options, texts=None)), self.description
         return [self.name, options, columns, list(map(file_fingerprint, self.paths))]
 
     @property
@@ -190,7 +191,7 @@ def _format_of(sample: Sample, options: ReadOptions) -> str:
     columns, named = options.columns, _BY_EXTENSION.get(sample.extension)
     if conllu.has_treebank(sample):
         return "conllu"
-    if (columns and (len(columns) == 1 or named == "conllu")) or options.text_column:
+    if (columns and (len(columns) == 1 or named == "conllu")) or options.named_columns:
         return "columns"
     if named:
         return named

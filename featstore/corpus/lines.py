@@ -168,6 +168,8 @@ class Parser(NamedTuple):
     notices: Sequence[str] = ()
     unit: str = "line"
     """What the number of a BadLineError counts."""
+    needs_texts: bool = False
+    """Its lines are pairs or chats, which have no rows of words."""
 
 
 def read_lines(

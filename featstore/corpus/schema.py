@@ -6,11 +6,21 @@ A delimited table's columns get their names from its header, or else from a know
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
+from featstore.corpus.chats import CHAT_COLUMNS
 from featstore.corpus.lines import check_columns, split_words
-from featstore.corpus.options import NOT_LABELS, RESERVED_COLUMNS, SKIP, TWO_COLUMNS, ReadOptions
+from featstore.corpus.options import (
+    NOT_LABELS,
+    OWN_TEXT,
+    RESERVED_COLUMNS,
+    SKIP,
+    TWO_COLUMNS,
+    ReadOptions,
+    TextOptions,
+)
 from featstore.corpus.sample import NUMBER, SPAN_TAG, are_tags, count_words, is_tag, share
 from featstore.corpus.sentences import BadLineError
 from featstore.corpus.splits import marked_split
@@ -85,6 +95,18 @@ class Schema(NamedTuple):
     tags: Sequence[str] = ()
     """In a row that is a sentence, the columns that have a label for each word."""
     notices: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    """In a row that is a text, the columns that make it up. The first is the one named form."""
+    cells: Sequence[str] = ()
+    """The columns that are also needed exactly as written."""
+    has_chats: bool = False
+    """The text's column holds messages."""
+    text_is_label: bool = False
+    """The first of `texts` is only a name or a number, around which a template writes the text."""
+
+    @property
+    def needs_texts(self) -> bool:
+        return self.has_chats or len(self.texts) > 1
 
     def name_of(self, column: str) -> str:
         return self.names[self.columns.index(column)][:80] if self.names else column
@@ -92,7 +114,8 @@ class Schema(NamedTuple):
     def describe(self, container: str) -> str:
         kind = "a word a row" if self.is_word_a_row else "a sentence a row" if self.tags else None
         labels = listed((name for name in self.columns if name not in NOT_LABELS), 12)
-        return f"{container} with {kind or OF_TEXTS} in {self.name_of('form')}, and labels {labels}"
+        texts = " and ".join(self.texts) if self.texts[1:] else self.name_of("form")
+        return f"{container} with {kind or OF_TEXTS} in {texts}, and labels {labels}"
 
 
 def key(name: str) -> str:
@@ -107,7 +130,18 @@ def role(name: str) -> str:
 
 def schema_of(head: TableHead, options: ReadOptions, given: Sequence[str] | None = None) -> Schema:
     """`given` has a name for each column, as from --columns."""
-    roles = list(given or _roles(head, form_column(head, options)))
+    if given and len(options.text_column or ()) > 1:
+        raise BadLineError(head.line, "--columns names one text. Leave it out to read a pair.")
+    places = [given.index("form")] if given else text_columns(head, options)
+    roles = list(given or _roles(head, places[0]))
+    names, cells = list(head.names or roles), _needed_cells(head, roles, places, options)
+    is_filled_in = not (given or options.text_column) and names[places[0]] in cells
+    is_filled_in = is_filled_in and places != [_usual_column(head)]
+    # A template's city or year is a label too. Running text never is.
+    stay = [n for n in places if is_filled_in and not is_running(_texts(head.columns[n]))]
+    roles = [SKIP if n in places[1:] and n not in stay else role for n, role in enumerate(roles)]
+    has_chats = not places[1:] and _holds_chats(names[places[0]], head.columns[places[0]])
+    is_whole = options.corpus_format == "sentences" or has_chats or is_filled_in or places[1:]
     if options.split_column:
         roles = [SKIP if role == "split" else role for role in roles]
         roles[head.find(options.split_column, "--split-column")] = "split"
@@ -117,15 +151,15 @@ def schema_of(head: TableHead, options: ReadOptions, given: Sequence[str] | None
     column = head.columns[form := roles.index("form")]
     name = "text" if options.text_column else "form" if given else key(head.names[form])
     texts = _texts(column)
-    tags = [] if options.corpus_format == "sentences" else _tag_columns(head, roles, column)
-    for cells in (head.columns[roles.index(name)] for name in ("form", *tags)):
-        if share(map(_LIST.fullmatch, _texts(cells))) > 0.5:
+    tags = [] if is_whole else _tag_columns(head, roles, column)
+    for values in (head.columns[roles.index(name)] for name in ("form", *tags)):
+        if share(map(_LIST.fullmatch, _texts(values))) > 0.5:
             problem = "words or tags are written as lists. Save the table as JSON Lines or Parquet."
             raise BadLineError(head.line, problem)
     repeat = len(set(texts)) < 0.9 * len(texts)  # As words do, and short texts do not.
     has_breaks = head.has_gaps and (repeat or any(are_tags(_texts(c)) for c in head.columns))
     has_breaks |= "sentence" in roles or options.corpus_format == "punctuated"
-    if options.corpus_format == "sentences" or list in map(type, column):
+    if is_whole or list in map(type, column):
         is_word_a_row = False
     elif share(count_words(text) > 1 for text in texts) <= 0.5:
         is_word_a_row = name in WORDS or (name == "text" and has_breaks)
@@ -143,12 +177,53 @@ def schema_of(head: TableHead, options: ReadOptions, given: Sequence[str] | None
     if tags and (others := [x for x in labels if x not in tags and any(labels[x])]):
         notices.append(f"These have no label for each word, and are left out: {listed(others)}.")
         roles = [SKIP if role in others else role for role in roles]
-    return Schema(roles, head.names, False, tags, notices)
+    own = [names[n] for n in places]
+    return Schema(roles, head.names, False, tags, notices, own, cells, has_chats, form in stay)
 
 
-def form_column(head: TableHead, options: ReadOptions) -> int:
-    if options.text_column:
-        return head.find(options.text_column, "--text-column")
+def text_columns(head: TableHead, options: ReadOptions) -> list[int]:
+    """Those whose words the model reads, so that a split keeps equal inputs together."""
+    texts, keys = options.texts or TextOptions(), list(map(key, head.names))
+    if named := tuple(options.text_column or ()):
+        with_commas = [tuple(map(str.strip, name.split(","))) for name in head.names]
+        if named[1:] and named in with_commas:
+            return [with_commas.index(named)]
+        return [head.find(name, "--text-column") for name in named]
+    if texts.chat and (chats := [keys.index(name) for name in CHAT_COLUMNS if name in keys]):
+        return chats[:1]
+    filled = texts.template_columns
+    if filled and (OWN_TEXT in head.names or OWN_TEXT not in filled):
+        places = [head.find(name, "--template") for name in filled]
+        return [usual] if (usual := _usual_column(head)) in places else places
+    return [_form_column(head)]
+
+
+def _usual_column(head: TableHead) -> int:
+    with suppress(BadLineError):
+        return _form_column(head)
+    return -1
+
+
+def _needed_cells(
+    head: TableHead, roles: list[str], places: list[int], options: ReadOptions
+) -> list[str]:
+    texts, head = options.texts or TextOptions(), head._replace(names=head.names or roles)
+    filled = [name for name in texts.template_columns if name != OWN_TEXT or name in head.names]
+    places = [
+        *(places if places[1:] else []),
+        *(head.find(name, "--template") for name in filled),
+        *(head.find(name, "--span") for name in texts.span_columns),
+    ]
+    return [head.names[n] for n in dict.fromkeys(places)]
+
+
+def _holds_chats(name: str, column: Column) -> bool:
+    firsts = (value[0] for value in column if value and isinstance(value, list))
+    is_written_out = key(name) in CHAT_COLUMNS and any(v[:2] == "[{" for v in _texts(column))
+    return is_written_out or any(isinstance(first, dict) for first in firsts)
+
+
+def _form_column(head: TableHead) -> int:
     keys, texts = list(map(key, head.names)), list(map(_texts, head.columns))
     size = len(head.columns[0]) if keys else 0
     filled = [n for n, v in enumerate(texts) if keys[n] in TEXTS or 2 * len(v) > size]
@@ -172,7 +247,10 @@ def form_column(head: TableHead, options: ReadOptions) -> int:
     if len(found) == 1:
         return found[0]
     if found:
-        raise head.choose(f"each of {listed(head.names[n][:30] for n in found)} could be the text")
+        candidates = listed(head.names[n][:30] for n in found)
+        raise head.choose(f"each of {candidates} could be the text, or as in a,b two a pair")
+    if chats := [name for name in head.names if key(name) in CHAT_COLUMNS]:
+        raise BadLineError(head.line, f"{chats[0]} may hold chats. If so, give --chat.")
     raise head.choose("no column has a text in each row, or a list of words")
 
 
@@ -259,7 +337,7 @@ class _HeaderRow:
         has_one_style = is_expected and cells[0].islower() == cells[-1].islower()
         is_backed = has_one_style or is_unlike or over or {*known} - {text}
         is_named = is_sure or (text and is_backed and not (any(tagged.values()) or self.is_data))
-        self.is_named = bool(is_named or options.text_column in cells)
+        self.is_named = bool(is_named or {*options.named_columns} & {*cells})
         self.is_plain = all(map(_NAME.fullmatch, under))
         self.is_header = bool(over and (self.is_plain or is_unlike or known) and cells[1:])
         self.is_header &= not self.is_data and all(count_words(c) < 4 for c in cells if " " in c)

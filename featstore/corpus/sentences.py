@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from featstore.spec import plain_scalar
@@ -59,6 +60,11 @@ class Sentence:
     """Where the file itself says so."""
     has_own_labels: bool = False
     """They belong to the whole sentence, and each word repeats them."""
+    text_columns: Sequence[str] = ()
+    """Those of its table from which the words were cut."""
+    cells: dict[str, Any] | None = None
+    """Exactly as written, those that a pair, a template or a span needs."""
+    messages: list[dict[str, Any]] | None = None
 
     def all_labels(self) -> dict[str, list[Label]]:
         words = list(map(dict, self.features))
@@ -74,6 +80,21 @@ class Sentence:
                 text += " "
             spans += [(len(text), len(text) + len(form))] * length
             text += form
+        return text, spans
+
+    def as_given(self) -> tuple[str, list[tuple[int, int]]]:
+        """As `written`, but with the exact text where there is one.
+
+        The words of a multiword token share it out if they spell it, as "do" and "n't" do.
+        """
+        text, spans = self.written() if self.text is None else (self.text, [])
+        for form in self.forms[len(spans) :]:
+            start = text.index(form, spans[-1][1] if spans else 0)
+            spans.append((start, start + len(form)))
+        for first, (whole, length) in self.multiwords.items():
+            if "".join(forms := self.forms[first : first + length]) == whole:
+                edges = accumulate(map(len, forms), initial=spans[first][0])
+                spans[first : first + length] = pairwise(edges)
         return text, spans
 
     def read_comment(self, line: str) -> None:

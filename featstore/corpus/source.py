@@ -1,8 +1,9 @@
 """A corpus as the caller gives it: files, or Python objects, which keep their order."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from featstore.corpus.files import CorpusFile, with_words
 from featstore.corpus.folders import find_files, name_of
-from featstore.corpus.lines import OnBytes, ReadBudget, blamed_on
+from featstore.corpus.lines import OnBytes, ReadBudget, blamed_on, split_words
 from featstore.corpus.options import (
     RESERVED_COLUMNS,
     SKIP,
@@ -19,6 +20,7 @@ from featstore.corpus.options import (
     Columns,
     CorpusSpec,
     ReadOptions,
+    TextOptions,
 )
 from featstore.corpus.sentences import Sentence, is_unicode, label_of
 from featstore.corpus.splits import SPLIT_ORDER, SPLIT_WORDS
@@ -26,12 +28,18 @@ from featstore.corpus.tables import NamedRow, batch_rows, reader_of
 from featstore.errors import InputError, SettingError, listed
 from featstore.fingerprints import ListFingerprint, fingerprint
 
-READER_VERSION = 4
+READER_VERSION = 5
 """Raise it when the same file would be read differently: stored corpora are then read again."""
 
 _NAME = "sentences"
 _WHOLE = "the corpus"
+_STRINGS = "a list of texts"
 _WORD_KEYS = ("form", "tokens", "words")
+_LIKE_A_PATH = re.compile(
+    r"[!-~]*[/*][!-~]*|.*\.(conll[upx]*|[ct]sv|jsonl?|parquet|arrow|txt|mrg|auto|gz|bz2|xz)",
+    re.IGNORECASE,
+)
+_LOOKED_AT = 100
 _AS_A_DICT = "Give words and their tags as {'form': words, 'label': tags}."
 
 
@@ -44,6 +52,7 @@ class SentenceList:
     description: str = "Python lists"
     notices: list[str] = field(default_factory=list)
     unit: str = "row"
+    needs_texts: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -75,6 +84,14 @@ class Source:
     keeps_order: bool = False
     """Then the rows of such a file stay as they are, and its splits lie among each other."""
 
+    @property
+    def is_of_strings(self) -> bool:
+        return any(file.description == _STRINGS for _, file in self.files)
+
+    @property
+    def needs_texts(self) -> bool:
+        return any(file.needs_texts for _, file in self.files)
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for sources that would be read into the same tables."""
@@ -82,11 +99,15 @@ class Source:
         return fingerprint({"reader": READER_VERSION, "files": files})
 
 
-def open_source(spec: CorpusSpec) -> Source:
-    """Finds the files and their formats. Only their starts are read."""
+def open_source(spec: CorpusSpec, texts: TextOptions | None = None) -> Source:
+    """Finds the files and their formats. Only their starts are read.
+
+    `texts` is given where the model is to read whole texts, and not words.
+    """
     named = {"corpus": spec.corpus, "train": spec.train, "dev": spec.dev, "test": spec.test}
-    given, options = {key: value for key, value in named.items() if value is not None}, spec.reading
-    paths = {key: _paths(value) for key, value in given.items() if _is_paths(value)}
+    given = {key: value for key, value in named.items() if value is not None}
+    options = replace(spec.reading, texts=texts)
+    paths = {key: _paths(value) for key, value in given.items() if _is_paths(value, bool(texts))}
     if len(paths) == len(given):
         corpus = paths.pop("corpus", [])
         files = find_files(corpus, paths, options, _paths(spec.labels or []))
@@ -108,14 +129,20 @@ def _paths(given: Any) -> list[Path]:
     return [Path(each).expanduser() for each in several]
 
 
-def _is_paths(value: object) -> bool:
+def _is_paths(value: object, expects_texts: bool) -> bool:
     if not isinstance(value, list | tuple) or not value:
         return isinstance(value, str | os.PathLike)
     if not all(isinstance(each, str | os.PathLike) for each in value):
         return False
-    # With a space, it may be a sentence that was not split into words, which has its own message.
-    first = value[0]
-    return not isinstance(first, str) or " " not in first or "/" in first or os.path.exists(first)  # noqa: PTH110
+    if not all(isinstance(each, str) for each in value):
+        return True
+    first = value[:_LOOKED_AT]
+    signs = [os.path.exists(each) or _LIKE_A_PATH.fullmatch(each) for each in first]  # noqa: PTH110
+    # A mistyped path must not be encoded as a text.
+    are_names = all(each.isascii() and len(each.split()) == 1 for each in first)
+    return all(signs) or (
+        not expects_texts and (are_names or 2 * sum(map(bool, signs)) >= len(first))
+    )
 
 
 def _in_memory(given: Any, options: ReadOptions) -> Source:
@@ -138,7 +165,11 @@ def _in_memory(given: Any, options: ReadOptions) -> Source:
         if items and all(isinstance(each, Mapping) for each in items):
             has_own = any(isinstance(items[0].get(x), str | int) for x in ("label", "split"))
             records = _of_dicts(items) if has_own or not any(map(_word_key, items)) else None
-        if records is None:
+        elif items and all(_is_chat(each) for each in items):
+            records = _of_dicts([{"messages": each} for each in items])
+        if items and all(isinstance(each, str) for each in items):
+            files.append((split, _of_strings(name, items, options)))
+        elif records is None:
             files.append((split, SentenceList(name, _read(items, split or _WHOLE, options))))
         else:
             files.append((split, _of_table(name, list(records), options)))
@@ -172,7 +203,23 @@ def _of_table(name: str, records: list[NamedRow], options: ReadOptions) -> Sente
         schema, read = reader_of(records, options)
         notices = list(schema.notices)
         sentences = list(with_words(name, read(records), ReadBudget(), notices))
-    return SentenceList(name, sentences, schema.describe("a table in memory"), notices)
+    description = schema.describe("a table in memory")
+    return SentenceList(name, sentences, description, notices, needs_texts=schema.needs_texts)
+
+
+def _of_strings(name: str, texts: list[str], options: ReadOptions) -> SentenceList:
+    if replace(options, texts=None) != ReadOptions():
+        raise SettingError("A list of texts has no columns, format or header. Leave those out.")
+    sentences = [Sentence(split_words(text), text=str(text), has_own_labels=True) for text in texts]
+    for number, sentence in enumerate(sentences):
+        # Leaving it out, as from a file, would shift the rows against the list.
+        if not sentence.forms or not is_unicode(texts[number]):
+            raise InputError(f"{name}, row {number}: give a text, and not {texts[number]!r:.80}.")
+    return SentenceList(name, sentences, _STRINGS)
+
+
+def _is_chat(item: object) -> bool:
+    return isinstance(item, list) and bool(item) and all(isinstance(x, Mapping) for x in item)
 
 
 def _is_list(value: object) -> bool:
@@ -220,7 +267,7 @@ def _refuse_lookalikes(items: list[Any]) -> None:
 
 
 def _read(given: list[Any], where: str, options: ReadOptions) -> list[Sentence]:
-    if options != ReadOptions(columns=options.columns):
+    if options != ReadOptions(columns=options.columns, texts=options.texts):
         raise SettingError("Lists of words take columns, and no other setting. Leave it out.")
     sentences = []
     for number, each in enumerate(given):
@@ -243,7 +290,7 @@ def _columns(given: Any, columns: Columns) -> dict[str, list[Any]]:
     if not _is_list(given):
         raise ValueError(
             f"give a list of words, as in ['The', 'dog', '.'], not {given!r:.80}. "
-            "To have a text cut at its spaces, give {'text': text}."
+            "Texts and lists of words cannot be mixed."
         )
     words = list(given)
     if not any(map(_is_list, words)):

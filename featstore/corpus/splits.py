@@ -61,7 +61,7 @@ def without_split(stem: str) -> str:
     return re.sub(rf"(^|[-_.])({words})(?![a-z])", "", stem, flags=re.IGNORECASE).strip("-_.")
 
 
-class Texts:
+class SplitEvidence:
     """What a split, and a check of one, need to know of each sentence."""
 
     def __init__(self, to_split: bool = True) -> None:
@@ -105,7 +105,7 @@ class Texts:
 class Overlap:
     """Notices held-out sentences that training has too, or near copies of them."""
 
-    def __init__(self, texts: Texts, splits: NDArray[np.int8]) -> None:
+    def __init__(self, texts: SplitEvidence, splits: NDArray[np.int8]) -> None:
         """`splits` has an index into SPLIT_ORDER for each sentence."""
         self._copies, self._lengths = np.array(texts.copies), np.array(texts.lengths)
         self._in = {split: splits == code for code, split in enumerate(SPLIT_ORDER)}

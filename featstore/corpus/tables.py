@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from featstore.corpus.chats import CHAT_COLUMNS, messages_of
 from featstore.corpus.lines import (
     LINE_CHARACTERS,
     SENTENCE_WORDS,
@@ -27,7 +28,7 @@ from featstore.corpus.lines import (
 )
 from featstore.corpus.options import NOT_LABELS, SKIP, ReadOptions
 from featstore.corpus.sample import CHARACTERS, ROWS
-from featstore.corpus.schema import WORDS, Schema, TableHead, form_column, role, schema_of
+from featstore.corpus.schema import WORDS, Schema, TableHead, role, schema_of, text_columns
 from featstore.corpus.sentences import (
     BLANKS,
     BadLineError,
@@ -38,12 +39,16 @@ from featstore.corpus.sentences import (
     text_label_of,
 )
 from featstore.corpus.splits import SPLIT_ORDER, marked_split, named_split
+from featstore.corpus.texts import cell_text
 from featstore.errors import InputError, listed
 
 NamedRow = tuple[int, Mapping[str, Any]]
 """Its number, and its cells by column."""
 WordRow = tuple[int, Any]
 """A line's number, and the list of its cells (none for a blank line) or the text of its comment."""
+
+CELLS = "row"
+"""In a named row, the cells that the schema needs as written. No label can have this name."""
 
 _LONGEST_LONE_SENTENCE, _LONGEST_WITHOUT_END = 250, 10
 _ENDS = frozenset(".!?。！？")  # noqa: RUF001
@@ -80,8 +85,18 @@ class RowReader:
             yield self._placed(sentence, {name: v[:1000] for name, v in place.items() if v})
 
     def _text(self, number: int, row: Mapping[str, Any]) -> Sentence:
-        given, tags = row.get("form", {}), self._schema.tags
-        sentence = Sentence(line=number, has_own_labels=not tags)
+        schema, cells = self._schema, row.get(CELLS)
+        given, tags = row.get("form", {}), schema.tags
+        sentence = Sentence(
+            line=number, has_own_labels=not tags, text_columns=schema.texts, cells=cells
+        )
+        if schema.has_chats:
+            sentence.messages = messages_of(row.get("form"))
+            given = "\n".join(message["content"] for message in sentence.messages)
+        elif cells and schema.texts[1:]:
+            given = "\n".join(cell_text(name, cells[name]) for name in schema.texts)
+        if schema.text_is_label:
+            row = {role(schema.texts[0]): row.get("form"), **row}
         if isinstance(given, dict | bytes):
             raise ValueError(f"it has no text or words under {self._schema.name_of('form')!r}.")
         if not isinstance(given, list):
@@ -95,7 +110,7 @@ class RowReader:
             raise ValueError("its text has half of a surrogate pair, which is not Unicode.")
         check_words(number, length := len(sentence.forms))
         for name, value in row.items() if length else ():
-            if name in NOT_LABELS or value is None:
+            if name in NOT_LABELS or name == CELLS or value is None:
                 continue
             if not tags:
                 sentence.labels[name] = [text_label_of(value)] * length
@@ -215,13 +230,14 @@ def reader_of(
     keys = list(dict.fromkeys(key for _, record in first for key in record))
     check_columns(line, len(wanted or keys))
     is_nested = all(isinstance(value, list | dict) for value in first[0][1].values())
-    if len(first) == 1 and is_nested and {*map(str.lower, keys)}.isdisjoint(WORDS):
+    if len(first) == 1 and is_nested and {*map(str.lower, keys)}.isdisjoint(WORDS + CHAT_COLUMNS):
         raise BadLineError(line, "one object holds all the rows. Save it with orient='records'.")
     if not all(map(is_unicode, keys)):
         raise BadLineError(line, "the name of a column is not Unicode text. Rename it.")
     columns = {key: [_cell(n, record.get(key)) for n, record in first] for key in keys}
     head = TableHead(line, keys, list(columns.values()))
-    wanted |= {keys[form_column(head, options)]} if options.columns else set()
+    if options.columns:
+        wanted |= {*(keys[n] for n in text_columns(head, options)), *options.named_columns}
 
     def is_read(key: str) -> bool:
         return not wanted or key in (*wanted, options.split_column) or role(key) in NOT_LABELS
@@ -240,7 +256,10 @@ def reader_of(
                 check_columns(number, len(roles) - len(columns))
                 if roles[key] != SKIP and schema.is_word_a_row:
                     raise BadLineError(number, f"give {key[:80]!r} to the first row too, as null.")
-            yield number, {roles[key]: value for key, value in record.items()}
+            row = {roles[key]: value for key, value in record.items()}
+            if schema.cells:
+                row[CELLS] = {name: record.get(name) for name in schema.cells}
+            yield number, row
         if unseen := wanted - roles.keys():
             raise head.choose(f"no row has {min(unseen)!r}", "--columns form, and")
 
@@ -271,7 +290,9 @@ def table_file(path: Path, options: ReadOptions, is_json: bool) -> Parser:
         first = takewhile(lambda _: sample.budget.characters < 8 * CHARACTERS, records(sample))
         schema, read = reader_of(first, options)
     description = schema.describe("JSON" if is_json else "Parquet or Arrow")
-    return Parser(description, lambda stream: read(records(stream)), schema.notices, unit)
+    return Parser(
+        description, lambda stream: read(records(stream)), schema.notices, unit, schema.needs_texts
+    )
 
 
 def _objects(stream: Stream) -> Iterator[NamedRow]:

@@ -20,7 +20,9 @@ def _plain(stream: Stream) -> Iterator[Sentence]:
     after_blank = False
     for number, line in stream.lines():
         if line:
-            yield Sentence(split_words(line), starts_document=after_blank, line=number)
+            words = split_words(line)
+            exact = line if "  " in line or "\t" in line else None
+            yield Sentence(words, starts_document=after_blank, line=number, text=exact)
         after_blank = not line
 
 

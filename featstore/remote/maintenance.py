@@ -16,7 +16,7 @@ from featstore.remote.http import AT_ONCE
 from featstore.remote.retrying import is_down
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import matching_names
+from featstore.storage.names import EntryChoice, matching_names
 from featstore.storage.paths import in_parallel
 from featstore.storage.records import EntryName, Layer, Record, entry_name_from
 from featstore.storage.results import FILES, load_file, results_of
@@ -28,13 +28,11 @@ log = logging.getLogger(__name__)
 class Choice(NamedTuple):
     layout: ServiceLayout | BucketLayout | None
     """None for every store."""
-    model: str | None
-    corpus: str | None
+    entries: EntryChoice
     layers: list[int] | None
 
     def takes(self, name: EntryName, layer: int) -> bool:
-        is_entry = self.model in (None, name.model) and self.corpus in (None, name.corpus)
-        return is_entry and layer in (self.layers or [layer])
+        return self.entries.takes(name) and layer in (self.layers or [layer])
 
 
 def cached(layout: Layout) -> ServiceLayout | BucketLayout:
@@ -48,8 +46,8 @@ def cached(layout: Layout) -> ServiceLayout | BucketLayout:
 def contents(choice: Choice) -> Record:
     cache = Cache.here()
     layers = [
-        {"store": service, "model": name.model, "corpus": name.corpus, "layer": number}
-        | {"blocks": -(-layer.generation.rows // block_rows(layer.generation))}
+        {"store": service, "model": name.model, "corpus": name.corpus, "rows": name.rows}
+        | {"layer": number, "blocks": -(-layer.generation.rows // block_rows(layer.generation))}
         | {"cached_blocks": blocks, "bytes": size_of(folder)}
         for service, name, number, layer in _known_layers(cache, choice)
         if (blocks := len(list((folder := blocks_folder(cache, service, layer)).glob("*.h5"))))
@@ -60,7 +58,7 @@ def contents(choice: Choice) -> Record:
 
 def clear(choice: Choice) -> int:
     cache = Cache.here()
-    if choice[1:] == (None, None, None):
+    if choice[1:] == (EntryChoice(), None):
         return cache.remove(_services(cache, choice))
     known = _known_layers(cache, choice)
     if not (folders := [blocks_folder(cache, store, layer) for store, *_, layer in known]):
@@ -72,7 +70,7 @@ def fill(choice: Choice) -> None:
     layout, cache = choice.layout, Cache.here()
     assert layout is not None
     layout.require()
-    names = matching_names(layout, choice.model, choice.corpus)
+    names = matching_names(layout, choice.entries)
     if is_down(str(layout)):
         raise UnreachableError(f"Nothing can be fetched while {layout} does not answer.")
     if not (entries := [OpenEntry(layout, name) for name in names if name.entry]):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from featstore.fingerprints import ID, is_id
+from featstore.storage.options import ROW_KINDS
 from featstore.storage.paths import StorePath
 from featstore.storage.records import EntryName, is_table_name
 
@@ -34,7 +35,7 @@ def is_etag(header: str, tag: str) -> bool:
 
 
 def table(owner: str, name: str) -> str:
-    """`owner` is the id of the words, or for a vocabulary, of the entry."""
+    """`owner` is the id of the words, or of the entry whose own table it is."""
     return f"v1/tables/{owner}/{name}.parquet"
 
 
@@ -74,10 +75,17 @@ def _is_entry(value: Any) -> bool:
     )
 
 
+_ROWS: Shape = {
+    **{"kind": ROW_KINDS.__contains__, "id": is_id, "pooling": _or_none(str)},
+    **dict.fromkeys(("count", "tokens", "side_by_side"), _is_count),
+    **{key: _or_none(_is_table) for key in ("row_table", "label_table")},
+    "text_table": _is_table,
+}
 _SHAPES: dict[str, Shape] = {
     f"names/entries/{ID}.json": {
         **{"model": str, "corpus": str, "meta": dict, "entry": _or_none(_is_entry)},
         "pending": _or_none({"id": is_id, "words_id": is_id, "format": str, "layers": [_is_count]}),
+        "rows": (None, *ROW_KINDS).__contains__,
     },
     f"names/corpora/{ID}-{ID}.json": {
         **{"name": str, "words_id": is_id, "words": _is_count, "sentences": _is_count},
@@ -88,6 +96,7 @@ _SHAPES: dict[str, Shape] = {
     f"features/{ID}/entry.json": {
         **{"fingerprint": dict, "description": {str: dict}, "audit": dict},
         **{"widths": [_is_count], "part_rows": _is_count, "vocabulary_table": _or_none(_is_table)},
+        "rows": _or_none(_ROWS),
     },
     f"results/{ID}/result.json": {
         **{"id": is_id, "key": {"entry": is_id, "layers": [_is_count]}},
@@ -112,4 +121,7 @@ def _fits(value: Any, shape: Shape) -> bool:
         return False
     if str in shape:
         return all(_fits(each, shape[str]) for each in value.values())
-    return all(key in value and _fits(value[key], shape[key]) for key in shape)
+    # Only an entry of other rows than words has that key.
+    return all(
+        (key in value or key == "rows") and _fits(value.get(key), shape[key]) for key in shape
+    )

@@ -155,6 +155,7 @@ def result_row(
         "id": record["id"],
         "model": name.model,
         "corpus": name.corpus,
+        "rows": name.rows,
         "layer": key["layers"][0] if len(key["layers"]) == 1 else None,
         **{each: key[each] for each in ("layers", "task", "probe", "seed", "algorithm")},
         "penalty": record.get("penalty"),

@@ -49,7 +49,7 @@ class Task:
     all_train_words: int
     """The labelled words of the train split, of which `train` may be a sample."""
     of_sentences: bool = False
-    """Each row is a sentence's first, and stands for all of it."""
+    """Each row stands for a whole text: it is that text's only row, or its first."""
     metric: Metric = ACCURACY
 
     def dev_score(self, predicted: Labels) -> float:
@@ -129,10 +129,10 @@ def require_labelled(
 ) -> None:
     for split, candidates in rows.items():
         if not len(labelling.labelled(candidates)):
-            among = " among the selected words" if narrowed else ""
+            among = f" among the selected {table.kind}s" if narrowed else ""
             raise NoWordsError(
-                f"{table.name} has no {split} word with a label for {name}{among} (its "
-                f"splits: {listed(table.splits)}). A probe needs train, dev and test words."
+                f"{table.name} has no {split} {table.kind} with a label for {name}{among} (its "
+                f"splits: {listed(table.splits)}). A probe needs train, dev and test {table.kind}s."
             )
 
 

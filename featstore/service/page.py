@@ -21,6 +21,7 @@ from featstore.service.store import ServedStore, by_state
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
+from featstore.storage.options import WORD
 from featstore.storage.records import EntryName
 from featstore.storage.results import load_predictions
 from featstore.wording import format_layers, html_environment, size_text
@@ -47,8 +48,8 @@ class Report(NamedTuple):
 class Tagging(NamedTuple):
     """Results that answer one question about the same test words, each from other layers."""
 
-    model: str
-    corpus: str
+    entry: str
+    """The key of its name."""
     title: str
     results: Mapping[str, tuple[str, float]]
     """By the name of its layers, each one's id and test accuracy."""
@@ -78,7 +79,7 @@ def page_router(served: ServedStore, views: Views) -> APIRouter:
         try:
             entry = shown["entry"] = served.entry(name.key)
             every = taggings(served.state(), layout)
-            own = {fingerprint(t.title): t for t in every if t[:2] == (name.model, name.corpus)}
+            own = {fingerprint(t.title): t for t in every if t.entry == name.key}
             if chosen := probe if probe in own else next(iter(own), None):
                 shown |= {"taggings": own, "probe": chosen, "sentence": sentence}
                 shown["viewed"] = _tagged_sentence(entry, own[chosen], sentence)
@@ -155,9 +156,13 @@ def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> dict[st
 
     wrong = np.concatenate([r[~right_words(t)] for r, t in zip(rows, tables, strict=True)])
     later = words.sentence_numbers(wrong[wrong >= span.stop])
+    forms = words.column("form", span).to_pylist()
     return {
         "number": number,
-        "forms": words.column("form", span).to_pylist(),
+        "text": " ".join(forms)
+        if words.kind == WORD
+        else words.texts(range(number, number + 1))[0],
+        "forms": ["text"] if words.kind == "text" else forms,
         "gold": tags(0, "label"),
         "predictions": [
             {"layers": layers, "accuracy": accuracy, "tags": tags(index, "predicted")}

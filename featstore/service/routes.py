@@ -112,7 +112,7 @@ def words(
     start: Annotated[int, Query(ge=0)] = 0,
     stop: Annotated[int | None, Query(ge=0, description="Default: 1,000 rows on.")] = None,
 ) -> list[dict[str, Any]]:
-    """Each row's split, sentence, position, form and labels."""
+    """What each row is, with its split, sentence and labels."""
     opened = store.entry(key)
     rows = opened.table.rows[start : start + 1000 if stop is None else stop]
     if len(rows) > MOST_WORDS or (stop is not None and stop < start):
@@ -128,9 +128,10 @@ def table(
     owner: Id,
     name: Annotated[str, Path(pattern=f"^[a-z]{{1,20}}-{ID}$")],
 ) -> Response:
-    """A whole table of words, sentences, labels or vocabulary ids."""
+    """A whole table of a corpus or of an entry."""
     layout = store.layout
-    folder = layout.entry(owner) if name.startswith("vocabulary") else layout.corpus(owner)
+    is_shared = name.partition("-")[0] in ("words", "sentences", "label")
+    folder = layout.corpus(owner) if is_shared else layout.entry(owner)
     stored = layout.table(folder, name)
     if not (stored.path.exists() or stored.record_path.exists()):
         raise HTTPException(404, "There is no such table. Its entry may have been replaced.")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow.compute as pc
 from featstore.errors import DamageError, NotFoundError, SettingError, listed
 from featstore.rows import Rows, take, within
 from featstore.storage.chunks import LayerReader
+from featstore.storage.entry_rows import EntryRows
 from featstore.storage.layout import Layout
 from featstore.storage.names import read_corpus_name, read_plan
+from featstore.storage.options import WORD
 from featstore.storage.records import EntryName, Layer, Plan
 from featstore.storage.row_table import Corpus, RowTable
 from featstore.storage.tables import Table
@@ -37,10 +40,11 @@ class OpenEntry:
         self._plan: Plan | None = None
         self._readers: dict[int, LayerReader] = {}
 
-    @property
+    @cached_property
     def table(self) -> RowTable:
-        """Its rows, which are the words of its corpus."""
-        return self.corpus
+        if self.name.rows == WORD or not (rows := self.plan().rows):
+            return self.corpus
+        return EntryRows(self.corpus, self.layout.entry(self.id), rows, self.layout.table)
 
     def layer(self, layer: int) -> Layer:
         layer = layer_number(layer)
@@ -74,16 +78,15 @@ class OpenEntry:
         return plan
 
     def tables(self) -> list[Table]:
-        return [*self.corpus.tables, *filter(None, [self.vocabulary_table()])]
+        return [*self.corpus.tables, *self.own_tables()]
 
-    def vocabulary_table(self) -> Table | None:
-        name = self.plan().vocabulary_table
-        return self.layout.table(self.layout.entry(self.id), name) if name else None
+    def own_tables(self) -> list[Table]:
+        return [self.layout.table(self.layout.entry(self.id), n) for n in self.plan().tables]
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         """Of its row table, or one that only this model has."""
-        if name == "vocabulary_id" and (table := self.vocabulary_table()):
-            return table.column(name, rows)
+        if name == "vocabulary_id" and (table := self.plan().vocabulary_table):
+            return self.layout.table(self.layout.entry(self.id), table).column(name, rows)
         return self.table.column(name, rows)
 
 
@@ -92,13 +95,13 @@ def by_mask(rows: Rows, mask: Any) -> Rows:
         # A pandas Series means rows by its index, in whatever order it stands.
         mask = mask.sort_index()
         if len(mask) == len(rows) and not np.array_equal(mask.index, np.arange(len(rows))):
-            raise SettingError("The mask's index is not that of .words. Make it from .words.")
+            raise SettingError("The mask's index is not that of .table. Make it from .table.")
         if mask.dtype == "boolean":
             mask = mask.fillna(False).astype(bool)
     flags = np.asarray(mask)
     if flags.dtype != bool or flags.shape != (len(rows),):
         raise SettingError(
-            f"A mask needs True or False for each of the {len(rows):,} words selected, but this "
+            f"A mask needs True or False for each of the {len(rows):,} rows selected, but this "
             f"one has {flags.dtype} values and shape {flags.shape}."
         )
     return take(rows, np.flatnonzero(flags))
@@ -117,7 +120,7 @@ def by_column(entry: OpenEntry, rows: Rows, column: str, wanted: object) -> Rows
         value_set = pa.array(values).cast(held.type)
     except (pa.ArrowException, OverflowError):
         raise SettingError(f"{column} holds {held.type} values, not {wanted!r}.") from None
-    if column in entry.table.tasks:
+    if column in entry.table.tasks or column == "role":
         _warn_of_absent(entry, column, value_set, held)
     return take(rows, np.flatnonzero(pc.is_in(held, value_set=value_set).to_numpy()))
 
@@ -151,4 +154,5 @@ def _warn_of_absent(entry: OpenEntry, column: str, values: pa.Array, held: pa.Ch
         known = entry.column(column, entry.table.rows).unique().drop_null()
         if absent := absent - set(known.to_pylist()):
             choices = listed(sorted(known.to_pylist()))
-            log.warning("No word has %s %s. Its values are: %s.", column, listed(absent), choices)
+            found = f"{entry.table.kind} has {column} {listed(absent)}"
+            log.warning("No %s. Its values are: %s.", found, choices)

@@ -23,15 +23,15 @@ log = logging.getLogger(__name__)
 _MARK = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-([0-9]+)")
 
 
-def remove_layers(layout: Layout, model: str, corpus: str, layers: list[int] | None) -> list[int]:
+def remove_layers(layout: Layout, chosen: EntryName, layers: list[int] | None) -> list[int]:
     """With their results. Returns the layers removed. None means all, finished or not."""
-    with layout.lock_if_free(EntryName(model, corpus).key) as free:
+    with layout.lock_if_free(chosen.key) as free:
         if not free:
-            raise ConflictError(f"{model} on {corpus} is being built. Stop that build first.")
+            raise ConflictError(f"{chosen} is being built. Stop that build first.")
         with layout.names_lock():
-            name = read_entry_name(layout, model, corpus)
+            name = read_entry_name(layout, chosen)
             if name is None:
-                raise NotFoundError(f"{model} on {corpus} was removed already.")
+                raise NotFoundError(f"{chosen} was removed already.")
             held = sorted({layer for state in name.states for layer in state.layers})
             layers = held if layers is None else layers
             if absent := set(layers) - set(held):

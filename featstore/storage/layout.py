@@ -162,8 +162,8 @@ class Layout:
     def garbage_marks(self) -> StorePath:
         return self.root / "sweep"
 
-    def entry_name(self, model: str, corpus: str) -> StorePath:
-        return self.entry_names / f"{EntryName(model, corpus).key}.json"
+    def entry_name(self, name: EntryName) -> StorePath:
+        return self.entry_names / f"{name.key}.json"
 
     def corpus_name(self, name: str, words_id: str) -> StorePath:
         return self.corpus_names / f"{fingerprint(name)}-{words_id}.json"

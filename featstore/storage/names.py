@@ -7,16 +7,19 @@ was made from.
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
+from typing import NamedTuple
 
-from featstore.errors import DamageError, NotFoundError, listed
+from featstore.errors import DamageError, NotFoundError, listed, require_choice
 from featstore.fingerprints import fingerprint, is_id
 from featstore.storage.layout import Layout
+from featstore.storage.options import ROW_KINDS, WORD
 from featstore.storage.paths import StorePath
 from featstore.storage.records import (
     CorpusName,
     EntryName,
     Plan,
     Record,
+    RowsRecord,
     entry_name_from,
     from_record,
     is_table_name,
@@ -30,9 +33,21 @@ UNNAMED = "unnamed"
 """An empty file in an entry's folder: a repair found its name lost, and kept it for a build."""
 
 
-def read_entry_name(layout: Layout, model: str, corpus: str) -> EntryName | None:
+class EntryChoice(NamedTuple):
+    """What a user has said of an entry. None stands for any."""
+
+    model: str | None = None
+    corpus: str | None = None
+    rows: str | None = None
+
+    def takes(self, name: EntryName) -> bool:
+        return all(given in (None, getattr(name, key)) for key, given in self._asdict().items())
+
+
+def read_entry_name(layout: Layout, name: EntryName) -> EntryName | None:
+    """As it is now. `name` may be one that points at nothing."""
     layout.refresh()
-    return entry_name_at(layout, layout.entry_name(model, corpus))
+    return entry_name_at(layout, layout.entry_name(name))
 
 
 def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[EntryName]:
@@ -41,41 +56,53 @@ def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[Entry
     for path in layout.find(layout.entry_names, NAME_FILES):
         with suppress(DamageError) if skip_damaged else nullcontext():
             names.append(entry_name_at(layout, path))
-    return sorted(filter(None, names), key=lambda name: (name.model, name.corpus))
+    return sorted(filter(None, names), key=lambda name: (name.model, name.corpus, name.rows))
 
 
-def matching_names(layout: Layout, model: str | None, corpus: str | None) -> list[EntryName]:
+def matching_names(layout: Layout, choice: EntryChoice) -> list[EntryName]:
     """At least one, unless the store is empty and nothing was named."""
-    name = None if model is None or corpus is None else read_entry_name(layout, model, corpus)
-    return [name] if name else among(layout, all_entry_names(layout), model, corpus)
+    found = _named(layout, choice, [choice.rows] if choice.rows else ROW_KINDS)
+    return found or among(layout, all_entry_names(layout), choice)
 
 
-def among(
-    layout: Layout, names: list[EntryName], model: str | None, corpus: str | None
-) -> list[EntryName]:
-    matches = [n for n in names if model in (None, n.model) and corpus in (None, n.corpus)]
-    if not matches and (model, corpus) != (None, None):
-        asked = {"model": model, "corpus": corpus}
-        wanted = " and ".join(f"{k} {v!r}" for k, v in asked.items() if v is not None)
+def _named(layout: Layout, choice: EntryChoice, kinds: Sequence[str]) -> list[EntryName]:
+    """Without a listing, which would take longer the more the store holds."""
+    if choice.rows is not None:
+        require_choice("--rows", choice.rows, ROW_KINDS)
+    if choice.model is None or choice.corpus is None:
+        return []
+    layout.refresh()
+    paths = (layout.entry_name(EntryName(choice.model, choice.corpus, rows=k)) for k in kinds)
+    return list(filter(None, (entry_name_at(layout, path) for path in paths)))
+
+
+def among(layout: Layout, names: list[EntryName], choice: EntryChoice) -> list[EntryName]:
+    matches = list(filter(choice.takes, names))
+    if not matches and choice != EntryChoice():
+        wanted = " and ".join(f"{k} {v!r}" for k, v in choice._asdict().items() if v is not None)
         raise NotFoundError(f"{layout} has no entry with {wanted}. It holds: {listed(names)}.")
     return matches
 
 
-def only_name(layout: Layout, model: str | None, corpus: str | None) -> EntryName:
-    names = matching_names(layout, model, corpus)
-    if not names:
+def only_name(layout: Layout, choice: EntryChoice, *, words_first: bool = True) -> EntryName:
+    """Where a model and corpus have several kinds of rows, words are the default."""
+    kinds = [choice.rows or WORD] * words_first
+    if not (names := _named(layout, choice, kinds) or matching_names(layout, choice)):
         raise NotFoundError(f"{layout} is empty. Add an entry with featstore build.")
+    is_one_pair = len({(name.model, name.corpus) for name in names}) == 1
+    if is_one_pair and words_first:
+        names = [name for name in names if name.rows == WORD] or names
     if len(names) > 1:
+        flags = "--rows" if is_one_pair else "--model and --corpus"
         raise NotFoundError(
-            f"{layout} holds several entries: {listed(names)}. "
-            "Choose one with --model and --corpus."
+            f"{layout} holds several entries: {listed(names)}. Choose one with {flags}."
         )
     return names[0]
 
 
 def write_entry_name(layout: Layout, name: EntryName) -> None:
     """A name that points at nothing is deleted."""
-    path = layout.entry_name(name.model, name.corpus)
+    path = layout.entry_name(name)
     if not name.states:
         path.unlink(missing_ok=True)
         return
@@ -84,7 +111,14 @@ def write_entry_name(layout: Layout, name: EntryName) -> None:
         del record["scores"]
     if name.entry:
         record["entry"]["layers"] = {str(k): v for k, v in record["entry"]["layers"].items()}
-    write_record(path, record)
+    _write_with_rows(path, record, are_words=name.rows == WORD)
+
+
+def _write_with_rows(path: StorePath, record: Record, *, are_words: bool) -> None:
+    """An earlier reader would take any rows for words."""
+    if are_words:
+        del record["rows"]
+    write_record(path, record if are_words else record | {"version": 3})
 
 
 def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | None:
@@ -123,7 +157,7 @@ def entry_name_at(layout: Layout, path: StorePath) -> EntryName | None:
     name = entry_name_from(record)
     ids = [each for state in name.states for each in (state.id, state.words_id)]
     ids += [layer.generation.id for layer in name.layers.values()]
-    _check_path(path, layout.entry_name(name.model, name.corpus), ids)
+    _check_path(path, layout.entry_name(name), ids)
     if name.pending and not all(type(layer) is int for layer in name.pending.layers):
         raise DamageError.at(path)
     return name
@@ -159,11 +193,12 @@ def read_plan(layout: Layout, entry_id: str) -> Plan | None:
     path = plan_path(layout, entry_id)
     if (record := layout.record(path)) is None:
         return None
-    table = record.get("vocabulary_table")
-    if fingerprint(record.get("fingerprint")) != entry_id or (table and not is_table_name(table)):
-        raise DamageError.at(path, "belongs to another entry")
-    return from_record(Plan, record)
+    if fingerprint(record.get("fingerprint")) == entry_id:
+        rows = from_record(RowsRecord, record["rows"]) if record.get("rows") else None
+        if all(map(is_table_name, (plan := from_record(Plan, record, rows=rows)).tables)):
+            return plan
+    raise DamageError.at(path, "belongs to another entry")
 
 
 def write_plan(layout: Layout, entry_id: str, plan: Plan) -> None:
-    write_record(plan_path(layout, entry_id), asdict(plan))
+    _write_with_rows(plan_path(layout, entry_id), asdict(plan), are_words=plan.rows is None)

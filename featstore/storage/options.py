@@ -13,6 +13,8 @@ from featstore.errors import SettingError
 from featstore.spec import Spec, plain_scalar, setting
 
 FORMATS = ("hdf5", "zarr")
+WORD = "word"
+ROW_KINDS = (WORD, "token", "text", "span")
 
 MetaValue = str | int | float | bool
 

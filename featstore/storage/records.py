@@ -12,10 +12,10 @@ import numpy as np
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical, fingerprint, is_id
 from featstore.rows import part_numbers, rows_of_part
-from featstore.storage.options import MetaValue
+from featstore.storage.options import WORD, MetaValue
 from featstore.storage.paths import StorePath, blocks_of, write_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _STAMP = {"version": 1}
 """A record has the lowest version that can read it, so that a lab need not upgrade all at once."""
@@ -174,6 +174,7 @@ class Entry:
     id: str
     words_id: str
     words: int
+    """Its rows, of whatever kind."""
     sentences: int
     layers: dict[int, Layer]
 
@@ -205,14 +206,16 @@ class EntryName:
     meta: dict[str, MetaValue] = field(default_factory=dict)
     scores: list[Record] = field(default_factory=list)
     """The model's own, from `featstore evaluate`: a record per test text, the latest last."""
+    rows: str = WORD
+    """Entries with other kinds of rows live side by side under one model and corpus."""
 
     def __str__(self) -> str:
-        return f"{self.model} on {self.corpus}"
+        return f"{self.model} on {self.corpus}" + f" ({self.rows} rows)" * (self.rows != WORD)
 
     @property
     def key(self) -> str:
         """Stands for it in its file's name, its lock and its routes."""
-        return fingerprint([self.model, self.corpus])
+        return fingerprint([self.model, self.corpus, *[self.rows] * (self.rows != WORD)])
 
     @property
     def layers(self) -> dict[int, Layer]:
@@ -234,6 +237,23 @@ class EntryName:
 
 
 @dataclass(frozen=True)
+class RowsRecord:
+    """Of an entry whose rows are not the corpus's words. Its tables lie in the entry's folder."""
+
+    kind: str
+    id: str
+    """Equal for entries whose rows stand for the same things, whatever their models."""
+    count: int
+    tokens: int
+    pooling: str | None
+    side_by_side: int
+    """How many spans a row has."""
+    text_table: str
+    row_table: str | None
+    label_table: str | None
+
+
+@dataclass(frozen=True)
 class Plan:
     fingerprint: Record
     """Everything that decides the values. The entry's id is its hash."""
@@ -244,6 +264,15 @@ class Plan:
     part_rows: int
     vocabulary_table: str | None
     audit: dict[str, int]
+    rows: RowsRecord | None = None
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of those in the entry's folder."""
+        own = (
+            (self.rows.text_table, self.rows.row_table, self.rows.label_table) if self.rows else ()
+        )
+        return list(filter(None, [self.vocabulary_table, *own]))
 
 
 def merged_scores(earlier: Sequence[Record], later: Sequence[Record]) -> list[Record]:

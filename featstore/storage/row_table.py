@@ -4,7 +4,7 @@ Readers know only `RowTable`. `Corpus` is the one whose rows are words, shared b
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, pairwise
 from typing import Any
@@ -19,6 +19,7 @@ from featstore.corpus.splits import copy_key, hold_out
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout
+from featstore.storage.options import WORD
 from featstore.storage.paths import StorePath
 from featstore.storage.records import CorpusName
 from featstore.storage.tables import GROUP_ROWS, Table
@@ -33,6 +34,9 @@ class RowTable(ABC):
     The record gives its counts and its splits. What a row is, a subclass says.
     """
 
+    kind: str
+    """One of ROW_KINDS."""
+
     def __init__(
         self, record: CorpusName, sentence_table: Table, label_tables: dict[str, Table]
     ) -> None:
@@ -42,7 +46,6 @@ class RowTable(ABC):
         self.sentence_count = record.sentences
         self.rows, self._sentences = range(record.words), range(record.sentences)
         self.splits, self.splits_key = record.splits, record.splits_key
-        self._is_interleaved = record.is_interleaved
         self.sentence_table, self.label_tables = sentence_table, label_tables
         self.tasks, self.sentence_labels = list(label_tables), record.sentence_labels
 
@@ -51,8 +54,18 @@ class RowTable(ABC):
 
     @property
     @abstractmethod
+    def corpus(self) -> "Corpus":
+        """Whose sentences, splits and labels these are."""
+
+    @property
+    @abstractmethod
     def shown_columns(self) -> list[str]:
         """Wherever users get a table of rows."""
+
+    @property
+    def text_columns(self) -> list[str]:
+        """Those with the whole text of a row, as the model read it."""
+        return []
 
     @property
     @abstractmethod
@@ -68,6 +81,14 @@ class RowTable(ABC):
     @abstractmethod
     def held_out(self) -> Indices:
         """The training sentences that stand in for a dev split."""
+
+    @abstractmethod
+    def split_rows(self, split: str) -> Rows:
+        """A range where they are consecutive."""
+
+    @abstractmethod
+    def inputs(self, sentences: range) -> Sequence[Any]:
+        """What a model runs on to give their rows."""
 
     @abstractmethod
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
@@ -96,11 +117,14 @@ class RowTable(ABC):
     def rows_of(self, sentences: range) -> range:
         return range(self.boundaries[sentences.start], self.boundaries[sentences.stop])
 
-    def split_rows(self, split: str) -> Rows:
-        if not self._is_interleaved:
-            return range(*self.splits.get(split, (0, 0)))
-        chosen = np.flatnonzero(self.in_split(split))
-        return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
+    def in_context(self, rows: Indices) -> list[tuple[list[str], int]]:
+        """For each row, the forms of its sentence and its place among them."""
+        sentences, places = np.unique(numbers := self.sentence_numbers(rows), return_inverse=True)
+        starts, stops = self.boundaries[sentences], self.boundaries[sentences + 1]
+        forms = self.column("form", spread(starts, stops)).to_pylist()
+        each = [forms[a:b] for a, b in pairwise([0, *np.cumsum(stops - starts)])]
+        positions = (rows - self.boundaries[numbers]).tolist()
+        return [(each[place], position) for place, position in zip(places, positions, strict=True)]
 
     def in_split(self, split: str) -> NDArray[np.bool_]:
         """For each sentence."""
@@ -130,6 +154,8 @@ class RowTable(ABC):
 class Corpus(RowTable):
     """A row for each word: a word table, a sentence table and a table per label column."""
 
+    kind = WORD
+
     def __init__(
         self,
         folder: StorePath,
@@ -151,6 +177,19 @@ class Corpus(RowTable):
     @property
     def tables(self) -> list[Table]:
         return [self.word_table, self.sentence_table, *self.label_tables.values()]
+
+    @property
+    def corpus(self) -> "Corpus":
+        return self
+
+    def split_rows(self, split: str) -> Rows:
+        if not self.record.is_interleaved:
+            return range(*self.splits.get(split, (0, 0)))
+        chosen = np.flatnonzero(self.in_split(split))
+        return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
+
+    def inputs(self, sentences: range) -> list[Sentence]:
+        return self.sentences(sentences)
 
     @property
     def shown_columns(self) -> list[str]:

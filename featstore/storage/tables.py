@@ -13,13 +13,15 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from featstore.errors import DamageError
-from featstore.fingerprints import ListFingerprint, fingerprint
+from featstore.fingerprints import ListFingerprint, canonical, fingerprint
 from featstore.paths import scratch_folder
 from featstore.rows import Rows, as_indices, within
 from featstore.storage.paths import PARTIAL, StorePath, sync, write_file
 from featstore.storage.records import crc32c, file_crc32c, read_record, write_record
 
 GROUP_ROWS = 1 << 15
+_GROUP_BYTES = 4 << 20
+"""A group of long texts ends sooner."""
 
 _ADVICE = "Run the build again, or featstore label if that added it. Nothing will be encoded."
 
@@ -144,7 +146,7 @@ class TableWriter:
         self._file = pq.ParquetWriter(self._aside, schema, compression="zstd")
         self._held: list[pa.Table] = []
         self._hashes = [ListFingerprint() for _ in schema]
-        self.rows = self._written = 0
+        self.rows = self._written = self._held_bytes = 0
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +159,8 @@ class TableWriter:
     def extend(self, *columns: Sequence[object] | pa.Array | pa.ChunkedArray) -> None:
         self._held.append(pa.table(list(columns), schema=self._schema))
         self.rows += len(self._held[-1])
-        if self.rows - self._written >= GROUP_ROWS:
+        self._held_bytes += self._held[-1].nbytes
+        if self.rows - self._written >= GROUP_ROWS or self._held_bytes >= _GROUP_BYTES:
             self._flush()
 
     def pad_to(self, rows: int) -> None:
@@ -182,11 +185,13 @@ class TableWriter:
             self._file.write_table(table)
             for column, content in zip(table.columns, self._hashes, strict=True):
                 content.update(_as_json(column.combine_chunks()))
-        self._held, self._written = [], self.rows
+        self._held, self._written, self._held_bytes = [], self.rows, 0
 
 
 def _as_json(values: pa.Array) -> pa.Buffer:
     """Each value with a comma after it. Only the distinct ones pass through Python."""
+    if pa.types.is_list(values.type):
+        return pa.py_buffer(canonical(values.to_pylist())[1:-1] + b",")
     encoded = values.dictionary_encode(null_encoding="encode")
     lines = json.dumps(encoded.dictionary.to_pylist(), separators=(",\n", ":"), allow_nan=False)
     items = pa.array(f"{lines[1:-1]},".split("\n"), pa.string()).take(encoded.indices)

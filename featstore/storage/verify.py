@@ -15,6 +15,7 @@ from featstore.storage.layout import Layout
 from featstore.storage.names import (
     NAME_FILES,
     UNNAMED,
+    EntryChoice,
     all_entry_names,
     among,
     corpus_name_at,
@@ -34,7 +35,18 @@ from featstore.storage.results import RECORD, check_result, entries_of, result_a
 from featstore.storage.row_table import Corpus
 from featstore.storage.tables import Table
 
-COLUMNS = ("kind", "model", "corpus", "layer", "part", "path", "problem", "repaired", "then")
+COLUMNS = (
+    "kind",
+    "model",
+    "corpus",
+    "rows",
+    "layer",
+    "part",
+    "path",
+    "problem",
+    "repaired",
+    "then",
+)
 
 _BUILD_AGAIN = "Run the build or import again."
 _REUSED = f"{_BUILD_AGAIN} Stored layers are reused."
@@ -50,6 +62,7 @@ class Owner(NamedTuple):
 
     model: str | None = None
     corpus: str | None = None
+    rows: str | None = None
     layer: int | None = None
     part: int | None = None
 
@@ -102,11 +115,11 @@ class Findings:
         ]
 
 
-def verify(layout: Layout, model: str | None, corpus: str | None, repair: bool) -> Findings:
+def verify(layout: Layout, choice: EntryChoice, repair: bool) -> Findings:
     """Unless there is something to repair, nothing is written, not even a lock."""
     if not layout.entry_names.is_dir() and not layout.marker.exists():
         layout.require()
-    names, whole_store = _chosen(layout, model, corpus), (model, corpus) == (None, None)
+    names, whole_store = _chosen(layout, choice), choice == EntryChoice()
     findings = Findings(names)
     examine = partial(_examine, layout, findings, repair)
     examine(partial(_check_marker, layout))
@@ -128,9 +141,9 @@ def verify(layout: Layout, model: str | None, corpus: str | None, repair: bool) 
     return findings
 
 
-def _chosen(layout: Layout, model: str | None, corpus: str | None) -> list[EntryName]:
+def _chosen(layout: Layout, choice: EntryChoice) -> list[EntryName]:
     try:
-        return among(layout, all_entry_names(layout, skip_damaged=True), model, corpus)
+        return among(layout, all_entry_names(layout, skip_damaged=True), choice)
     except NotFoundError:
         if _has_damaged_name(layout):
             return []
@@ -174,7 +187,7 @@ def _repair(layout: Layout, damage: Damage) -> None:
 
 def _check_current_entry(layout: Layout, listed: EntryName, bar: progress.Bar) -> list[Damage]:
     """What is removed or replaced while it is checked is not damaged, so it is checked anew."""
-    current = partial(read_entry_name, layout, listed.model, listed.corpus)
+    current = partial(read_entry_name, layout, listed)
     while name := current():
         try:
             found = list(_check_entry(layout, name, bar))
@@ -188,7 +201,7 @@ def _check_current_entry(layout: Layout, listed: EntryName, bar: progress.Bar) -
 
 
 def _check_entry(layout: Layout, name: EntryName, bar: progress.Bar) -> Iterator[Damage]:
-    owner, entry, pending = Owner(name.model, name.corpus), name.entry, name.pending
+    owner, entry, pending = Owner(name.model, name.corpus, name.rows), name.entry, name.pending
     if entry:
         yield from _check_plan(layout, entry.id, owner, finished=True)
         yield from _check_corpus(layout, name.corpus, entry)
@@ -235,8 +248,9 @@ def _check_plan(layout: Layout, entry_id: str, owner: Owner, *, finished: bool) 
         # A build that has only begun has no plan yet.
         if path.exists() or finished:
             yield Damage("record", path, problem, _dropping(path), _REUSED, owner)
-    elif finished and (plan := read_plan(layout, entry_id)) and plan.vocabulary_table:
-        yield from _check_table(Table(layout.entry(entry_id), plan.vocabulary_table), owner)
+    elif finished and (plan := read_plan(layout, entry_id)):
+        for table in plan.tables:
+            yield from _check_table(Table(layout.entry(entry_id), table), owner)
 
 
 def _check_corpus(layout: Layout, name: str, entry: Entry) -> Iterator[Damage]:
@@ -315,7 +329,7 @@ def _check_finished(
     layout: Layout, name: EntryName, number: int, bar: progress.Bar
 ) -> Iterator[Damage]:
     layer, parts = name.layers[number], layout.parts(name, number)
-    owner, record = Owner(name.model, name.corpus, number), parts.folder / GENERATION
+    owner, record = Owner(name.model, name.corpus, name.rows, number), parts.folder / GENERATION
     # begin stamps a generation of an earlier release, for the build to know it without a name.
     unfinish: Steps = [parts.begin, partial(_unfinish, layout, layer.generation.id, number)]
     if problem := _problem_of(record, partial(read_generation, parts.folder)):

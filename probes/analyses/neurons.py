@@ -15,7 +15,8 @@ from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
 from featstore.paths import PathLike
 from featstore.results.result import ResultData, new_record
-from featstore.rows import as_indices
+from featstore.rows import as_indices, spread
+from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
 from featstore.wording import layer_number
@@ -30,7 +31,6 @@ from probes.running.runner import compute
 from probes.spec import DEFAULT_MEMORY, RANKINGS, SHOWN_UNITS, ProbeSpec
 from probes.stored.listing import Analysis
 from probes.stored.rows import row_of
-from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import GivenMap
 from probes.tasks.spec import GivenWhere, TaskSpec
 from probes.tasks.trees import head_rows
@@ -108,7 +108,7 @@ def neurons(
     if more:
         raise SettingError("Units are ranked for one --task at a time.")
     replace(job.spec, one_tag=one_tag)  # It refuses a task that has no tags.
-    width = input_reader(entry, layer, job.spec).generation.width
+    width = job.reader(layer).generation.width
     sizes = _sizes(keep, width)
     shown = parse_units("--show", show, width) if show is not None else None
     key = {name: value for name, value in job.key.items() if name not in ("probe", "settings")}
@@ -163,7 +163,7 @@ def _analyse(job: Job, key: Record, cache: ResultCache, spec: ProbeSpec) -> Resu
     # For each row, the words whose vectors it holds.
     words = np.column_stack([corpus.rows, *([head_rows(corpus)] if job.spec.is_arc else [])])
     types = words[task.train.rows] if job.spec.pooling else forms[words[task.train.rows]]
-    statistics = measure_units(input_reader(job.entry, key["layer"], job.spec), task, types)
+    statistics = measure_units(job.reader(key["layer"]), task, types)
     if "weights" in key:
         compute([ranker], cache, spec)
         weights = cache.weights(ranker)["output.weight"].T * statistics.spread
@@ -207,12 +207,15 @@ def _without_outliers(job: Job, tag: str | None, cache: ResultCache) -> tuple[Jo
     """With the number of its training words that were outliers."""
     whole = cache.task(replace(job, spec=replace(job.spec, train_words=None)))
     rows = np.union1d(whole.train.rows, whole.dev.rows)
-    huge = rows[find_outliers(input_reader(job.entry, job.layers[0], job.spec), rows)]
+    huge = rows[find_outliers(job.reader(job.layers[0]), rows)]
     task = cache.task(job)
     is_huge = np.isin(task.train.rows, huge)
     left = {task.classes[label] for label in np.unique(task.train.labels[~is_huge])}
     if not len(huge) or len(left) < 2 or tag not in {*left, None}:
         return job, 0  # Then their size is what there is to find.
+    if job.spec.pooling and (table := job.entry.table).kind != WORD:  # Or its next token stands in.
+        numbers = table.sentence_numbers(huge)
+        huge = spread(table.boundaries[numbers], table.boundaries[numbers + 1])
     kept = np.setdiff1d(as_indices(job.selection.rows), huge, assume_unique=True)
     return replace(job, selection=replace(job.selection, rows=kept)), int(is_huge.sum())
 

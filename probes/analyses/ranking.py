@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from featstore import progress
 from featstore.results.tasks import Task
-from featstore.rows import Indices
+from featstore.rows import Indices, Rows, within
 from featstore.storage.chunks import LayerReader
 from featstore.storage.records import Record
 from probes.running.jobs import Job
+from probes.tasks.inputs import pooled_rows
 
 TOP_WORDS = 5
 
@@ -122,14 +123,17 @@ def examples(
         statistics.mean[unit],
         statistics.spread[unit],
     )
+    pooled = pooled_rows(job.entry, job.spec, job.selection.rows) if pooling else None
     if pooling:  # `statistics` are those of pooled vectors, and what is shown are words.
         some = reader.read(corpus.rows[:_WORDS_FOR_A_SCALE])[:, column].astype(np.float64)
         mean, spread = some.mean(), some.std()
     for row, number in zip(rows.tolist(), corpus.sentence_numbers(rows).tolist(), strict=True):
-        span = corpus.rows_of(range(number, number + 1))
+        span: Rows = corpus.rows_of(range(number, number + 1))
+        if pooled is not None:
+            span = within(pooled, span)
         values = (reader.read(span)[:, column] - mean) / (spread or np.inf)
         position = {
-            None: row - span.start,
+            None: int(row - span[0]),
             "mean": int(values.argmin() if is_low else values.argmax()),
             "max": int(values.argmax()),
             "last": len(span) - 1,

@@ -22,6 +22,7 @@ from featstore.storage.records import Record
 from featstore.storage.results import load_result
 from featstore.wording import LayerChoice, parse_layers
 from probes.outliers import find_outliers
+from probes.running.entries import require_same_words
 from probes.running.jobs import Selection, layer_key
 from probes.spec import DEFAULT_MEMORY, parse_memory
 from probes.stored.listing import Analysis
@@ -103,7 +104,8 @@ def similarity(
         record = records[pair := _ordered((entry.id, a), (second.id, b))]
         return {
             **{"id": record["id"], "model": entry.name.model, "other_model": second.name.model},
-            **{"corpus": entry.name.corpus, "layer": a, "other_layer": b, **record["scores"]},
+            **{"corpus": entry.name.corpus, "rows": entry.name.rows},
+            **{"layer": a, "other_layer": b, **record["scores"]},
             **{**record["counts"], "where": where_text(spec.where)},
             "cached": stored[pair] is not None,
         }
@@ -128,14 +130,12 @@ def _same_rows(
     (entry, _), (other, _) = first, second
     if entry.layout != other.layout:
         raise SettingError("Both models must be in one store. featstore copy brings one over.")
-    if (entry.name.corpus, entry.table.id) != (
-        other.name.corpus,
-        other.table.id,
-    ):
+    if (entry.name.corpus, entry.corpus.id) != (other.name.corpus, other.corpus.id):
         raise InputError(
-            f"Similarity compares layers word by word, and {entry.name} and {other.name} are not "
+            f"Similarity compares layers row by row, and {entry.name} and {other.name} are not "
             "on the same corpus. Build both models on one."
         )
+    require_same_words(entry, other)
     rows, theirs = (where_rows(each, chosen, spec) for each, chosen in (first, second))
     if len(rows) != len(theirs) or not np.array_equal(as_indices(rows), as_indices(theirs)):
         raise InputError("The two selections have other words. Select the same for both models.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from featstore.storage.options import WORD
 from probes.grouping import grouped
 from probes.parsing import parse_names
 from probes.reporting.content import (
@@ -24,7 +25,7 @@ from probes.spec import ProbeSpec
 from probes.stored.listing import Analysis, StoredResult
 from probes.stored.rows import EARLIER
 from probes.tasks.spec import TaskSpec, where_text
-from probes.wording import OUTLIERS
+from probes.wording import OUTLIERS, rows_text, shortened
 
 _MEASURES = {"cka": "linear CKA", "svcca": "SVCCA"}
 _RANKINGS = {
@@ -35,11 +36,12 @@ _RANKINGS = {
 
 
 def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
-    """By model, corpus and task. Any other flag speaks of probes alone."""
+    """By model, corpus, rows and task. Any other flag speaks of probes alone."""
     sides = analysis.entry.name, analysis.other.name
     own = {
         "model": {side.model for side in sides},
         "corpus": {sides[0].corpus},
+        "rows": {sides[0].rows},
         "task": {analysis.key["task"]},
     }
     return all(
@@ -86,26 +88,34 @@ def _words(analysis: Analysis) -> str:
 
 def _neurons(analysis: Analysis) -> Section:
     key, record = analysis.key, analysis.record
-    ranking, counts = key["ranking"][0], record["counts"]
+    ranking, counts, kind = key["ranking"][0], record["counts"], analysis.entry.name.rows
     units: list[dict[str, Cell]] = [
         {
             "rank": number(row["rank"]),
             "unit": number(row["unit"], str),
             "score": number(row["score"], "{:.3f}".format),
             "for": f"{row['tag']} ({'low' if row['sign'] < 0 else 'high'})",
-            "top words": "  ".join(row["top_words"]) or None,
+            f"top {kind}s": "  ".join(shortened(form, 60) for form in row["top_words"]) or None,
         }
         for row in record["shown"]
     ]
     words: list[list[Cell]] = [
-        [number(e["unit"], str), Heat(tuple(e["words"]), tuple(e["values"]), e["position"])]
+        [
+            number(e["unit"], str),
+            Heat(tuple(map(shortened, e["words"])), tuple(e["values"]), e["position"]),
+        ]
         for e in record["examples"]
     ]
     shades = "Orange is above the unit's mean and blue below, fully so at four standard deviations."
     items: list[Item] = [
         *_curve_items(record["curve"]),
         Table.of("Units", units, _RANKINGS[ranking]),
-        Table("Top words in their sentences", ["unit", "sentence"], words, shades),
+        Table(
+            f"Top {kind}s" + " in their sentences" * (kind == WORD),
+            ["unit", "sentence"],
+            words,
+            shades,
+        ),
     ]
     task = key["task"] + ("" if key["tag"] is None else f" {key['tag']}") + _words(analysis)
     title = f"Neurons of {analysis.entry.name}: layer {key['layer']}, {task}, by {ranking}"
@@ -168,8 +178,8 @@ def _similarity(pairs: list[Analysis]) -> Section:
         items += [Figure(name[0].upper() + name[1:], chart)]
         items += [Table(f"Table of {name}", ["layer", *map(str, columns)], lines, folded=True)]
     models = " and ".join(dict.fromkeys([first.model, other.model]))
-    title = f"Similarity of {models} on {first.corpus}{_words(pairs[0])}"
-    note = f"On {pairs[0].record['counts']['words']:,} words."
+    title = f"Similarity of {models} on {first.corpus}{rows_text(vars(first))}{_words(pairs[0])}"
+    note = f"On {pairs[0].record['counts']['words']:,} {first.rows}s."
     if (chance := max(scores.get("cka_baseline") or 0 for scores in cells.values())) >= 0.01:
         note += f" On so few, unrelated layers would have a CKA of up to {chance:.2f}."
     return Section(title, [note, *_outlier_notes(pairs)], items)

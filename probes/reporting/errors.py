@@ -91,7 +91,7 @@ def _differences(
         )
         yield Figure(f"F1 by coarse class: {title}", Bars(_POINTS, groups), note)
         records = [
-            {"class": c["class"], "words": number(c["words"])}
+            {"class": c["class"], wording.scored_items([pair.first.row]): number(c["words"])}
             | {h: cell for k, name in kinds.items() for h, cell in _f1_cells(c, k, name).items()}
             for c in classes
         ]
@@ -105,7 +105,8 @@ def _by_tag(pair: Pair, title: str) -> Iterator[Item]:
     note = f"Means over the seeds that both sides have: {listed(pair.first.by_seed)}."
     note += f" The {_MOST_TAGS} commonest of {len(tags):,} tags." * (len(tags) > _MOST_TAGS)
     yield Figure(f"F1 by tag: {title}", Bars(_POINTS, [bars]), note)
-    records = [{"tag": t["tag"], "words": number(t["words"]), **_f1_cells(t, "", "")} for t in tags]
+    unit = wording.scored_items([pair.first.row])
+    records = [{"tag": t["tag"], unit: number(t["words"]), **_f1_cells(t, "", "")} for t in tags]
     yield Table.of(f"F1 of every tag: {title}", records, folded=True)
 
 
@@ -128,7 +129,8 @@ def _confusions(runs: Runs, name: str) -> Iterator[Item]:
     shares: list[list[float | None]] = [
         [100 * pairs[row, column] / (times * counts[row].gold) for column in tags] for row in tags
     ]
-    chart = HeatMap("gold tag", "predicted tag", "% of the gold tag's words", tags, tags, shares)
+    unit = wording.scored_items([runs.row])
+    chart = HeatMap("gold tag", "predicted tag", f"% of the gold tag's {unit}", tags, tags, shares)
     note = f"The {_MOST_TAGS} commonest of {len(gold):,} tags." * (len(gold) > _MOST_TAGS)
     yield Figure(f"Confusions: {name}", chart, note)
     show = "{:,.0f}".format if times == 1 else "{:,.1f}".format
@@ -136,14 +138,14 @@ def _confusions(runs: Runs, name: str) -> Iterator[Item]:
         {
             "gold": row,
             "predicted": column,
-            "words": number(words / times, show),
+            unit: number(words / times, show),
             "% of gold": percent(words / (times * counts[row].gold)),
         }
         for (row, column), words in sorted(
             pairs.items(), key=lambda p: (len(set(p[0])) == 1, -p[1])
         )
     ]
-    note = "Errors first." + f" Words are means over {times} probes." * (times > 1)
+    note = "Errors first." + f" Counts are means over {times} probes." * (times > 1)
     yield Table.of(f"Every confusion: {name}", records, note, folded=True)
 
 

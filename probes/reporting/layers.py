@@ -158,7 +158,8 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
         "control": "control_score",
         "selectivity": "selectivity",
     }
-    counts = {"train words": "train_words", "test words": "words", "classes": "classes"}
+    unit = wording.scored_items([runs.row])
+    counts = {f"train {unit}": "train_words", f"test {unit}": "words", "classes": "classes"}
     return {
         **interval_cells(runs),
         "sd": percent(runs.sd, wording.deviation),
@@ -273,7 +274,7 @@ def _over_baseline(
             "model": series.label,
             "encoder sentences": number(_size(series)),
             "fraction": number(fraction, "{:g}".format),
-            "train words": number(runs.mean("train_words")),
+            f"train {wording.scored_items([runs.row])}": number(runs.mean("train_words")),
             "best layer on dev": layers_text(runs.facets.layers),
             **interval_cells(runs),
             name: percent(levels[series, fraction]),

@@ -19,7 +19,7 @@ from probes.stored.rows import cautions
 from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap
 from probes.tasks.loading import NO_LABEL_CLASS
-from probes.wording import probe_text, scored_items, task_text
+from probes.wording import is_by_text, probe_text, rows_text, scored_items, task_text
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Outline:
             row = largest.row
             share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
             unit = scored_items([row])
-            among = "" if row["pooling"] else f" in {row['test_sentences']:,} sentences"
+            among = "" if is_by_text(row) else f" in {row['test_sentences']:,} sentences"
             among += f" of {row['test_documents']:,} documents" if row["test_documents"] else ""
             notes = [
                 f"{row['words']:,} test {unit}{among}, {row['classes']:,} classes, "
@@ -103,8 +103,8 @@ class Outline:
         row, series = results[0].row(), self.grouping.series(results)
         notes = _notes(results, series)
         items = list(transfer_items(results, series, notes))
-        title = f"Transfer: {task_text(row)}, {probe_text(row)} probe{_share(results[0])}"
-        title += _version(results[0])
+        title = f"Transfer{rows_text(row)}: {task_text(row)}, {probe_text(row)} probe"
+        title += _share(results[0]) + _version(results[0])
         return Section(title, notes, items)
 
     def _references(self, runs: Runs) -> Iterator[tuple[str, float]]:
@@ -153,7 +153,9 @@ def _notes(results: list[StoredResult], series: list[Series]) -> list[str]:
 
 def _like(result: StoredResult, *ignored: str) -> Hashable:
     """Equal for results that differ only in model, layers, seed and what is ignored."""
-    words = None if "corpus" in ignored else result.entry.table.id
+    # Pooled, the tokens of any tokenizer stand for the same texts.
+    table = result.entry.corpus if result.spec.pooling else result.entry.table
+    words = None if "corpus" in ignored else table.id
     return result.apart_from("model", "layers", *ignored), words
 
 
@@ -168,7 +170,7 @@ def _is_skipgram(result: StoredResult) -> bool:
 def _title(result: StoredResult, task: str | None = None) -> str:
     row = result.row()
     name = task_text(row | {"task": task or row["task"]})
-    return f"{row['corpus']}: {name}, {probe_text(row)} probe{_version(result)}"
+    return f"{row['corpus']}{rows_text(row)}: {name}, {probe_text(row)} probe{_version(result)}"
 
 
 def _version(result: StoredResult) -> str:

@@ -51,7 +51,7 @@ def _tagging(results: list[StoredResult]) -> Tagging:
     by_layers = {
         layers_text(r.facets.layers): (r.id, r.saved["scores"]["accuracy"]) for r in results
     }
-    return Tagging(name.model, name.corpus, _title(results[0]), by_layers)
+    return Tagging(name.key, _title(results[0]), by_layers)
 
 
 def _title(result: StoredResult) -> str:

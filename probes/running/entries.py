@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from featstore.errors import InputError, NotFoundError, listed
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names, matching_names, only_name
+from featstore.storage.names import EntryChoice, all_entry_names, matching_names, only_name
+from featstore.storage.options import WORD
 from featstore.storage.records import EntryName, Record
 from featstore.storage.row_table import Corpus
 from probes.parsing import Names, parse_names
@@ -14,15 +15,11 @@ from probes.spec import TWIN
 
 log = logging.getLogger(__name__)
 
+_OF_THE_TEXTS = ("template", "chat", "system", "role", "keep")
+"""A probe may be tested on other prompts, but its user is told."""
 _OF_THE_CORPUS = (
-    "words",
-    "dtype",
-    "spacing",
-    "documents",
-    "data",
-    "names",
-    "overwrites",
-    "language",
+    *("words", "dtype", "spacing", "documents", "data", "names", "overwrites", "language"),
+    *("texts", "tokens", "span", "chat_template", "outputs", *_OF_THE_TEXTS),
 )
 """The parts of an entry's fingerprint that the same model may have otherwise on other words."""
 
@@ -32,29 +29,36 @@ class Entries:
 
     def __init__(self, layout: Layout, opened: Iterable[OpenEntry] = ()) -> None:
         self.layout = layout
-        self._entries = {(entry.name.model, entry.name.corpus): entry for entry in opened}
+        self._entries = {entry.name.key: entry for entry in opened}
         self._corpora: dict[tuple[str, str], Corpus] = {}
 
     def open(self, name: EntryName) -> OpenEntry:
-        if (name.model, name.corpus) not in self._entries:
-            entry = self._entries[name.model, name.corpus] = OpenEntry(self.layout, name)
-            words = (name.corpus, entry.table.id)
-            entry.corpus = self._corpora.setdefault(words, entry.corpus)
-        return self._entries[name.model, name.corpus]
+        if name.key not in self._entries:
+            entry = self._entries[name.key] = OpenEntry(self.layout, name)
+            entry.corpus = self._corpora.setdefault((name.corpus, entry.corpus.id), entry.corpus)
+        return self._entries[name.key]
 
-    def named(self, model: str | None, corpus: str | None) -> OpenEntry:
-        return self.open(only_name(self.layout, model, corpus))
+    def named(self, model: str | None, corpus: str | None, rows: str | None) -> OpenEntry:
+        return self.open(only_name(self.layout, EntryChoice(model, corpus, rows)))
 
-    def chosen(self, model: Names, corpus: Names) -> list[OpenEntry]:
+    def chosen(self, model: Names, corpus: Names, rows: str | None = None) -> list[OpenEntry]:
         """Each model on each corpus. What is not named must be the only choice."""
-        every = all_entry_names(self.layout)
+        every = list(filter(EntryChoice(rows=rows).takes, all_entry_names(self.layout)))
         models, corpora = self.names("model", model), self.names("corpus", corpus)
         if len(models) < 2 and len(corpora) < 2:
-            return [self.named(next(iter(models), None), next(iter(corpora), None))]
-        models = models or _only("model", [n.model for n in every if n.corpus in corpora])
-        corpora = corpora or _only("corpus", [n.corpus for n in every if n.model in models])
-        stored = {(name.model, name.corpus): name for name in every if name.entry}
-        wanted = [(model, corpus) for model in models for corpus in corpora]
+            only = self.named(next(iter(models), None), next(iter(corpora), None), rows).name
+            wanted = [(only.model, only.corpus)]
+        else:
+            models = models or _only("model", [n.model for n in every if n.corpus in corpora])
+            corpora = corpora or _only("corpus", [n.corpus for n in every if n.model in models])
+            wanted = [(model, corpus) for model in models for corpus in corpora]
+        kinds = sorted({name.rows for name in every if (name.model, name.corpus) in wanted})
+        if WORD in kinds and (others := [kind for kind in kinds if kind != WORD]):
+            log.warning("This probes word rows. For the %s rows, give --rows.", listed(others))
+        elif len(kinds) > 1:
+            raise NotFoundError(f"These have several kinds of rows. Give --rows: {listed(kinds)}.")
+        kind = WORD if WORD in kinds else next(iter(kinds), None)
+        stored = {(n.model, n.corpus): n for n in every if n.entry and n.rows == kind}
         absent = listed(" on ".join(pair) for pair in wanted if pair not in stored)
         if not stored.keys() & wanted:
             raise NotFoundError(f"None of these is built: {absent}. It holds: {listed(every)}.")
@@ -71,7 +75,7 @@ class Entries:
         if names == ["all"] and "all" not in known:
             return known
         for name in set(names) - set(known):
-            matching_names(self.layout, *((name, None) if kind == "model" else (None, name)))
+            matching_names(self.layout, EntryChoice(**{kind: name}))
         return names
 
 
@@ -95,6 +99,14 @@ def require_same_model(trained: OpenEntry, other: OpenEntry, layers: Iterable[in
         )
 
 
+def other_prompts(trained: OpenEntry, tested: OpenEntry) -> list[str]:
+    """A warning, if the two were not prompted alike."""
+    first, second = trained.plan().fingerprint, tested.plan().fingerprint
+    if flags := [f"--{key}" for key in _OF_THE_TEXTS if first.get(key) != second.get(key)]:
+        return [f"{tested.name} was built with another {listed(flags)} than {trained.name}."]
+    return []
+
+
 def _model_of(entry: OpenEntry) -> Record:
     made_from = entry.plan().fingerprint
     # A model in memory knows its tokenizer only by the pieces of the corpus.
@@ -105,6 +117,11 @@ def _model_of(entry: OpenEntry) -> Record:
 
 
 def require_same_words(entry: OpenEntry, other: OpenEntry) -> None:
+    if other.table.id != entry.table.id and other.corpus.id == entry.corpus.id:
+        raise InputError(
+            f"{other.name} has other {other.table.kind}s than {entry.name}. Build both with the "
+            "same tokenizer and the same flags for their rows."
+        )
     if other.table.id != entry.table.id:
         raise InputError(
             f"{other.name} was built on other words than {entry.name}. Build the older one again "

@@ -11,12 +11,15 @@ from featstore.results.metrics import Labels
 from featstore.results.result import ResultData, Weights, with_class_scores
 from featstore.results.tasks import STORED_SPLITS, Splitter, Task
 from featstore.rows import Rows, as_indices
+from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry
+from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result, load_weights
 from featstore.storage.row_table import SENTENCE_COLUMNS, Corpus
 from probes.estimators.base import Estimator
 from probes.parsing import Layers
+from probes.tasks.inputs import input_reader
 from probes.tasks.loading import load, target_words
 from probes.tasks.spec import TaskSpec
 
@@ -67,7 +70,13 @@ class Job:
     def inputs(self) -> object:
         """Equal for jobs that read the same vector for each row."""
         heads = self.spec.is_arc and self.tested.table.label_tables["head"].name
-        return self.tested.id, self.spec.pooling, heads
+        pools_some = self.spec.pooling and self.tested.table.kind != WORD
+        chosen = pools_some and (self.tested.name.key, self.selection, self.spec.where)
+        return self.tested.id, self.spec.pooling, heads, chosen
+
+    def reader(self, layer: int) -> LayerReader:
+        """Of the vectors that it trains on."""
+        return input_reader(self.entry, layer, self.spec, self.selection.rows)
 
     @cached_property
     def key(self) -> Record:
@@ -94,10 +103,11 @@ class Job:
     def task_key(self) -> bytes:
         """Equal for jobs with the same words and labels, as a rule whatever their models."""
         corpora = [
-            [each.id, self.splitter.key(each), _tables_key(each, self.spec)]
-            for each in (self.entry.corpus, self.tested.corpus)
+            [each.id, self.splitter.key(each), _tables_key(each.corpus, self.spec)]
+            for each in (self.entry.table, self.tested.table)
         ]
-        model = self.entry.id if "vocabulary_id" in self.spec.where_columns else None
+        is_own = "vocabulary_id" in self.spec.where_columns or self.entry.table.kind != WORD
+        model = [self.entry.id, self.tested.id] if is_own else None
         settings, seed = self.spec.key(), self.seed if self.spec.is_drawn else None
         settings.pop("units", None)
         return canonical(

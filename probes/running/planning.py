@@ -9,6 +9,7 @@ from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.results.tasks import NoWordsError
 from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
+from featstore.storage.options import WORD
 from probes.estimators.base import Estimator
 from probes.estimators.builtin import STRUCTURAL, estimator_for
 from probes.parsing import parse_units
@@ -21,7 +22,7 @@ from probes.running.entries import (
 )
 from probes.running.jobs import Job, ResultCache, Selection
 from probes.spec import ProbeSpec
-from probes.tasks.spec import POOLINGS, TREE_TASKS, TaskSpec
+from probes.tasks.spec import NO_POOLING, POOLINGS, TREE_TASKS, TaskSpec
 from probes.tasks.trees import require_heads
 
 log = logging.getLogger(__name__)
@@ -88,9 +89,21 @@ def plan(
 
 def _task_spec(entry: OpenEntry, name: str, settings: TaskSpec) -> TaskSpec:
     name = name or entry.table.require_task(None)
-    pooling = settings.pooling or (POOLINGS[0] if name in entry.table.sentence_labels else None)
+    pooling = _pooling(entry, name, settings.pooling)
     task = replace(settings, task=name, pooling=pooling, tree=_is_of_trees(entry, name))
     return replace(task, target_counts=TaskSpec.target_counts) if task.shift is None else task
+
+
+def _pooling(entry: OpenEntry, task: str, given: str | None) -> str | None:
+    if entry.table.kind in (WORD, "token"):
+        usual = POOLINGS[0] if task in entry.table.sentence_labels else None
+        return None if given == NO_POOLING else given or usual
+    if given not in (None, NO_POOLING, built := entry.plan().fingerprint["pooling"]):
+        raise SettingError(
+            f"{entry.name} was pooled by {built} when it was built. For {given}, build it with "
+            f"--pooling {given} and a new --model-name, or with --rows token."
+        )
+    return None
 
 
 def _is_of_trees(entry: OpenEntry, name: str) -> bool:
@@ -114,6 +127,8 @@ def _estimator(task: TaskSpec, spec: ProbeSpec, *, is_transfer: bool) -> Estimat
 def _require_columns(entry: OpenEntry, name: str, settings: TaskSpec) -> None:
     if settings.tree or _is_of_trees(entry, name):
         require_heads(entry.table, name)
+    elif name.startswith("word@") and entry.table.kind not in (WORD, "token"):
+        raise NotFoundError(f"{name} needs a row for each word or token, which {entry.name} lacks.")
     elif not name.startswith("word@"):
         entry.table.require_task(name or None)
     for column in settings.where_columns:
@@ -127,11 +142,12 @@ def _test_entries(
     names = entries.names("corpus", spec.test_corpus) or [entry.name.corpus]
     if selection.record and names != [entry.name.corpus]:
         raise SettingError("A selection of rows says nothing of another corpus. Use where=...")
-    model = entry.name.model
+    model, rows = entry.name.model, entry.name.rows
     return [
-        None if name == entry.name.corpus else entries.named(model, name)
+        None if name == entry.name.corpus else entries.named(model, name, rows)
         for name in names
-        if name == entry.name.corpus or skips.passes((name, "test"), entries.named, model, name)
+        if name == entry.name.corpus
+        or skips.passes((name, "test"), entries.named, model, name, rows)
     ]
 
 
@@ -162,8 +178,8 @@ def _with_companions(entries: Entries, job: Job, spec: ProbeSpec) -> Line:
 
 def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
     try:
-        entry = entries.named(model, job.entry.name.corpus)
-        tested = job.test_entry and entries.named(model, job.test_entry.name.corpus)
+        entry = entries.named(model, job.entry.name.corpus, rows := job.entry.name.rows)
+        tested = job.test_entry and entries.named(model, job.test_entry.name.corpus, rows)
     except NotFoundError as error:
         raise NotFoundError(f"{flag} needs a build of its model. {error}") from None
     require_same_words(job.entry, entry)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from featstore import progress
 from featstore.corpus.sentences import Sentence
-from featstore.corpus.splits import SPLITS, Overlap, Texts
+from featstore.corpus.splits import SPLITS, Overlap, SplitEvidence
 from featstore.errors import NotFoundError, listed
 from featstore.results.metrics import Labels, Predictions
 from featstore.results.result import Weights, new_record, row_metrics
@@ -22,7 +22,7 @@ from featstore.storage.row_table import Corpus
 from probes.estimators.base import Estimator
 from probes.grouping import grouped
 from probes.parsing import Layers
-from probes.running.entries import Entries, require_same_words
+from probes.running.entries import Entries, other_prompts, require_same_words
 from probes.running.jobs import Job, ResultCache, data_key
 from probes.spec import TAGGER
 from probes.tasks.inputs import input_reader
@@ -40,10 +40,11 @@ def predict(
     spec: TaskSpec,
     rows: Rows,
     probes: Sequence[tuple[Estimator, Weights]],
+    selected: Rows,
 ) -> Labels:
     """Each stored probe's class for each row, in bounded memory and without torch."""
     predicted = np.empty((len(probes), len(rows)), np.int32)
-    readers = [input_reader(entry, layer, spec) for layer in layers]
+    readers = [input_reader(entry, layer, spec, selected) for layer in layers]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
         vectors = np.hstack([reader.read(rows[span]) for reader in readers])
@@ -64,21 +65,22 @@ def transfer(jobs: list[Job], cache: ResultCache) -> None:
         for group in grouped(jobs, lambda job: (job.inputs, job.layers)):
             rows = reduce(np.union1d, (cache.task(job).test.rows for job in group))
             probes = [(job.estimator, cache.weights(job.at_home)) for job in group]
-            every = predict(group[0].tested, group[0].layers, group[0].spec, rows, probes)
+            tested = group[0].tested
+            every = predict(tested, group[0].layers, group[0].spec, rows, probes, tested.table.rows)
             for job, predicted, (_, weights) in zip(group, every, probes, strict=True):
                 home, task = cache.record(job.at_home), cache.task(job)
                 dev = f"dev_{task.metric.field}"
                 counts = {n: home["counts"][n] for n in ("epochs", "best_epoch", "outlier_words")}
                 record = new_record(job.key, {dev: home["scores"][dev]}, counts)
                 record |= {name: home[name] for name in ("dev_history", "run", "penalty")}
-                record["warnings"] = list(warnings[job])
+                record["warnings"] = warnings[job] + other_prompts(job.entry, job.tested)
                 own = predicted[np.searchsorted(rows, task.test.rows)]
                 cache.keep(job, cache.scored(job, record, own, weights))
             bar.advance(len(group))
 
 
 def _shared_sentences(trained: Corpus, tested: Corpus) -> list[str]:
-    texts, splits = Texts(to_split=False), []
+    texts, splits = SplitEvidence(to_split=False), []
     for corpus, split in ((trained, "train"), (tested, "test")):
         for forms in compress(chain.from_iterable(corpus.scan_forms()), corpus.in_split(split)):
             texts.add(Sentence(forms))
@@ -120,7 +122,7 @@ def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
     if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None:
         return None
     try:
-        tagger = entries.named(model, job.tested.name.corpus)
+        tagger = entries.named(model, job.tested.name.corpus, job.tested.name.rows)
     except NotFoundError:
         return None
     require_same_words(job.tested, tagger)

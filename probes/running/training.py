@@ -23,7 +23,6 @@ from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job, ResultCache
 from probes.spec import ProbeSpec
-from probes.tasks.inputs import input_reader
 from probes.tasks.loading import sentence_ranks
 
 Keep = Callable[[Job, ResultData], None]
@@ -45,7 +44,7 @@ def _train_entry(
     jobs: list[Job], cache: ResultCache, memory: int, device: str, bar: progress.Bar
 ) -> Iterator[tuple[Job, ResultData]]:
     arrays = {
-        layer: layer_array(input_reader(job.entry, layer, job.spec), job.entry.table.rows)
+        layer: layer_array(job.reader(layer), job.entry.table.rows)
         for layer, job in {layer: job for job in jobs for layer in job.layers}.items()
     }
     caches = LayerCaches(arrays, max(len(job.selection.rows) for job in jobs), memory, device)

@@ -43,6 +43,9 @@ log = logging.getLogger(__name__)
 
 SIDES = ("first", "other", "neither")
 
+Contexts = dict[tuple[str, int], tuple[list[str], int]]
+"""By entry and row: the forms of its sentence, and its place among them."""
+
 
 def compare(
     store: GivenStore = None,
@@ -94,7 +97,7 @@ def comparisons(
     tags = parse_names("--tag", tag, known)
     if absent := [name for name in tags if name not in known]:
         raise SettingError(f"No test word has the tag {absent[0]!r}. Choose from: {listed(known)}.")
-    rows, texts = tested(pairs, trials), dict[tuple[str, int], list[str]]()
+    rows, texts = tested(pairs, trials), Contexts()
     if any(row["needs_seeds"] for row in rows):
         log.warning("%s", NEEDS_SEEDS)
     if any(
@@ -177,9 +180,9 @@ def _f1s(pair: Pair | None, tags: Collection[str], prefix: str) -> Record:
 class Disagreements:
     """The test words that two results tag differently. Each side is that of its lowest seed."""
 
-    def __init__(self, pair: Pair, texts: dict[tuple[str, int], list[str]]) -> None:
+    def __init__(self, pair: Pair, texts: Contexts) -> None:
         """`texts` keeps the sentences that have been read, for other pairs."""
-        self._corpus, self._texts = pair.first.first.tested.corpus, texts
+        self._entry, self._texts = pair.first.first.tested, texts
         first, other = (side.first.predictions() for side in (pair.first, pair.other))
         sides = np.select([right_words(first), right_words(other)], SIDES[:2], SIDES[2])
         table = first.append_column("other", other["predicted"]).append_column("right", [sides])
@@ -208,11 +211,10 @@ class Disagreements:
             for place in places.get((tag, side), [])[:most]
         ]
         rows = np.array([self._words["row"][place] for place in chosen], np.int64)
-        numbers, corpus = self._corpus.sentence_numbers(rows), self._corpus.id
-        if unread := sorted({n for n in numbers.tolist() if (corpus, n) not in self._texts}):
-            for sentence in self._corpus.sentences(np.array(unread)):
-                self._texts[corpus, sentence.number] = sentence.forms
-        positions = rows - self._corpus.boundaries[numbers]
+        table, keys = self._entry.table, [(self._entry.id, row) for row in rows.tolist()]
+        if unread := [key for key in keys if key not in self._texts]:
+            found = table.in_context(np.array([row for _, row in unread]))
+            self._texts.update(zip(unread, found, strict=True))
         return [
             {
                 "tag": self._words["label"][place],
@@ -220,10 +222,10 @@ class Disagreements:
                 "predicted": self._words["predicted"][place],
                 "other_predicted": self._words["other"][place],
                 "sentence": number,
-                "position": position,
-                "words": self._texts[corpus, number],
+                "position": self._texts[key][1],
+                "words": self._texts[key][0],
             }
-            for place, number, position in zip(
-                chosen, numbers.tolist(), positions.tolist(), strict=True
+            for place, key, number in zip(
+                chosen, keys, table.sentence_numbers(rows).tolist(), strict=True
             )
         ]

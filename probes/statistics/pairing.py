@@ -32,7 +32,12 @@ log = logging.getLogger(__name__)
 
 Against = Mapping[str, Any] | Iterable[str] | str | None
 
-_FOLLOWS = {"probe": ["probe_options"], "corpus": ["test_corpus"], "meta": ["model"]}
+_FOLLOWS = {
+    "probe": ["probe_options"],
+    "corpus": ["test_corpus"],
+    "meta": ["model"],
+    "rows": ["pooling"],
+}
 """What may change along with what --against names."""
 _OF_THE_TASK = ("corpus", "task", "where", "selection", "missing", "label_map", "one_tag")
 

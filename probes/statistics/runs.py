@@ -19,7 +19,7 @@ from probes.parsing import layers_text
 from probes.spec import TAGGER
 from probes.stored.listing import Facets, StoredResult
 from probes.stored.rows import spread
-from probes.wording import task_text
+from probes.wording import scored_items, task_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,7 @@ def require_same_test(first: StoredResult, other: StoredResult) -> None:
             )
         return
     sides = " and ".join(
-        f"{Runs.of([each])} ({each.outcome.clusters.sizes.sum():,} words)"
+        f"{Runs.of([each])} ({each.outcome.clusters.sizes.sum():,} {scored_items([each.row()])})"
         for each in (first, other)
     )
     how = "against different labels" if same_words else "on different test words"
@@ -192,4 +192,6 @@ def _test_words(result: StoredResult) -> list[object]:
     """Corpora with different training words may still have the same test file."""
     corpus, rows = result.tested.table, result.predictions()["row"].to_numpy()
     columns = [corpus.column(name, rows).to_pylist() for name in ("form", "position")]
+    if corpus.kind == "text":  # Whatever template or chat was made of them.
+        columns = [[each.forms for each in corpus.corpus.sentences(rows)]]
     return [*columns, result.outcome.clusters.sizes.tolist()]

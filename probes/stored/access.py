@@ -24,6 +24,7 @@ from probes.running.rescoring import predict
 from probes.stored.listing import StoredResult, stored_results
 from probes.stored.rows import confusion_rows, tag_rows
 from probes.stored.selectors import parse_selectors, passing
+from probes.tasks.inputs import pooled_rows
 from probes.tasks.trees import head_rows, require_heads
 
 if TYPE_CHECKING:
@@ -68,9 +69,13 @@ class Result:
         return list(self._stored.saved["classes"])
 
     def predictions(self) -> pd.DataFrame:
-        """For each test word: row, sentence, position, form, label and predicted."""
+        """For each test row: row, sentence, position, form, label and predicted.
+
+        A text has its text instead of a position and a form.
+        """
         table, corpus = self._stored.predictions(), self._stored.tested.table
-        for name in ("form", "position", "sentence"):
+        own = corpus.text_columns if corpus.kind == "text" else ["position", "form"]
+        for name in reversed(["sentence", *own]):
             table = table.add_column(1, name, corpus.column(name, table["row"].to_numpy()))
         frame: pd.DataFrame = table.to_pandas()
         return frame
@@ -91,7 +96,7 @@ class Result:
         return matrix.reindex(index=tags, columns=tags).fillna(0).astype(int)
 
     def predict(self, features: Features) -> NDArray[Any]:
-        """A label for each word of the same model's features, on any corpus or selection."""
+        """A label for each row of the same model's features, on any corpus or selection."""
         if not isinstance(features, Features):
             raise SettingError(
                 f"predict needs store.features(model, corpus), not a {type(features).__name__}."
@@ -104,10 +109,13 @@ class Result:
         require_same_model(stored.entry, entry, stored.facets.layers)
         estimator = estimator_for(stored.facets.probe, EstimatorSpec())
         probe = estimator, load_weights(stored.entry.layout, stored.id)
-        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [probe])
+        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [probe], rows)
         labels: NDArray[Any] = np.array(self.classes, object)[numbers]
         if stored.spec.is_arc:
             labels[head_rows(entry.table)[as_indices(rows)] < 0] = None
+        elif stored.spec.pooling and (some := pooled_rows(entry, stored.spec, rows)) is not None:
+            texts = entry.table.sentence_numbers
+            labels[~np.isin(texts(rows), texts(some))] = None
         return labels
 
     def _labelled(self) -> StoredResult:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from featstore.errors import DamageError, FeatstoreError
@@ -25,6 +26,7 @@ from featstore.results.tasks import Task
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
+from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
 from probes.estimators.builtin import options_of
@@ -57,6 +59,7 @@ class Facets(NamedTuple):
     probe_options: str = ""
     algorithm: int = ALGORITHM
     """Those of two versions are never averaged or paired, unless their ids are given."""
+    rows: str = WORD
 
     def by_name(self) -> dict[str, Hashable]:
         """With each of the task's settings on its own, as flags name them."""
@@ -66,7 +69,7 @@ class Facets(NamedTuple):
 
 PLAIN = Facets("", "", ()).by_name()
 _FIRST = (
-    *("model", "corpus", "layers", "task", "test_corpus", "where", "selection", "missing"),
+    *("model", "corpus", "layers", "task", "rows", "test_corpus", "where", "selection", "missing"),
     *("label_map", "target_counts", "train_fraction", "train_words", "probe", "probe_options"),
     *("pooling", "one_tag", "units"),
 )
@@ -127,6 +130,7 @@ class StoredResult:
             probe=key["probe"],
             probe_options=f"beam={key['settings']['beam']}" if is_tagger else options_of(key),
             algorithm=ALGORITHM if is_tagger else key["algorithm"],
+            rows=name.rows,
         )
 
     @cached_property
@@ -162,11 +166,19 @@ class StoredResult:
     @cached_property
     def outcome(self) -> Outcome:
         predictions, corpus = Predictions.of(table := self.predictions()), self.tested.table
-        rows, gold = (bytes_fingerprint(each.tobytes()) for each in predictions[:2])
+        scored, among = predictions.rows, corpus.id
+        if self.spec.pooling or corpus.kind in ("text", "span"):
+            # With one row for each text, any kind of row and any tokenizer answer one question.
+            texts = corpus.sentence_numbers(scored)
+            if corpus.kind != "span" or (
+                self.spec.task in corpus.sentence_labels and np.diff(texts).all()
+            ):
+                scored, among = texts, f"{corpus.corpus.id} by text"
+        rows, gold = (bytes_fingerprint(each.tobytes()) for each in (scored, predictions.gold))
         return Outcome(
             clusters_of(self.metric, predictions, cluster_numbers(predictions, corpus)[0]),
             tag_counts(table),
-            fingerprint([corpus.id, rows]),
+            fingerprint([among, rows]),
             # Labels are numbered as they first occur, and the gold ones come first.
             fingerprint([predictions.labels[: predictions.gold.max() + 1], gold]),
         )

@@ -26,7 +26,7 @@ Test = Callable[[StoredResult], bool]
 Tests = dict[str, Test]
 """By the facet that each looks at."""
 
-CHOSEN_BY = ("model", "corpus", *SELECTORS, "meta")
+CHOSEN_BY = ("model", "corpus", "rows", *SELECTORS, "meta")
 NONE = "none"
 """As the value of a setting that a probe can go without: the results without it."""
 
@@ -36,6 +36,7 @@ _LISTS: dict[str, Callable[[str, Any], Iterable[Any] | None]] = {
     "train_fraction": parse_fractions,
     "seed": parse_seeds,
     "probe": parse_names,
+    "rows": parse_names,
 }
 """The selectors of which each item must be found."""
 _NAMED = ("model", "corpus", "test_corpus")
@@ -154,7 +155,7 @@ def _items(name: str, value: Any, results: list[StoredResult]) -> Iterable[Any]:
 
 def settled(results: list[StoredResult], given: Collection[str]) -> list[StoredResult]:
     """A flag that is not given has its default, or else the only value that is stored."""
-    for name in dict.fromkeys(["model", "corpus", "task", "probe", *FACETS]):
+    for name in dict.fromkeys(["model", "corpus", "rows", "task", "probe", *FACETS]):
         if name in (*given, "layers"):
             continue
         values = {result.by_name[name] for result in results}

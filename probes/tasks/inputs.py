@@ -4,20 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from featstore.rows import Indices, spread
+from featstore.fingerprints import bytes_fingerprint
+from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.chunks import LayerReader, Stored
 from featstore.storage.entry import OpenEntry
+from featstore.storage.options import WORD
+from probes.tasks.loading import where_rows
 from probes.tasks.spec import TaskSpec
 from probes.tasks.trees import head_rows
 
 _SENTENCES_AT_ONCE = 256
 
 
-def input_reader(entry: OpenEntry, layer: int, spec: TaskSpec) -> LayerReader:
+def input_reader(entry: OpenEntry, layer: int, spec: TaskSpec, selected: Rows) -> LayerReader:
     words = entry.reader(layer)
     if spec.pooling:
-        return _Pooled(words, entry.table.boundaries, spec.pooling)
+        pooled = pooled_rows(entry, spec, selected)
+        return _Pooled(words, entry.table.boundaries, spec.pooling, pooled)
     return _WithHeads(words, head_rows(entry.table)) if spec.is_arc else words
+
+
+def pooled_rows(entry: OpenEntry, spec: TaskSpec, selected: Rows) -> Indices | None:
+    """None for all. Of tokens, only the chosen ones count, such as the assistant's."""
+    if entry.table.kind == WORD:
+        return None
+    chosen = where_rows(entry, selected, spec)
+    return as_indices(chosen) if len(chosen) < len(entry.table) else None
 
 
 class _WithHeads(LayerReader):
@@ -38,27 +50,36 @@ class _WithHeads(LayerReader):
 
 
 class _Pooled(LayerReader):
-    """Each word stands for its whole sentence."""
+    """Each row stands for its whole sentence."""
 
-    def __init__(self, words: LayerReader, boundaries: Indices, pooling: str) -> None:
+    def __init__(
+        self, words: LayerReader, boundaries: Indices, pooling: str, pooled: Indices | None
+    ) -> None:
         self._words, self._boundaries, self._pooling = words, boundaries, pooling
-        self.generation = words.generation
+        self._pooled, self.generation = pooled, words.generation
+        self._edges = boundaries if pooled is None else np.searchsorted(pooled, boundaries)
 
     @property
     def identity(self) -> str:
-        return f"{self._words.identity} by {self._pooling}"
+        some = "" if self._pooled is None else bytes_fingerprint(self._pooled.tobytes())
+        return f"{self._words.identity} by {self._pooling} {some}"
 
     def fill(self, rows: Indices, values: Stored) -> None:
         numbers = np.searchsorted(self._boundaries, rows, side="right") - 1
-        sentences, places = np.unique(numbers, return_inverse=True)
+        # A sentence with nothing to pool is never used, but shares blocks with those that are.
+        has_any = self._edges[numbers] < self._edges[numbers + 1]
+        sentences, places = np.unique(numbers[has_any], return_inverse=True)
         groups = np.split(sentences, range(_SENTENCES_AT_ONCE, len(sentences), _SENTENCES_AT_ONCE))
-        values[:] = np.concatenate([self._pool(group) for group in groups])[places]
+        values[~has_any] = 0
+        if len(sentences):
+            values[has_any] = np.concatenate([self._pool(group) for group in groups])[places]
 
     def _pool(self, sentences: Indices) -> Stored:
-        starts, stops = self._boundaries[sentences], self._boundaries[sentences + 1]
-        if self._pooling == "last":
-            return self._words.read(stops - 1)
-        each = np.split(self._words.read(spread(starts, stops)), np.cumsum(stops - starts)[:-1])
+        starts, stops = self._edges[sentences], self._edges[sentences + 1]
+        starts = stops - 1 if self._pooling == "last" else starts
+        rows = spread(starts, stops)
+        vectors = self._words.read(rows if self._pooled is None else self._pooled[rows])
+        each = np.split(vectors, np.cumsum(stops - starts)[:-1])
         if self._pooling == "max":
             return np.stack([vectors.max(axis=0) for vectors in each])
         return np.stack([vectors.mean(axis=0, dtype=np.float64) for vectors in each])

@@ -1,10 +1,10 @@
 """From a task's definition to its words and labels."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from featstore.results.tasks import (
 )
 from featstore.rows import Indices, Rows, as_indices
 from featstore.storage.entry import OpenEntry, by_column, by_number
+from featstore.storage.options import WORD
 from featstore.storage.row_table import RowTable
 from probes.tasks.spec import COMPARISONS, NO_VALUE, TaskSpec, column_and_sign
 from probes.tasks.trees import TreeTask, head_rows, is_tree
@@ -51,6 +52,7 @@ def load(
     The seed draws the training sample and the control.
     """
     table = entry.table
+    of_sentences = bool(spec.pooling) or table.kind == "text"
     targets = set() if spec.shift is None else target_words(table, spec)
 
     def read(source: OpenEntry, among: Rows, *splits: str) -> tuple[Labelling, dict[str, Indices]]:
@@ -74,7 +76,7 @@ def load(
     labelling, rows = read(entry, selected, "train", "dev", "test")
     shares = _shares(labelling, rows["train"])
     if spec.control:
-        labelling = at_random(table, labelling, shares, seed, of_sentences=bool(spec.pooling))
+        labelling = at_random(table, labelling, shares, seed, of_sentences=of_sentences)
         if len(_shares(labelling, rows["train"])) < 2:
             raise InputError(
                 f"A control means nothing for {spec.task} on these words of {table.name}: "
@@ -85,15 +87,15 @@ def load(
         rows["train"] = whole_trees(table, rows["train"]).labelled(rows["train"])
     if not len(labelling.labelled(rows["train"])):
         raise NoWordsError(
-            f"A --train-fraction of {spec.train_fraction:g} leaves {table.name} no word "
+            f"A --train-fraction of {spec.train_fraction:g} leaves {table.name} no {table.kind} "
             f"with a label for {spec.task}. Choose a larger one."
         )
     task = make_task(spec.task, labelling, rows)
-    task = replace(task, all_train_words=sum(shares.values()), of_sentences=bool(spec.pooling))
+    task = replace(task, all_train_words=sum(shares.values()), of_sentences=of_sentences)
     task = replace(task, metric=metric_of(spec))
     if spec.is_structural:
         return TreeTask(**vars(task), table=table)
-    if spec.pooling and tested is entry and (task.test.labels == UNSEEN).all():
+    if of_sentences and tested is entry and (task.test.labels == UNSEEN).all():
         raise InputError(
             f"No test sentence of {table.name} has a {spec.task} that training has. If its "
             "test labels are withheld, build with the labelled dev file as --test."
@@ -102,7 +104,7 @@ def load(
         return task
     other, rows = read(tested, tested.table.rows, "test")
     if spec.control:
-        other = at_random(tested.table, other, shares, seed, of_sentences=bool(spec.pooling))
+        other = at_random(tested.table, other, shares, seed, of_sentences=of_sentences)
     test = other.split(rows["test"], task.classes)
     return replace(task, test=test, gold=other.names(test.rows))
 
@@ -131,7 +133,7 @@ def tags(table: RowTable, spec: TaskSpec, used: Indices) -> Labelling:
         return labelling
     if spec.one_tag not in labelling.values:
         raise NoWordsError(
-            f"No word of {table.name} has the tag {spec.one_tag!r}. "
+            f"No {table.kind} of {table.name} has the tag {spec.one_tag!r}. "
             f"Choose from: {listed(labelling.values)}."
         )
     names = [tag if tag == spec.one_tag else f"not {spec.one_tag}" for tag in labelling.values]
@@ -139,15 +141,20 @@ def tags(table: RowTable, spec: TaskSpec, used: Indices) -> Labelling:
 
 
 def first_words(table: RowTable, spec: TaskSpec, rows: Rows) -> Indices:
-    """Those of `rows` that begin a sentence, whose label must be the same throughout."""
-    codes, starts = Labelling.of_column(table, spec.task).codes, table.boundaries[:-1]
+    """A row for each sentence among `rows`, whose label must be the same throughout.
+
+    Words are pooled whole, if the first is chosen. Of tokens, the chosen ones are pooled.
+    """
+    pooled = as_indices(table.rows if table.kind == WORD else rows)
+    sentences, starts = np.unique(table.sentence_numbers(pooled), return_index=True)
+    codes = Labelling.of_column(table, spec.task).codes[pooled]
     mixed = np.flatnonzero(np.minimum.reduceat(codes, starts) != np.maximum.reduceat(codes, starts))
     if len(mixed):
         raise InputError(
             f"--pooling needs one label for a sentence, and {spec.task} differs within "
-            f"{table.name_sentence(mixed[0])}. Leave it out to probe words."
+            f"{table.name_sentence(sentences[mixed[0]])}. Leave it out to probe {table.kind}s."
         )
-    return np.intersect1d(starts, as_indices(rows), assume_unique=True)
+    return np.intersect1d(pooled[starts], as_indices(rows), assume_unique=True)
 
 
 def whole_trees(table: RowTable, rows: Rows) -> Labelling:
@@ -211,11 +218,12 @@ def at_random(
     A hash of the word and the seed draws it, so it is the same for all models, layers and corpora.
     For a label per sentence, the type is the whole text.
     """
-    codes, forms = table.forms
+    forms: Iterable[str]
     if of_sentences:
-        spans = pairwise(table.boundaries.tolist())
-        forms = [" ".join(forms[code] for code in codes[start:stop]) for start, stop in spans]
+        forms = map(" ".join, chain.from_iterable(table.corpus.scan_forms()))
         codes = table.sentence_numbers(table.rows).astype(np.int32)
+    else:
+        codes, forms = table.forms
     hashed = partial(hashlib.blake2b, digest_size=4, salt=seed.to_bytes(16))
     hashes = b"".join(hashed(form.encode()).digest() for form in forms)
     names, edges = list(shares), np.cumsum(list(shares.values()))

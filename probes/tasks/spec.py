@@ -15,6 +15,7 @@ from probes.parsing import parse_names, parse_units, split_list, whole_number
 from probes.tasks.label_maps import LabelMap, parse_label_map
 
 POOLINGS = ("mean", "max", "last")
+NO_POOLING = "none"
 TREE_TASKS = ("arc", "distance", "depth")
 NO_VALUE = "_"
 COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
@@ -131,7 +132,7 @@ class TaskSpec(Spec):
     )
     where: Where = setting(
         (),
-        "Only these words: upos=NOUN or 'position>0'.",
+        "Only these rows: upos=NOUN, role=assistant or 'position>0'.",
         metavar="COLUMN=VALUES",
         multiple=True,
         parse=parse_where,
@@ -156,8 +157,8 @@ class TaskSpec(Spec):
     )
     pooling: str | None = setting(
         None,
-        "Of the words, for a label per sentence.",
-        choices=POOLINGS,
+        "Of the words or tokens, for a label per text.",
+        choices=(*POOLINGS, NO_POOLING),
         shown=POOLINGS[0],
         key="changed",
     )
@@ -187,7 +188,7 @@ class TaskSpec(Spec):
     def __post_init__(self) -> None:
         super().__post_init__()
         changed, task = self.changed(), self.task
-        if self.pooling and (self.tree or self.shift is not None):
+        if self.pooling in POOLINGS and (self.tree or self.shift is not None):
             raise SettingError(f"--pooling is for a label per sentence, and not for {task}.")
         for name in ("where", "missing", "label_map", "one_tag", "control", "metric"):
             if name in changed and self.is_structural:

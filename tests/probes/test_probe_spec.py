@@ -24,7 +24,17 @@ CHANGED = {
 
 def test_the_flags_and_the_keywords_are_the_settings():
     flags = {option.name for option in probe.params if option.expose_value}
-    own = {"model", "corpus", "details", "workers", "scheduler", "results", "store", "as_json"}
+    own = {
+        "model",
+        "corpus",
+        "rows",
+        "details",
+        "workers",
+        "scheduler",
+        "results",
+        "store",
+        "as_json",
+    }
     assert (
         flags - own == SETTINGS == signature(probes.run).parameters.keys() - {"features", "client"}
     )

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from featstore.corpus.lines import split_words
 from featstore.rows import Indices
 from featstore.storage.writing.requests import UNKNOWN_ID
 
@@ -78,6 +79,16 @@ class Padded(NamedTuple):
         times = np.arange(lengths.max())[:, None]
         chosen = ids[np.minimum(starts + times, len(ids) - 1)]
         return cls(np.where(times < lengths, chosen, BOUNDARY_ID).astype(np.int64), lengths)
+
+
+def splitter(moses_language: str | None) -> Callable[[str], list[str]]:
+    """From a text to words such as the model was trained on."""
+    if moses_language is None:
+        return split_words
+    from sacremoses import MosesTokenizer
+
+    moses = MosesTokenizer(moses_language)
+    return lambda text: moses.tokenize(composed(text), escape=False)
 
 
 def with_beginnings(words: Sequence[str]) -> Iterator[tuple[str, bool]]:

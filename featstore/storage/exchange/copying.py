@@ -6,7 +6,7 @@ from dataclasses import replace
 from featstore.errors import ConflictError, DamageError, NotFoundError, SettingError, listed
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import matching_names, read_entry_name, read_plan
+from featstore.storage.names import EntryChoice, matching_names, read_entry_name, read_plan
 from featstore.storage.options import WriteOptions
 from featstore.storage.records import Record
 from featstore.storage.results import (
@@ -29,8 +29,7 @@ log = logging.getLogger(__name__)
 def copy_entries(
     source: Layout,
     target: Layout,
-    model: str | None,
-    corpus: str | None,
+    choice: EntryChoice,
     layers: list[int] | None,
     model_name: str | None,
     options: WriteOptions,
@@ -38,7 +37,7 @@ def copy_entries(
     """A row for each entry. The dtype and meta of `options` give way to each original's."""
     # Results go into the store itself, whatever $FEATSTORE_RESULTS says.
     target = replace(writable(target, options.format), own_results=None)
-    entries = _chosen(source, model, corpus, layers)
+    entries = _chosen(source, choice, layers)
     for kind, new_name in (("model", model_name), ("corpus", options.corpus_name)):
         if new_name is not None and len({getattr(entry.name, kind) for entry in entries}) > 1:
             raise SettingError(f"--{kind}-name renames one {kind}. Choose it with --{kind}.")
@@ -48,11 +47,11 @@ def copy_entries(
 
 
 def _chosen(
-    source: Layout, model: str | None, corpus: str | None, layers: list[int] | None
+    source: Layout, choice: EntryChoice, layers: list[int] | None
 ) -> dict[OpenEntry, list[int]]:
     """With the layers of each."""
     entries = {}
-    for name in matching_names(source, model, corpus):
+    for name in matching_names(source, choice):
         if name.pending:
             unfinished = format_layers(name.pending.layers)
             log.warning(
@@ -75,7 +74,7 @@ def _copy(
     model = name.model if model is None else model
     record = replace(stored.record, name=options.corpus_name or name.corpus)
     # A bucket takes only Zarr. A folder keeps the format that it has, else the original's.
-    if not (format or read_entry_name(target, model, record.name)):
+    if not (format or read_entry_name(target, replace(name, model=model, corpus=record.name))):
         original = entry.layers[layers[0]].generation.format
         format = "zarr" if target.usual_format(None) == "zarr" else original
     options = replace(options, format=format, dtype=plan.fingerprint["dtype"], meta=name.meta)
@@ -84,11 +83,11 @@ def _copy(
         model, options, corpus, plan.fingerprint, layers, scores=name.scores, original=entry
     )
     _refuse_loss(entry, layers, target, request)
-    info = ModelInfo(plan.widths, plan.description, plan.audit)
+    info = ModelInfo(plan.widths, plan.description, plan.audit, plan.rows, entry.own_tables())
     with write_entry(target, request, info) as writer:
         copied = writer.copied_bytes
-    names = {"model": model, "corpus": record.name}
-    return names | {"layers": layers, "words": record.words, "copied_bytes": copied}
+    names = {"model": model, "corpus": record.name, "rows": name.rows}
+    return names | {"layers": layers, "words": writer.row_count, "copied_bytes": copied}
 
 
 def _refuse_loss(
@@ -105,7 +104,7 @@ def _refuse_loss(
     differences = [f"labels for {column}" for column in update.changed_labels]
     if update.old and update.old.splits != update.new.splits:
         differences.append("splits")
-    name = read_entry_name(target, request.model_name, request.corpus_name)
+    name = read_entry_name(target, request.name)
     if name and name.entry and name.entry.id == entry.id:
         meta = entry.name.meta.items()
         differences += [

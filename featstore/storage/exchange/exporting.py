@@ -46,7 +46,8 @@ class Export:
     @property
     def metadata(self) -> dict[str, str]:
         name, layers = self.entry.name, format_layers(self.widths)
-        return {"model": name.model, "corpus": name.corpus, LAYERS_ATTRIBUTE: layers}
+        names = {"model": name.model, "corpus": name.corpus, "rows": name.rows}
+        return names | {LAYERS_ATTRIBUTE: layers}
 
     @property
     def offsets(self) -> list[int]:
@@ -78,7 +79,7 @@ def export_rows(
         )
     table, chosen = entry.table, as_indices(rows)
     if not len(chosen):
-        raise InputError("No words are selected, so there is nothing to export.")
+        raise InputError(f"No {table.kind}s are selected, so there is nothing to export.")
     sentences = table.sentence_numbers(chosen)
     if write is write_neurox and np.diff(table.boundaries)[np.unique(sentences)].sum() > len(rows):
         raise InputError(
@@ -90,7 +91,7 @@ def export_rows(
     require_space(out.absolute().parent, Needed(size, size), "--out")
     with ExitStack() as stack:
         aside = stack.enter_context(written_aside(out))
-        bar = stack.enter_context(progress.track("Exporting", len(rows), "words"))
+        bar = stack.enter_context(progress.track("Exporting", len(rows), f"{table.kind}s"))
         write(aside, Export(entry, ordered, widths, bar))
         if words is not None:
             write_words = _write_parquet if words.suffix.lower() == ".parquet" else _write_csv
@@ -98,7 +99,7 @@ def export_rows(
     if np.any(np.diff(order) < 0):
         log.warning(
             "%s follows the order of %s, and the store's rows run train, dev, test. "
-            "The table that --words writes has each word's row in the store.",
+            "The table that --words writes has each one's row in the store.",
             out.name,
             entry.corpus.record.files[0],
         )

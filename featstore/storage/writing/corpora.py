@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from featstore.corpus.columns import parse_corpus
 from featstore.corpus.source import Source
 from featstore.corpus.splits import SPLIT_ORDER
+from featstore.corpus.texts import Texts
 from featstore.errors import ConflictError, listed
 from featstore.fingerprints import ListFingerprint
 from featstore.paths import remove_abandoned, scratch_folder
@@ -33,27 +34,34 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def staged_corpus(
-    layout: Layout, source: Source, options: WriteOptions, *, reuse: bool = True
+    layout: Layout,
+    source: Source,
+    options: WriteOptions,
+    texts: Texts | None = None,
+    *,
+    reuse: bool = True,
 ) -> Iterator[Corpus]:
     """The source as tables, with the store untouched.
 
     Files that it has seen give the stored corpus, with any columns that it kept, unless
-    `reuse` is false or the options overwrite it.
+    `reuse` is false or the options overwrite it. To fill `texts`, they are read even then.
     """
     name = source.name if options.corpus_name is None else options.corpus_name
     require_name("corpus", name)
     remove_abandoned()
-    source_id = source.fingerprint
-    for record in corpus_names(layout, name) if reuse and not options.overwrite else []:
-        stored = Corpus.stored(layout, record)
-        if record.source_id == source_id and all(table.is_intact() for table in stored.tables):
-            yield _announced(stored)
-            return
+    records = corpus_names(layout, name) if reuse and not options.overwrite else []
+    seen = (Corpus.stored(layout, r) for r in records if r.source_id == source.fingerprint)
+    stored = next((each for each in seen if all(t.is_intact() for t in each.tables)), None)
+    if stored and texts is None:
+        yield _announced(stored)
+        return
     with scratch_folder() as folder:
-        yield _announced(write_tables(source, name, folder))
+        read = write_tables(source, name, folder, texts)
+        is_same = stored and stored.record.sentence_table == read.record.sentence_table
+        yield _announced(stored if stored and is_same else read)
 
 
-def write_tables(source: Source, name: str, folder: Path) -> Corpus:
+def write_tables(source: Source, name: str, folder: Path, texts: Texts | None = None) -> Corpus:
     source_id, words_id = source.fingerprint, ListFingerprint()
     writers: dict[str, TableWriter] = {}
     spans: dict[str, list[int]] = {}
@@ -65,7 +73,7 @@ def write_tables(source: Source, name: str, folder: Path) -> Corpus:
         writers[key].extend(*table.columns)
 
     with ExitStack() as stack:
-        parsed = stack.enter_context(parse_corpus(source, name, folder, GROUP_ROWS))
+        parsed = stack.enter_context(parse_corpus(source, name, folder, GROUP_ROWS, texts))
         for row, words, sentences, labels in parsed.batches():
             forms = words["form"].to_pylist()
             edges = [0, *sentences["length"].to_numpy().cumsum().tolist()]

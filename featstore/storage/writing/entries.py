@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from featstore import progress
-from featstore.errors import StoreError, listed
+from featstore.errors import ConflictError, StoreError, listed
 from featstore.fingerprints import random_id
 from featstore.rows import Vectors, rows_of_part
+from featstore.storage.entry_rows import EntryRows
 from featstore.storage.garbage_collection import collect_garbage, mark_candidate
 from featstore.storage.layout import Layout
 from featstore.storage.names import (
@@ -31,6 +32,7 @@ from featstore.storage.names import (
 from featstore.storage.parts import reusable_parts
 from featstore.storage.paths import write_file
 from featstore.storage.records import Entry, EntryName, Pending, Plan, Record, merged_scores
+from featstore.storage.row_table import Corpus, RowTable
 from featstore.storage.tables import Table, TableWriter
 from featstore.storage.writing.corpora import CorpusUpdate, install_tables
 from featstore.storage.writing.layers import (
@@ -62,12 +64,11 @@ _OVERFLOW = "Layer %s has values too large or too fine for float16. It is encode
 @contextmanager
 def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Iterator["EntryWriter"]:
     """If the block fails, finished parts stay for the next try; with none, nothing stays."""
-    model, corpus = request.model_name, request.corpus.record
-    notice = f"Waiting for another build of {model} on {corpus.name}."
+    corpus, notice = request.corpus.record, f"Waiting for another build of {request.name}."
     layout.create()
     with ExitStack() as locks:
         try:
-            for key in (EntryName(model, corpus.name).key, request.entry_id):
+            for key in (request.name.key, request.entry_id):
                 locks.enter_context(layout.lock(key, notice))
         except OSError as error:
             if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
@@ -136,7 +137,16 @@ class EntryWriter:
         self._pending = Pending(self._id, corpus.words_id, asked or usual, layers)
         self._plan = read_plan(layout, self._id)
         known = self._plan or (request.original and request.original.plan())
-        self._part_rows = known.part_rows if known else choose_part_rows(info.widths)
+        if self._plan and self._plan.rows != info.rows:
+            raise ConflictError(
+                f"The tokenizer now gives other tokens than when {name} was begun. "
+                "Remove that entry with featstore rm, and build it again."
+            )
+        self.row_count = info.rows.count if info.rows else corpus.words
+        tokens_per_row = max(info.rows.tokens // info.rows.count, 1) if info.rows else 1
+        self._part_rows = (
+            known.part_rows if known else choose_part_rows(info.widths, tokens_per_row)
+        )
         self._run = random_id()
         self._layers = {n: self._writer(n, asked or formats.get(n, usual)) for n in wanted}
         self._announced = self._wrote = False
@@ -147,7 +157,12 @@ class EntryWriter:
         return self._plan.audit if self._plan else {}
 
     def rows_of(self, part: int) -> range:
-        return rows_of_part(part, self._corpus.words, self._part_rows)
+        return rows_of_part(part, self.row_count, self._part_rows)
+
+    def table(self, corpus: Corpus) -> RowTable:
+        """Of its rows, once it has begun."""
+        rows = self._info.rows
+        return EntryRows(corpus, self._folder, rows, self._layout.table) if rows else corpus
 
     def missing(self) -> dict[int, list[int]]:
         """The layers that each unfinished part lacks, in the order of the parts."""
@@ -175,6 +190,7 @@ class EntryWriter:
         home = self._layout.corpus(self._corpus.words_id)
         there = {path.name for path in home.glob("*.parquet")}
         tables = sum(t.size() for t in self._request.corpus.tables if t.path.name not in there)
+        tables += sum(t.size() for t in self._info.tables if not self._plan)
         least, most = zip(*(each.missing_bytes() for each in self._layers.values()), strict=True)
         return Needed(tables + sum(least), tables + sum(most))
 
@@ -214,6 +230,8 @@ class EntryWriter:
                 self._mark_candidates()
                 write_entry_name(self._layout, replace(self._name, pending=self._pending))
                 install_tables(self._layout, self._request.corpus)
+        for own in self._info.tables:
+            own.copy_to(self._folder)
         table = self._plan and self._plan.vocabulary_table
         if not self._plan or (table and not Table(self._folder, table).is_intact()):
             self._plan = self._write_plan()
@@ -222,7 +240,7 @@ class EntryWriter:
             while writer.can_copy and (parts := writer.missing()):
                 total = sum(len(self.rows_of(part)) for part in parts)
                 title = f"{writer.verb} layer {layer} of {self._name}"
-                with progress.track(title, total, "words") as bar:
+                with progress.track(title, total, f"{self._name.rows}s") as bar:
                     for part in parts:
                         self.copied_bytes += writer.copy(part)
                         self._wrote = True
@@ -238,7 +256,7 @@ class EntryWriter:
             is_same = any(state.id == self._id for state in old.states[:1])
             new = replace(
                 old,
-                entry=Entry(self._id, corpus.words_id, corpus.words, corpus.sentences, layers),
+                entry=Entry(self._id, corpus.words_id, self.row_count, corpus.sentences, layers),
                 pending=self._pending.without(layers),
                 meta={**(old.meta if is_same else {}), **(request.options.meta or {})},
                 scores=merged_scores(old.scores if is_same else [], request.scores),
@@ -264,14 +282,14 @@ class EntryWriter:
 
     def _with_latest_scores(self) -> EntryName:
         """`evaluate` does not wait for a build. The caller holds the names lock."""
-        now = read_entry_name(self._layout, self._name.model, self._name.corpus)
+        now = read_entry_name(self._layout, self._name)
         return replace(self._name, scores=now.scores) if now else self._name
 
     def _writer(self, layer: int, format: str) -> LayerWriter:
         folder, published = self._layout.layer(self._id, layer), self._published.get(layer)
         target = LayerTarget(
             folder,
-            rows=self._corpus.words,
+            rows=self.row_count,
             width=self.widths[layer],
             part_rows=self._part_rows,
             format=format,
@@ -292,7 +310,7 @@ class EntryWriter:
         return any(each and each.generation.id == generation for each in known)
 
     def _corpus_is_shared(self) -> bool:
-        others = (n for n in all_entry_names(self._layout) if n.model != self._name.model)
+        others = (n for n in all_entry_names(self._layout) if n.key != self._name.key)
         return any(name.corpus == self._name.corpus for name in others)
 
     def _mark_candidates(self) -> None:
@@ -300,15 +318,21 @@ class EntryWriter:
             mark_candidate(self._layout, state)
 
     def _write_plan(self) -> Plan:
-        request, (widths, description, audit) = self._request, self._info
-        table = None
-        if request.original and (original := request.original.vocabulary_table()):
-            original.copy_to(self._folder)
-            table = original.name
-        elif request.number_words:
+        request, info = self._request, self._info
+        table = request.original.plan().vocabulary_table if request.original else None
+        audit = info.audit
+        if request.number_words:
             table, unknown = self._write_vocabulary_ids(request.number_words)
             audit = audit | {"unknown_words": unknown}
-        plan = Plan(request.fingerprint, description, widths, self._part_rows, table, audit)
+        plan = Plan(
+            request.fingerprint,
+            info.description,
+            info.widths,
+            self._part_rows,
+            table,
+            audit,
+            info.rows,
+        )
         write_plan(self._layout, self._id, plan)
         return plan
 

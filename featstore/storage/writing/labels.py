@@ -1,12 +1,13 @@
 """Adds label columns to a stored corpus, lined up with its words, from files or from Python."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,8 +43,7 @@ def add_labels(
     if isinstance(labels, str | os.PathLike):
         given, of_sentences = _from_files(corpus, Path(labels).expanduser(), options, split)
     elif hasattr(labels, "items") and options == ReadOptions():
-        given = _from_values(corpus, labels, split)
-        of_sentences = set(corpus.record.sentence_labels)
+        given, of_sentences = _from_values(corpus, labels, split)
     else:
         raise SettingError('Give a path (with columns), or labels by name: {"ner": [...]}.')
     if "label" in corpus.label_tables and any(
@@ -176,38 +176,50 @@ def _from_files(
 
 def _from_values(
     corpus: Corpus, columns: Mapping[str, Iterable[Any]], split: str | None
-) -> LabelsByRow:
+) -> tuple[LabelsByRow, set[str]]:
     rows = corpus.rows if split is None else corpus.require_split(split)
+    texts, of_rows = np.unique(corpus.sentence_numbers(rows), return_inverse=True)
     given: LabelsByRow = {}
+    of_sentences = set()
     for name, values in columns.items():
         if not isinstance(name, str) or not name or name in RESERVED_COLUMNS or "," in name:
             raise SettingError(f"{name!r} will not do as the name of a label. Choose another.")
-        labels = _in_row_order(name, values, rows)
-        if len(labels) != len(rows):
+        if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
+            raise SettingError(f"Give {name} as a list, array or Series of labels.")
+        values = values if isinstance(values, Sized) else list(values)
+        # Where each sentence is one word, the other labels tell which of the two they are.
+        if len(values) == len(texts) and (len(texts) < len(rows) or corpus.sentence_labels):
+            by_text = _in_row_order(name, values, texts, are_classes=False)
+            labels = [by_text[number] for number in of_rows]
+            of_sentences.add(name)
+        elif len(values) == len(rows):
+            labels = _in_row_order(name, values, rows, are_classes=True)
+            is_steady = len({*zip(of_rows.tolist(), labels, strict=True)}) == len(texts)
+            of_sentences |= {name} if is_steady and name in corpus.sentence_labels else set()
+        else:
             raise InputError(
-                f"{name} has {len(labels):,} labels, but {_part(corpus, split)} has "
-                f"{len(rows):,} words. Give one for each row of .words, with None for no label."
+                f"{name} has {len(values):,} labels, but {_part(corpus, split)} has "
+                f"{len(rows):,} words in {len(texts):,} sentences. Give one for each word or for "
+                "each sentence, in the order of .table, with None for no label."
             )
         given[name] = dict(zip(rows, labels, strict=True))
-    return given
+    return given, of_sentences
 
 
-def _in_row_order(name: str, values: Iterable[Any], rows: Rows) -> list[Label]:
+def _in_row_order(name: str, values: Any, rows: Rows, *, are_classes: bool) -> list[Label]:
     import pandas as pd
 
-    if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
-        raise SettingError(f"Give {name} as a list, array or Series with a label for each word.")
     if isinstance(values, pd.Series):
         # A Series means rows by its index, in whatever order it stands.
         values = values.sort_index()
-        if len(values) == len(rows) and list(values.index) not in ([*rows], [*range(len(rows))]):
-            raise SettingError(f"The index of {name} is not that of .words. Make it from .words.")
+        if list(values.index) not in ([*rows], [*range(len(rows))]):
+            raise SettingError(f"The index of {name} is not that of .table. Make it from .table.")
     labels: list[Label] = []
     for value in values:
         if not pd.api.types.is_scalar(value) and value is not None:
             raise SettingError(f"{name} must hold one label per word, not {value!r}.")
         label = None if pd.isna(value) else plain_scalar(value)
-        if isinstance(label, float) and not label.is_integer():
+        if are_classes and isinstance(label, float) and not label.is_integer():
             raise SettingError(f"{name} holds {label}, but labels are classes. Put it in bins.")
         labels.append(label_of(label))
     return labels

@@ -27,6 +27,8 @@ Narrow = Callable[[Vectors], Stored]
 _MARK = 12
 """A copy's id ends with this much of the original's checksum. So a stopped one is known again."""
 
+_LEAST_POOLED_ROWS = 128
+
 _FLOAT16 = np.finfo(np.float16)
 _FLOAT16_MAX = float(_FLOAT16.max)
 _HEADROOM = 4
@@ -216,9 +218,11 @@ class LayerCopier(LayerWriter):
         return super()._id(dtype)[:-_MARK] + self._checksum[:_MARK]
 
 
-def choose_part_rows(widths: Iterable[int]) -> int:
+def choose_part_rows(widths: Iterable[int], tokens_per_row: int = 1) -> int:
     """Row counts are powers of two, so that chunks and parts nest."""
     least, most = PART_ROWS
+    # A row that takes a whole text to make is more work to lose.
+    most = max(rows_within(most, tokens_per_row), min(least, _LEAST_POOLED_ROWS))
     return min(max(rows_within(PART_BYTES, 4 * sum(widths)), least), most)
 
 

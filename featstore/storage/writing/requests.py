@@ -14,10 +14,11 @@ from featstore.fingerprints import fingerprint
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_entry_name, read_plan
-from featstore.storage.options import WriteOptions, require_name
+from featstore.storage.options import WORD, WriteOptions, require_name
 from featstore.storage.paths import StorePath
-from featstore.storage.records import EntryName, Record
+from featstore.storage.records import EntryName, Record, RowsRecord
 from featstore.storage.row_table import Corpus
+from featstore.storage.tables import Table
 from featstore.storage.writing.corpora import CorpusUpdate
 from featstore.wording import format_layers, size_text
 
@@ -28,7 +29,7 @@ UNKNOWN_ID = 0
 NumberWords = Callable[[Sequence[str]], list[int]]
 """A word-level model's vocabulary ids for a sentence, with UNKNOWN_ID for the words it lacks."""
 
-_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context", "language")
+_SETTINGS = ("dtype", "pooling", "input", "window", "seed", "context", "language", "keep", "role")
 """The keys of a fingerprint whose values a user chose; the others are hashes."""
 
 
@@ -39,6 +40,10 @@ class ModelInfo(NamedTuple):
     description: Record
     """Sections of facts for `featstore info`."""
     audit: dict[str, int]
+    rows: RowsRecord | None = None
+    """Unless they are the corpus's words."""
+    tables: Sequence[Table] = ()
+    """To be copied into the entry's folder."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,12 @@ class EntryRequest:
     @property
     def corpus_name(self) -> str:
         return self.corpus.record.name
+
+    @property
+    def name(self) -> EntryName:
+        """Pointing at nothing."""
+        rows = str(self.model_fingerprint.get("rows", WORD))
+        return EntryName(self.model_name, self.corpus_name, rows=rows)
 
     @property
     def fingerprint(self) -> Record:
@@ -94,21 +105,24 @@ def writable(layout: Layout, format: str | None) -> Layout:
 def stored_model_info(layout: Layout, request: EntryRequest) -> ModelInfo | None:
     """What an earlier build found out. Like a conflict, it is known before any model loads."""
     claim_name(layout, request)
-    plan = read_plan(layout, request.entry_id)
-    return ModelInfo(plan.widths, plan.description, plan.audit) if plan else None
+    if (plan := read_plan(layout, request.entry_id)) is None:
+        return None
+    tables = (Table(layout.entry(request.entry_id), name) for name in plan.tables)
+    if plan.rows and not all(table.is_intact() for table in tables):
+        return None
+    return ModelInfo(plan.widths, plan.description, plan.audit, plan.rows)
 
 
-def stored_fingerprints(layout: Layout, model_name: str, corpus_name: str) -> list[Record]:
-    """Of what these names hold, finished or not."""
-    name = read_entry_name(layout, model_name, corpus_name)
+def stored_fingerprints(layout: Layout, wanted: EntryName) -> list[Record]:
+    """Of what this name holds, finished or not."""
+    name = read_entry_name(layout, wanted)
     plans = (read_plan(layout, state.id) for state in (name.states if name else []))
     return [plan.fingerprint for plan in plans if plan]
 
 
 def claim_name(layout: Layout, request: EntryRequest) -> EntryName:
     """The entry's name as it stands, unless the request conflicts with what it means."""
-    names = request.model_name, request.corpus_name
-    name = read_entry_name(layout, *names) or EntryName(*names)
+    name = read_entry_name(layout, request.name) or request.name
     if not request.options.overwrite:
         _refuse_other_entry(layout, name, request)
         refuse_other_words(layout, request.corpus)

@@ -15,18 +15,19 @@ NOT_SETTINGS = {"store", "client", "dry_run", "workers", "scheduler", "as_json"}
 CHANGED = {
     **{"model": "m", "corpus": "c", "train": "a", "dev": "b", "test": "t", "labels": "l"},
     **{"columns": ("form", "x"), "corpus_format": "csv", "encoding": "gbk", "header": True},
-    **{"text_column": "x", "split_column": "y", "layers": [2], "model_name": "n"},
+    **{"text_column": ("x",), "split_column": "y", "layers": [2], "model_name": "n"},
     **{"pooling": "last", "input": "text", "context": "document", "precision": "bf16"},
     **{"window": 9, "bos": True, "language": "de", "tokenizer": "k", "revision": "r"},
     **{"untrained": True, "seed": 3, "trust_remote_code": True, "device": "cpu"},
     **{"corpus_name": "o", "format": "zarr", "dtype": "float32", "meta": {"a": 1}},
-    "overwrite": True,
+    **{"rows": "token", "template": "{x}", "chat": True, "system": "s", "span": ("p",)},
+    **{"role": "user", "keep": "last", "overwrite": True},
 }
 
 
 def settings_of(spec):
     found = {}
-    for each in fields(spec):
+    for each in (f for f in fields(spec) if f.metadata or getattr(spec, f.name) is not None):
         value = getattr(spec, each.name)
         found |= settings_of(value) if isinstance(value, Spec) else {each.name: value}
     return found

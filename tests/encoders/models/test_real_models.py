@@ -10,6 +10,7 @@ from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import align_text
 from featstore.corpus.sentences import Sentence
+from text_support import AWKWARD, PlainTexts, exact, pooled
 from transformer_support import Plain, assert_rows, written_corpus
 
 OFFLINE = constants.HF_HUB_OFFLINE
@@ -84,6 +85,36 @@ def test_a_published_model(name, download, tmp_path):
     spans = [(0, 4), (5, 8), (5, 8), (9, 12), (12, 13), (14, 16), (16, 17), (17, 19)]
     rows = [state[(offsets[:, 0] < b) & (offsets[:, 1] > a)].mean(axis=0) for a, b in spans]
     assert_rows(text.features, {1: rows}, [1])
+    if "multilingual" not in name and "xlm" not in name:  # They are the largest, and add no kind.
+        assert_texts(PlainTexts(plain.whole, tokenizer))
+
+
+def assert_texts(plain):
+    def build(store, corpus, **settings):
+        return exact(plain.whole, corpus, store, tokenizer=plain.tokenizer, **settings)
+
+    texts = [*AWKWARD, "\x7fthe dog"]
+    states = [plain.of(text) for text in texts]
+    built = build("texts", texts)
+    assert built.pooling == ("last" if plain.whole.name_or_path.endswith(("2", "uct")) else "mean")
+    assert_rows(built.features, pooled(states, built.pooling))
+    tokens = build("texts", texts, rows="token").features
+    assert_rows(tokens, pooled(states))
+    *_, last = tokens.table.dropna().itertuples()
+    assert last.text[last.start : last.end].strip() == "dog"
+    pairs = build("pairs", [{"a": AWKWARD[1], "b": AWKWARD[2]}], text_column="a,b", rows="token")
+    assert_rows(pairs.features, pooled([plain.of(*AWKWARD[1:3])]))
+
+
+def test_a_published_chat_model(download):
+    plain = PlainTexts.load(name := download("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    assert_texts(plain)
+    turns = [{"role": "user", "content": AWKWARD[1]}, {"role": "assistant", "content": AWKWARD[3]}]
+    tokens = exact(name, [turns, turns[:1]], chat=True, rows="token").features
+    states = [plain.of_chat(turns), plain.of_chat(turns[:1], add_generation_prompt=True)]
+    assert_rows(tokens, pooled(states))
+    said = tokens.select(role="assistant").table["token_id"]
+    assert plain.tokenizer.decode(list(said)) == AWKWARD[3]
 
 
 def test_layers_that_overflow_float16_are_stored_as_float32(download):

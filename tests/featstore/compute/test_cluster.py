@@ -23,6 +23,7 @@ from featstore.compute.cluster import Cluster, local_client
 from featstore.compute.devices import WORKER_NUMBER, resolve_device
 from featstore.storage.writing.entries import EntryWriter
 from support import FORMS, PART_ROWS, ROOT, SENTENCES, change_embedding, vocabulary
+from text_support import statements
 
 PARTS = -(-len(FORMS) // PART_ROWS)
 
@@ -99,6 +100,17 @@ def test_a_transformer_into_a_bucket_and_its_probes(build, bert, bucket, client)
     assert_same_entry(bucket)
     assert not probes.run(features, [1], epochs=1, client=client)["cached"].any()
     assert probes.run(features, [1], epochs=1)["cached"].all()
+
+
+def test_workers_build_and_probe_texts_and_tokens(build, bert, client):
+    statements().to_csv("pets.csv", index=False)
+    for rows in ("text", "token"):
+        settings = {"model": bert, "corpus": "pets.csv", "rows": rows, "layers": 1}
+        features = build(store=rows, client=client, **settings).features
+        alone = build(store=f"{rows}-alone", **settings).features
+        assert_same_entry(rows, f"{rows}-alone")
+        found = probes.run(features, where="position<9", client=client)
+        assert found["accuracy"][0] == probes.run(alone, where="position<9")["accuracy"][0]
 
 
 def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client, corpus, caplog):

@@ -51,7 +51,7 @@ def test_changed_lists_are_noticed(model):
 @pytest.mark.parametrize(
     ("given", "error", "message"),
     [
-        (["The dog barks"], InputError, "Sentence 0 of the corpus: give a list of words"),
+        ([["A"], "The dog barks"], InputError, "Sentence 1 of the corpus: give a list of words"),
         ([["a"], []], InputError, "Sentence 1 .* no words"),
         ([["a", ""]], InputError, "word 1 must be non-empty"),
         ([["a", 7]], InputError, "word 1 must be .* not 7"),

@@ -119,4 +119,4 @@ def test_a_source_keeps_its_id_so_that_stored_corpora_are_not_read_again():
     Path("a.tsv").write_bytes(b"a\tX\nb\tY\n\n")
     reading = ReadOptions(columns="form,pos", corpus_format="columns")
     source = open_source(CorpusSpec(corpus="a.tsv", reading=reading))
-    assert source.fingerprint == "a4b157ebec94311445435374"
+    assert source.fingerprint == "f4c1edef0e39df6a3e15f176"

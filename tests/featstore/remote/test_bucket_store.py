@@ -15,7 +15,7 @@ from bucket_support import READER, plain_s3
 from featstore import SettingError, StoreError
 from featstore.storage.names import read_entry_name
 from featstore.storage.paths import in_bulk
-from featstore.storage.records import read_record, stamped
+from featstore.storage.records import EntryName, read_record, stamped
 from featstore.store import layout_of
 from support import FORMS, PART_ROWS
 
@@ -119,11 +119,11 @@ def test_a_damaged_shard_is_an_error_and_is_repaired(damage, filled, build, buck
 
 def test_more_than_a_thousand_keys_are_listed_and_removed(filled, bucket, s3, relay):
     layout = layout_of(bucket)
-    record = read_record(layout.entry_name("lm", "tiny"))
-    folder = layout.entry(read_entry_name(layout, "lm", "tiny").entry.id) / "more"
+    record = read_record(layout.entry_name(name := EntryName("lm", "tiny")))
+    folder = layout.entry(read_entry_name(layout, name).entry.id) / "more"
 
     def add(number):
-        path = layout.entry_name(f"m{number}", "tiny")
+        path = layout.entry_name(EntryName(f"m{number}", "tiny"))
         path.bucket.put(path.key, stamped(record | {"model": f"m{number}"}), None)
         path.bucket.put((folder / str(number)).key, b"", None)
 

@@ -11,6 +11,7 @@ from distributed import Client
 import featstore
 import probes
 from featstore import NotFoundError, StoreError
+from featstore.storage.records import EntryName
 from featstore.store import layout_of
 from support import ROOT, SPLITS, contents, part_files, write_corpus
 
@@ -109,7 +110,7 @@ def test_a_damaged_record_is_named_and_spoils_nothing_else(service, store, featu
     assert list(probes.results(service.url)["seed"]) == [1]
     assert f"{results['id'][0]}/result.json of {service.url} is damaged" in caplog.text
     build(model_name="second")
-    layout_of("store").entry_name("second", "tiny").write_text("{}")
+    layout_of("store").entry_name(EntryName("second", "tiny")).write_text("{}")
     assert len(featstore.open(service.url).features("lm", "tiny")) == len(features)
     assert b'id="tags"' in service.get("/").data
 

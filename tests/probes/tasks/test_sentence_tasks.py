@@ -81,7 +81,9 @@ def test_each_kind_of_file_gives_the_same_sentences(write, name, corpus_format):
 )
 def test_pooling_is_of_the_whole_sentence(pooling, plain):
     features = imported()
-    reader = input_reader(features._entry, 0, TaskSpec(task="label", pooling=pooling))
+    reader = input_reader(
+        features._entry, 0, TaskSpec(task="label", pooling=pooling), features.rows
+    )
     expected = [plain(features.sentence(number, 0)) for number in range(len(ROWS))]
     np.testing.assert_allclose(reader.read(features.select(position=0).rows), expected, atol=1e-6)
 

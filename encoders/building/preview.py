@@ -1,0 +1,133 @@
+"""`preview` shows how a corpus is read and what a build would store, and writes nothing."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from encoders.building.plan import BuildPlan, plan_build, waiting_texts, with_source
+from encoders.spec import BuildSpec
+from featstore import Store
+from featstore.corpus.options import Given
+from featstore.corpus.source import Source
+from featstore.paths import PathLike
+from featstore.storage.layout import Layout
+from featstore.storage.options import WORD
+from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
+from featstore.storage.writing.corpora import staged_corpus
+from featstore.storage.writing.entries import EntryWriter
+from featstore.storage.writing.requests import free_bytes, writable
+from featstore.store import layout_of
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_COMMONEST = 5
+_SENTENCES_TO_CHOOSE_FROM = 20
+_TELLING_LENGTH = 5
+
+
+@dataclass(frozen=True)
+class Preview:
+    corpus: str
+    files: list[dict[str, str | None]]
+    """The name, split and format of each. No split means that the build splits it."""
+    sentences: int
+    words: int
+    splits: dict[str, dict[str, int]]
+    tasks: dict[str, dict[str, Any]]
+    """For each label column: its labelled words, its classes, and the commonest of them."""
+    sample: dict[str, list[object]]
+    warnings: list[str]
+    free_bytes: int | None
+    model: str | None = None
+    layers: list[int] | None = None
+    needed_bytes: int | None = None
+    """Beyond what is stored, if each layer whose dtype is still open becomes float16."""
+    most_needed_bytes: int | None = None
+    rows: str = WORD
+    row_count: int | None = None
+    """What the model would give, of that kind."""
+    text: list[str] | None = None
+    """Unless the rows are words: the first text or pair, as the model reads it."""
+
+
+def preview(
+    store: Store | PathLike | None,
+    model: Any = None,
+    corpus: Given = None,
+    *,
+    client: "Client | None" = None,
+    **settings: Any,
+) -> Preview:
+    """`featstore build --dry-run`. It takes the arguments of `build`, and writes nothing.
+
+    Without a model, it shows the corpus alone.
+    """
+    spec, layout = BuildSpec.parse(model=model, corpus=corpus, **settings), layout_of(store)
+    if spec.model is None:
+        (spec, source), layout = with_source(spec), writable(layout, spec.writing.format)
+        with (
+            waiting_texts(spec) as (texts, _),
+            staged_corpus(layout, source, spec.writing, texts, reuse=False) as staged,
+        ):
+            first, kind = next(iter(texts)).segments if texts else None, spec.row_settings.rows
+            return replace(_of_corpus(layout, source, staged), rows=str(kind), text=first)
+    with plan_build(spec, layout, on_cluster=client is not None) as plan:
+        needed = (writer := EntryWriter(plan.layout, plan.request, plan.info)).needed()
+        return replace(
+            _of_corpus(plan.layout, plan.source, plan.request.corpus),
+            model=plan.request.model_name,
+            layers=plan.request.layers_among(plan.info.widths),
+            needed_bytes=needed.least,
+            most_needed_bytes=needed.most,
+            rows=plan.request.name.rows,
+            row_count=writer.row_count,
+            text=_first_text(plan),
+        )
+
+
+def _first_text(plan: BuildPlan) -> list[str] | None:
+    if (rows := plan.info.rows) is None:
+        return None
+    stored = plan.layout.table(plan.layout.entry(plan.request.entry_id), rows.text_table)
+    table = next(iter(plan.info.tables), stored)
+    return [table.column(n, range(1))[0].as_py() for n in ("text", "text_pair") if n in table.names]
+
+
+def _of_corpus(layout: Layout, source: Source, corpus: Corpus) -> Preview:
+    record = corpus.record
+    return Preview(
+        corpus=record.name,
+        files=[{"name": f.name, "split": s, "format": f.description} for s, f in source.files],
+        sentences=record.sentences,
+        words=record.words,
+        splits={
+            s: {"sentences": int(corpus.in_split(s).sum()), "words": len(corpus.split_rows(s))}
+            for s in record.splits
+        },
+        tasks=_label_counts(corpus),
+        sample=_sample_sentence(corpus),
+        warnings=[*record.notices, *record.warnings],
+        free_bytes=free_bytes(layout.root),
+    )
+
+
+def _label_counts(corpus: Corpus) -> dict[str, Record]:
+    summary = {}
+    for name, table in corpus.label_tables.items():
+        counts = table.column(name, corpus.rows).drop_null().value_counts()
+        values, words = (field.to_numpy(zero_copy_only=False) for field in counts.flatten())
+        commonest = list(map(str, values[np.argsort(-words, kind="stable")[:_COMMONEST]]))
+        summary[name] = {"words": int(words.sum()), "classes": len(words), "commonest": commonest}
+    return summary
+
+
+def _sample_sentence(corpus: Corpus) -> dict[str, list[object]]:
+    """The first that is long enough to show a shift: its words, and each column that labels one."""
+    first = range(min(corpus.record.sentences, _SENTENCES_TO_CHOOSE_FROM))
+    spans = (corpus.rows_of(range(number, number + 1)) for number in first)
+    rows = max(spans, key=lambda span: min(len(span), _TELLING_LENGTH))
+    columns = {name: corpus.column(name, rows) for name in ("form", *corpus.label_tables)}
+    return {name: each.to_pylist() for name, each in columns.items() if each.null_count < len(rows)}
