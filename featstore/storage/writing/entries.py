@@ -297,6 +297,7 @@ class EntryWriter:
             published=published.generation.id if published else None,
             run=self._run,
             lock=self._layout.names_lock,
+            is_pooled=bool(self._info.rows and self._info.rows.pooling),
         )
         earlier = reusable_parts(folder, partial(self._is_named, layer))
         if original := self._request.original:

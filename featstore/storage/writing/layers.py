@@ -32,7 +32,9 @@ _LEAST_POOLED_ROWS = 128
 _FLOAT16 = np.finfo(np.float16)
 _FLOAT16_MAX = float(_FLOAT16.max)
 _HEADROOM = 4
-_LARGEST_RELATIVE_ERROR = 1e-3
+_LARGEST_ERROR, _LARGEST_POOLED_ERROR = 1e-3, 1e-2
+"""Of the spread. Texts that end alike have most of their vector in common, so their spread is small
+beside their values. Rounding then still adds under a ten-thousandth to their variance."""
 _SAMPLE_ROWS = 2048
 _LEAST_STEPS = 64
 """Of float16, between a unit's lowest and highest value."""
@@ -55,6 +57,8 @@ class LayerTarget:
     """Drawn for each build. The ids of new generations follow from it, so its workers agree."""
     lock: Callable[[], AbstractContextManager[None]]
     """Held to begin a generation."""
+    is_pooled: bool = False
+    """Its rows are texts or spans."""
 
 
 class LayerWriter:
@@ -135,7 +139,8 @@ class LayerWriter:
             raise ValueError(f"Part {part} must have shape {shape}, not {values.shape}.")
         overflowed = False
         if self._parts is None:
-            self._parts = self._begin(self._new(safe_dtype(values) if dtype == "auto" else dtype))
+            dtype = safe_dtype(values, self._target.is_pooled) if dtype == "auto" else dtype
+            self._parts = self._begin(self._new(dtype))
         elif self._parts.generation.dtype == "float16" and outgrows_float16(values):
             overflowed, self._parts = True, self._begin(self._new("float32"))
         wide = self._parts.generation.dtype == "float32"
@@ -231,13 +236,13 @@ def choose_chunk_rows(width: int, dtype: str, part_rows: int) -> int:
     return min(rows_within(CHUNK_BYTES * 3 // 2, width * np.dtype(dtype).itemsize), part_rows)
 
 
-def safe_dtype(values: Vectors) -> str:
+def safe_dtype(values: Vectors, is_pooled: bool = False) -> str:
     """For a layer's first part: float16 if it has room to spare, and its rounding is small."""
     if _largest(values) * _HEADROOM > _FLOAT16_MAX or _loses_a_unit(values):
         return "float32"
     sample = values[:: -(-len(values) // _SAMPLE_ROWS)].astype(np.float64)
     error = np.square(sample.astype(np.float16) - sample).mean(axis=0)
-    allowed = _LARGEST_RELATIVE_ERROR**2 * sample.var(axis=0)
+    allowed = (_LARGEST_POOLED_ERROR if is_pooled else _LARGEST_ERROR) ** 2 * sample.var(axis=0)
     # Most units must pass on their own too: a few huge ones could hide the loss in the rest.
     safe = error.sum() <= allowed.sum() and np.mean(error <= allowed) >= 0.9
     return "float16" if safe else "float32"

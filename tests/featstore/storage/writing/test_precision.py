@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import encoders
 import featstore
 import probes
 from featstore.storage.chunks import widen
@@ -40,6 +41,18 @@ def with_unit(values):
 )
 def test_float16_only_where_it_is_safe(values, dtype):
     assert safe_dtype(values) == dtype
+
+
+def test_texts_that_share_most_of_their_vector_take_two_bytes_a_value(model):
+    alike = NORMAL + 15
+    assert (safe_dtype(alike), safe_dtype(alike, is_pooled=True)) == ("float32", "float16")
+    assert safe_dtype(with_unit(1 + 1e-4 * NORMAL[:, 0]), is_pooled=True) == "float32"
+    change_embedding(model, lambda weights: weights.__iadd__(8 * weights.std()))
+    for rows in ("text", "token"):
+        encoders.build(
+            "store", model, [" ".join(words[:2]) for words in SENTENCES], rows=rows, layers=0
+        )
+    assert list(featstore.open().catalog()["dtype"]) == ["float16", "float32"]
 
 
 def test_float16_is_read_as_float32_within_a_thousandth_of_the_spread(store, model):
