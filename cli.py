@@ -9,9 +9,14 @@ from typing import Any
 
 import click
 
-from featstore.errors import DISK_FULL, FeatstoreError, SettingError
+import encoders
+import featstore
+from featstore.corpus.options import ReadOptions, TextOptions
+from featstore.errors import DISK_FULL, ConflictError, FeatstoreError, SettingError
 from featstore.packages import PACKAGES
-from featstore.terminal import DEBUG, debug_option
+from featstore.paths import output_path, scratch_folder
+from featstore.spec import flags
+from featstore.terminal import DEBUG, debug_option, results_option, store_options
 from featstore.wording import printable
 
 COMMANDS = {
@@ -22,6 +27,8 @@ COMMANDS = {
     "compare": "probes.commands:compare",
     "neurons": "probes.commands:neurons",
     "similarity": "probes.commands:similarity",
+    "plot": "probes.commands:plot",
+    "predict": "cli:predict",
     "report": "probes.commands:report",
     "label": "featstore.commands:label",
     "ls": "featstore.commands:ls",
@@ -55,9 +62,9 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
-        flags = [argument.partition("=")[0] for argument in rest]
+        given = [argument.partition("=")[0] for argument in rest]
         for option in command.params if command else []:
-            if not option.multiple and sum(map(flags.count, option.opts)) > 1:
+            if not option.multiple and sum(map(given.count, option.opts)) > 1:
                 click.echo(f"Note: Only the last {option.opts[0]} counts.", err=True)
         return name, command, rest
 
@@ -112,3 +119,55 @@ def main() -> None:
       featstore build --model models/lm --corpus ud-ewt/
       featstore probe --layer 4
     """
+
+
+@click.command()
+@click.option("--result", metavar="ID", help="A stored probe, as probe --json names it.")
+@click.option("--layer", default="best", show_default=True, help="Without --result: its layer.")
+@click.option("--task", metavar="NAME", help="Likewise.")
+@click.option("--probe", metavar="NAME", help="Likewise.")
+@click.option("--model", metavar="MODEL", help="As for build.  [default: the probe's, on the Hub]")
+@click.option("--corpus", metavar="PATH", required=True, help="The new texts. They need no labels.")
+@flags(ReadOptions)
+@flags(TextOptions, "template", "span")
+@click.option("--out", metavar="FILE", help="Write a .csv file instead of printing.")
+@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option("--device", metavar="NAME", help="As for build.")
+@results_option
+@store_options
+def predict(
+    result: str | None,
+    layer: str,
+    task: str | None,
+    probe: str | None,
+    out: str | None,
+    overwrite: bool,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Run a model and a stored probe on new texts.
+
+    The texts get the template and pooling that the probe was trained with. Nothing is stored.
+
+    \b
+    Example:
+      featstore predict --result 3fa9c1 --model distilbert/distilgpt2 --corpus new.csv
+    """
+    # It is here since it needs both a model and a probe, whose packages never meet.
+    from probes.printing import print_answers
+    from probes.stored.access import by_id, only_result, results_in
+    from probes.stored.applying import answers, build_settings
+
+    if (path := out and output_path(out)) and path.exists() and not overwrite:
+        raise ConflictError(f"{path} exists already. Name another file, or pass --overwrite.")
+    found = results_in(featstore.open(store, results=results), superseded=bool(result))
+    chosen = {"layers": layer, "task": task, "probe": probe}
+    stored = by_id(found, result) if result else only_result(found, chosen)
+    settings = build_settings(stored) | {k: v for k, v in given.items() if v is not None}
+    if settings["model"] is None:
+        raise click.UsageError(f"Give --model, with the folder of {stored.entry.name.model}.")
+    with scratch_folder() as folder:
+        table = answers(stored, encoders.build(folder / "store", **settings).features)
+    print_answers(table, path or None, as_json)

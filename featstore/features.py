@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from featstore.errors import NotFoundError, require_extra
+from featstore.errors import NotFoundError, require_extra, require_integer
 from featstore.paths import PathLike, output_path
-from featstore.rows import Indices, Rows, Vectors, as_indices
+from featstore.rows import Indices, Rows, Vectors, as_indices, take
 from featstore.storage.chunks import LayerReader
 from featstore.storage.entry import OpenEntry, by_column, by_mask
 from featstore.storage.options import WORD
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import dask.array as da
     import pandas as pd
     import xarray as xr
+
+_ROWS_AT_ONCE = 4096
 
 
 class Features:
@@ -125,6 +127,23 @@ class Features:
         labels = self._entry.column(self._table.require_task(task), self._rows)
         rows = by_mask(self._rows, labels.is_valid().to_numpy())
         return self._entry.reader(layer).read(rows), labels.drop_null().to_numpy().copy()
+
+    def neighbours(self, row: int, layer: int, k: int = 10) -> pd.DataFrame:
+        """The k others that are nearest to `table`'s line `row`, by their cosine `similarity`."""
+        require_integer("k", k, 1)
+        if not 0 <= (row := operator.index(row)) < len(self):
+            raise NotFoundError(f"These features have rows 0 to {len(self) - 1}, but no {row}.")
+        reader, cosines = self._entry.reader(layer), []
+        (own,) = reader.read(self._rows[row : row + 1]).astype(np.float64)
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            block = reader.read(self._rows[start : start + _ROWS_AT_ONCE]).astype(np.float64)
+            sizes = np.linalg.norm(block, axis=1) * np.linalg.norm(own)
+            cosines.append(block @ own / np.where(sizes > 0, sizes, 1))
+        similarity = np.concatenate(cosines)
+        order = np.argsort(-similarity, kind="stable")
+        places = np.sort(nearest := order[order != row][:k])
+        frame = Features(self._entry, take(self._rows, places)).context().set_index(places)
+        return frame.assign(similarity=similarity[places]).reindex(nearest)
 
     def dataset(self, layer: int, task: str | None = None) -> WordDataset:
         """For a torch DataLoader. Rows without a label are left out.

@@ -6,6 +6,7 @@ from featstore.packages import lazy_exports
 
 if TYPE_CHECKING:
     from probes.analyses.neurons import Neurons, neurons
+    from probes.analyses.pca import pca
     from probes.analyses.similarity import similarity
     from probes.reporting.writing import report
     from probes.running.runner import run
@@ -18,6 +19,7 @@ __all__ = [
     "compare",
     "load",
     "neurons",
+    "pca",
     "report",
     "results",
     "run",
@@ -28,6 +30,7 @@ __getattr__, __dir__ = lazy_exports(
     __name__,
     Neurons="analyses.neurons",
     neurons="analyses.neurons",
+    pca="analyses.pca",
     similarity="analyses.similarity",
     Result="stored.access",
     compare="statistics.comparison",

@@ -46,6 +46,9 @@ _selector_options = together(
         "--classes", metavar="FILE", help="A label map, to pool the F1 of fine tags by class."
     ),
 )
+_layer_option = click.option(
+    "--layer", metavar="N", required=True, help="One layer, or best by the stored probes' dev."
+)
 _out_option = click.option("--out", metavar="PATH", help="A folder for a page with the figures.")
 
 
@@ -80,6 +83,7 @@ def probe(
     Example:
       featstore probe --layer 4
       featstore probe --layer all --task upos,xpos --seed 0,1,2 --control --mdl
+      featstore probe --layer all --task label --cv 5 --group city --metric auroc
     """
     from featstore.store import layout_of
     from probes.printing import print_results
@@ -103,7 +107,7 @@ def probe(
     "--against",
     metavar="NAME=VALUE",
     multiple=True,
-    help="What differs on the other side: layer=1, layer=all, model=bert, probe=mlp.",
+    help="What differs on the other side: layer=1, layer=best, model=bert, baseline=bag_of_words.",
 )
 @_selector_options
 @click.option("--trials", type=int, help="[default: 10,000, or 1,000 for each comparison]")
@@ -157,7 +161,7 @@ def compare(
 
 @click.command()
 @entry_options
-@click.option("--layer", type=click.IntRange(0), required=True, help="One layer.")
+@_layer_option
 @click.option("--task", metavar="NAME", help="[default: upos, else the only column]")
 @click.option("--one-tag", metavar="NAME", help="Rank for this one tag against the rest.")
 @click.option(
@@ -282,6 +286,44 @@ def _print_figures(out: str | None) -> None:
 
 
 @click.command()
+@click.argument("kind", type=click.Choice(["pca"]))
+@entry_options
+@_layer_option
+@click.option("--color", metavar="COLUMN", help="A label or another column.")
+@flags(ProbeSpec, "where")
+@click.option(
+    "--out", metavar="FILE", default="pca.png", show_default=True, help=".png, .pdf or .svg."
+)
+@results_option
+@store_options
+def plot(
+    kind: str,
+    model: str | None,
+    corpus: str | None,
+    rows: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Draw a layer's rows along their first two principal components.
+
+    \b
+    Example:
+      featstore plot pca --layer 16 --color label --out pca.png
+    """
+    features = featstore.open(store, results=results).features(model, corpus, rows=rows)
+    frame = probes.pca(features, **_given(settings))
+    if as_json:
+        print_json({"path": settings["out"], "words": len(frame), **frame.attrs})
+        return
+    outliers = f" It leaves out {frame.attrs['outliers']:,} outliers." * bool(
+        frame.attrs["outliers"]
+    )
+    print_line(f"Wrote {settings['out']}, of {len(frame):,} {features.row_kind}s.{outliers}")
+
+
+@click.command()
 @click.option("--out", metavar="PATH", default="report", show_default=True, help="A folder.")
 @_selector_options
 @click.option("--group-by", metavar="KEYS", help="Average the models that agree on this metadata.")
@@ -291,7 +333,7 @@ def _print_figures(out: str | None) -> None:
 @click.option(
     "--baseline",
     type=click.Choice(list(BASELINES)),
-    help="For points over baseline: most frequent tag by this.  [default: form]",
+    help="For points over baseline. The first two are most frequent tags.  [default: form]",
 )
 @click.option(
     "--details", is_flag=True, help="Confusions and examples for each model, not the best."

@@ -9,6 +9,8 @@ from typing import Any, SupportsIndex
 from featstore.errors import SettingError, require_choice
 from featstore.wording import layer_number, parse_layers
 
+BEST = "best"
+
 Names = str | Iterable[str] | None
 Layers = tuple[int, ...]
 """One layer, or several that are concatenated."""
@@ -55,7 +57,9 @@ def parse_units(flag: str, given: Any, width: int | None = None) -> tuple[int, .
 
 
 def parse_layer_sets(flag: str, choice: LayerSets) -> tuple[Layers, ...] | None:
-    """Single layers ascending, then concatenations. None is every single layer."""
+    """Single layers ascending, then concatenations. None is every single layer, and () the best."""
+    if isinstance(choice, str) and choice.strip() == BEST:
+        return ()
     if choice is None or (isinstance(choice, str) and choice.strip() == "all"):
         return None
     items: list[Any] = list(choice) if isinstance(choice, Iterable) else [choice]

@@ -1,9 +1,15 @@
 """Results, comparisons and analyses as tables in a terminal."""
 
+import csv
+import io
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from featstore.results.metrics import TREE_METRICS, metric_named
-from featstore.terminal import print_line, print_table
+from featstore.storage.paths import write_file
+from featstore.terminal import print_json, print_line, print_table
+from featstore.wording import as_text_cell
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import ALGORITHM
@@ -12,6 +18,7 @@ from probes.wording import (
     OUTLIERS,
     Column,
     Row,
+    amount,
     count,
     deviation,
     excerpt,
@@ -30,6 +37,9 @@ from probes.wording import (
     task_text,
     tests_text,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TEXT = (
     *("model", "corpus", "tested on", "task", "probe", "cached", "tag", "gold", "predicted"),
@@ -85,7 +95,13 @@ def _print_alike(rows: Sequence[Row], details: bool) -> None:
         task.append(seed)
     _print_baselines(_distinct(rows, data + task), data + task)
     _print_counts(rows, [column for column in data if column[0] != "model"] + task)
-    for row in rows if details else []:
+    for row in (row for row in rows if row["layer_weights"]):
+        shares = zip(row["layers"], map(percent, row["layer_weights"]), strict=True)
+        print_line(
+            f"\nEach layer's share of the mix in %, for {_label(row, [*data, *task, seed])}\n"
+        )
+        print_table(["layer", "share"], shares)
+    for row in (row for row in rows if details and "tags" in row):
         _print_tags(row, _label(row, [*names, seed]))
 
 
@@ -99,11 +115,13 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
         ("test", field("score", percent)),
         ("95% interval", lambda r: f"{percent(r['score_low'])}-{percent(r['score_high'])}"),
         ("baseline", field("baseline", percent)),
-        ("Spearman", field("spearman", ratio)),
+        ("length", field("length_baseline", percent)),
+        ("bag of words", field("bag_of_words_baseline", percent)),
+        ("Spearman", lambda r: ratio(r["spearman"]) if "baseline_spearman" in r else None),
         ("baseline's", field("baseline_spearman", ratio)),
         (
             "untrained",
-            lambda r: percent(r.get("untrained_score")) if r["accuracy"] is None else None,
+            lambda r: percent(r.get("untrained_score")) if "baseline_spearman" in r else None,
         ),
         (f"test {scored_items(rows)}", field("words", count)),
         ("classes", field("classes", count)),
@@ -141,6 +159,8 @@ def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
 def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
     columns: list[Column] = [
         *((title, field(name, percent)) for title, name in other_scores(rows[0]["metric"]).items()),
+        ("mean error", field("mean_error", amount)),
+        ("folds", field("fold_scores", lambda s: s and " ".join(f"{100 * x:.1f}" for x in s))),
         ("untrained", field("untrained_score", percent)),
         ("control", field("control_score", percent)),
         ("selectivity", field("selectivity", percent)),
@@ -157,7 +177,10 @@ def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
 def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     columns: list[Column] = [
         (f"train {scored_items(rows)}", field("train_words", count)),
-        ("majority", field("majority_baseline", percent)),
+        (
+            "mean" if rows[0]["accuracy"] is None else "majority",
+            field("majority_baseline", percent),
+        ),
         ("baseline", field("baseline", percent)),
         ("by vocabulary", field("vocabulary_baseline", percent)),
         ("skip-gram", field("skipgram_score", percent)),
@@ -166,9 +189,10 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
     print_line("")
     print_columns(rows, names + columns, _TEXT)
     if not all(map(is_by_text, rows)):
-        print_line(
-            f"\nThe baseline gives each test {rows[0]['rows']} its most frequent training tag."
-        )
+        guess = "mean in training" if rows[0]["accuracy"] is None else "most frequent training tag"
+        print_line(f"\nThe baseline gives each test {rows[0]['rows']} its {guess}.")
+    if any(row["length_baseline"] is not None for row in rows):
+        print_line("\nLength and bag of words are probes of the text alone, without the model.")
     means = [row for row in rows if row["sd_score"] is not None and not _is_sampled(row)]
     if any("skipgram_score" in row for row in means):
         print_line(
@@ -250,7 +274,7 @@ def print_comparisons(rows: Sequence[Row], details: bool, *, every_example: bool
         "Marks: Holm's p is below 0.05, 0.01, 0.001. "
         "With several seeds, sd is that of the difference."
     )
-    for row in rows if details else []:
+    for row in (row for row in rows if details and row["accuracy"] is not None):
         print_line(f"\nFirst: {name(row)}. Other: {name(_other(row))}.")
         if row["tags"]:
             _print_tag_differences(row)
@@ -368,3 +392,27 @@ def print_similarities(rows: Sequence[Row]) -> None:
         print_table([title, *map(str, theirs)], lines)
     if most := max(row["outlier_words"] for row in rows):
         print_line(f"\nEach two layers leave out their outliers, up to {most:,}. {OUTLIERS}")
+
+
+def print_answers(table: "pd.DataFrame", out: Path | None, as_json: bool) -> None:
+    """Of `featstore predict`."""
+    lines: list[Any] = table.astype(object).where(table.notna(), None).to_dict("records")
+    if out:
+        cells = [list(table), *(line.values() for line in lines)]
+        csv.writer(text := io.StringIO()).writerows(map(as_text_cell, each) for each in cells)
+        write_file(out, text.getvalue().encode())
+    if as_json:
+        print_json(lines)
+    elif out:
+        print_line(f"Wrote {out}, with {len(lines):,} predictions.")
+    else:
+        # The text comes last, as it is the longest.
+        names = sorted(table, key=lambda name: name in ("text", "form"))
+        shown = ([_answer(line[name]) for name in names] for line in lines)
+        print_table(list(map(str, names)), shown, text_columns=["text", "form", "predicted"])
+
+
+def _answer(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return None if value is None else shortened(str(value), 100)

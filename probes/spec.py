@@ -1,6 +1,7 @@
 """The settings of `probe`. `compare`, `report` and `neurons` take theirs from here too."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from featstore.compute.devices import check_device, device_setting
 from featstore.errors import SettingError
@@ -23,12 +24,20 @@ DEFAULT_MEMORY = "2GB"
 RANKINGS = ("weights", "means")
 SHOWN_UNITS = 10
 EXAMPLES = 2
-BASELINES = {"form": "baseline", "vocabulary": "vocabulary_baseline"}
-"""The field of the most frequent tag, by what it tells words apart."""
+BASELINES = {"form": "baseline"} | {
+    name: f"{name}_baseline" for name in ("vocabulary", "majority", "length", "bag_of_words")
+}
+"""The field of each. The first two are the most frequent tag, by what tells words apart."""
 
 
 def parse_memory(flag: str, given: int | str) -> int:
     return parse_size(given, "an amount of memory")
+
+
+def _parse_probe(flag: str, given: Any) -> Any:
+    from probes.estimators.scikit import ScikitLearn  # --help does without NumPy.
+
+    return given if isinstance(given, str) else ScikitLearn.of(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +46,15 @@ class ProbeSpec(Spec):
 
     layers: tuple[Layers, ...] | None = setting(
         None,
-        "4, 0-4, 0,2 or all; 1+2 concatenates.",
+        "4, 0-4, 0,2, all, or best by dev; 1+2 concatenates.",
         flags=["--layer", "--layers"],
         shown="all",
         parse=parse_layer_sets,
     )
+    """None is all, and () the best of all."""
     task: tuple[str, ...] = setting(
         (),
-        "Label columns; word@-2; arc, distance or depth.",
+        "Label columns; lat+lon for numbers together; word@-2; arc, distance or depth.",
         metavar="NAMES",
         shown="upos, else the only column",
         parse=parse_tasks,
@@ -61,9 +71,14 @@ class ProbeSpec(Spec):
     seed: tuple[int, ...] = setting(
         (0,), "One, or as in 0,1,2.", metavar="SEEDS", shown="0", parse=parse_seeds
     )
-    probe: str = setting(
-        "linear", "linear, mlp, elastic, structural, belinkov2017 or zhang2018.", metavar="NAME"
+    probe: Any = setting(
+        "linear",
+        "linear, mlp, ridge, mean-diff, attention, mix, elastic, structural, belinkov2017 or "
+        "zhang2018.",
+        metavar="NAME",
+        parse=_parse_probe,
     )
+    """A name, or an `Estimator`."""
     estimator_settings: EstimatorSpec = field(default_factory=EstimatorSpec)
     control: bool = setting(False, "Also train on a control task, for selectivity.")
     mdl: bool = setting(False, "Also measure the online code length.")
@@ -95,6 +110,8 @@ class ProbeSpec(Spec):
         has_targets = any(shift_of(task) is not None for task in self.task)
         if "target_counts" in self.task_settings.changed() and not has_targets:
             raise SettingError("--target-counts is for word identity, as in --task word@-2.")
+        if self.mdl and self.task_settings.cv:
+            raise SettingError("--mdl codes the labels of one training split. Leave out --cv.")
         for task in self.task:  # Each refuses what does not fit it.
             replace(self.task_settings, task=task, control=self.control)
         if not {"distance", "depth"}.issuperset(self.task or [""]):

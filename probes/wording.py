@@ -7,7 +7,7 @@ from featstore.fingerprints import fingerprint
 from featstore.results.metrics import metric_named
 from featstore.storage.options import WORD
 from featstore.terminal import print_table
-from probes.tasks.spec import TaskSpec
+from probes.tasks.spec import ATTENTION, TaskSpec
 
 OUTLIERS = "Outliers are rows of many times the usual size, such as a decoder's first tokens."
 _USUAL_COUNTS = TaskSpec().cells()["target_counts"]
@@ -36,6 +36,11 @@ def ratio(number: float | None) -> str | None:
     return None if number is None else f"{number:.2f}"
 
 
+def amount(number: float | None) -> str | None:
+    """In any unit."""
+    return None if number is None else f"{number:,.0f}" if number >= 1000 else f"{number:.3g}"
+
+
 def p_text(p: float | None) -> str | None:
     """Enough digits that a p just under a threshold is not shown as on it."""
     if p is None:
@@ -53,6 +58,7 @@ def tests_text(tests: Iterable[Row]) -> str:
 
     def text(test: Row) -> str:
         clusters = "documents" if test["test_documents"] else "sentences"
+        clusters = "groups" if test["test_groups"] else clusters
         if test["trials"]:
             return f"approximate randomization over {clusters} ({test['trials']:,} trials)"
         return f"the multi-bootstrap over seeds and {clusters}"
@@ -68,11 +74,13 @@ def task_text(row: Row) -> str:
         row["where"] and f"where {row['where']}",
         row["selection"] and f"on selection {row['selection'][:6]}",
         row["one_tag"] is not None and f"{row['one_tag']} or not",
-        row["pooling"] and f"by {row['pooling']} pooling",
+        row["pooling"] not in (None, ATTENTION) and f"by {row['pooling']} pooling",
         row["units"] and f"on units {_short(row['units'])}",
         row["missing"] == "class" and "with missing as a class",
         counts not in (None, _USUAL_COUNTS) and f"with targets seen {counts} times",
         row["train_word_limit"] and f"from {row['train_word_limit']:,} words",
+        row["cv"] and f"in {row['cv']} folds",
+        row["group"] and f"by {row['group']}",
     ]
     return " ".join([row["task"], *(str(part) for part in parts if part)])
 
@@ -101,6 +109,15 @@ def is_by_text(row: Row) -> bool:
     return bool(row["pooling"] or row["rows"] == "text")
 
 
+def baseline_names(row: Row) -> dict[str, str]:
+    """The fields of those that it has, by their names. The first is `baseline`."""
+    are_numbers = metric_named(row["metric"]).needs == "numbers"
+    overall, own = ("mean", "mean by form") if are_numbers else ("majority", "most frequent tag")
+    names = {overall if is_by_text(row) else own: "baseline"}
+    names |= {"length": "length_baseline", "bag of words": "bag_of_words_baseline"}
+    return {name: each for name, each in names.items() if row[each] is not None}
+
+
 def rows_text(row: Row) -> str:
     """To follow the name of its corpus."""
     return f" ({row['rows']} rows)" if row["rows"] != WORD else ""
@@ -115,7 +132,9 @@ def other_scores(metric: str) -> dict[str, str]:
     """The fields that are shown beside a classifier's own metric, by their headings."""
     said = "" if metric == "accuracy" else " accuracy"
     kinds = {kind + said: f"{kind}_accuracy" for kind in ("seen", "unseen", "ambiguous")}
-    every = {"accuracy": "accuracy", "macro F1": "macro_f1", **kinds}
+    every = {"accuracy": "accuracy", "macro F1": "macro_f1", "AUROC": "auroc", **kinds}
+    if metric_named(metric).needs == "numbers":
+        every = {"R²": "r2", "Spearman": "spearman"}
     return {title: name for title, name in every.items() if name != metric}
 
 

@@ -162,7 +162,7 @@ def split_sentences(
     """An index into SPLITS for each sentence, 80/10/10, and the unit that was kept whole."""
     documents, copies = _numbered(documents), _numbered(copies)
     if len(np.unique(documents)) >= _ENOUGH_DOCUMENTS:
-        splits = _deal(_linked(documents, copies, lengths))
+        splits = _deal(linked(documents, copies, lengths))
         shares = np.bincount(splits, minlength=len(SPLITS))[1:] / len(documents)
         is_even = np.all(np.abs(shares - _SHARE_HELD_OUT) <= _SHARE_HELD_OUT / 2)
         if is_even or (labels_documents and shares.all()):
@@ -188,7 +188,7 @@ def _numbered(keys: Indices) -> Indices:
     return np.argsort(np.argsort(first))[numbers]
 
 
-def _linked(documents: Indices, copies: Indices, lengths: Indices) -> Indices:
+def linked(documents: Indices, copies: Indices, lengths: Indices) -> Indices:
     """Numbers each sentence's group of documents, which near copies join."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

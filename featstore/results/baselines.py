@@ -1,15 +1,15 @@
 """What can be predicted without any model."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from featstore.results.metrics import Labels
+from featstore.results.predictions import Floats, Guesses, Labels
 from featstore.results.tasks import Task
+from featstore.results.text_baselines import text_baselines
 from featstore.rows import Indices
 from featstore.storage.entry import OpenEntry
 
@@ -24,31 +24,63 @@ class Memorised(NamedTuple):
     """How many distinct ones they have: 0 for an unseen word, and more than 1 if ambiguous."""
 
 
-@dataclass(frozen=True)
-class Baselines:
-    majority: int
-    by_form: Memorised
-    by_vocabulary: Memorised | None
-    """With all unknown words as one. Only word-level models have a vocabulary of words."""
+class Baselines(NamedTuple):
+    guesses: dict[str, Guesses]
+    """For the test rows, by the name of their score."""
+    tags: Indices
+    """As `Memorised` has them. -1 where a row is no word, or has no tag."""
 
 
-def baselines_of(task: Task, trained: OpenEntry, tested: OpenEntry) -> Baselines:
-    """The task's training rows are those of `trained`, and its test rows those of `tested`."""
-    train, test = task.train, task.test
-    majority = int(np.bincount(train.labels).argmax())
+def baselines_of(
+    task: Task, trained: OpenEntry, tested: OpenEntry, *, plain: bool = False
+) -> Baselines:
+    """The task's training rows are those of `trained`, and its test rows those of `tested`.
+
+    `plain` leaves out those that take a fit of their own.
+    """
+    folds = [_of_fold(fold, trained, tested, plain) for fold in task.parts]
+    rows = [fold.test.rows for fold in task.parts]
+    guesses = {n: Guesses.joined([f.guesses[n] for f in folds], rows) for n in folds[0].guesses}
+    return Baselines(
+        guesses, Guesses.joined([Guesses(fold.tags) for fold in folds], rows).predicted
+    )
+
+
+def _of_fold(task: Task, trained: OpenEntry, tested: OpenEntry, plain: bool) -> Baselines:
+    train, test = task.seen, task.test
+    majority, _ = _by_type(task, *(np.zeros(len(each.rows), np.int32) for each in (train, test)))
+    found = {"majority_baseline": majority, "baseline": majority}
+    if not plain and (task.of_sentences or trained.table.kind == "span"):
+        found |= text_baselines(task, trained.table, tested.table)
     if task.of_sentences:  # No word of it counts as seen, or as unseen.
-        nothing = Memorised(np.full_like(test.labels, majority), np.full_like(test.rows, -1))
-        return Baselines(majority, nothing, None)
+        return Baselines(found, np.full_like(test.rows, -1))
     (forms, known), (test_forms, test_known) = trained.table.forms, tested.table.forms
     places = pc.index_in(pa.array(test_known, pa.string()), pa.array(known, pa.string()))
     as_in_training = places.fill_null(len(known)).to_numpy()
-    by_form = memorise(forms[train.rows], train.labels, as_in_training[test_forms[test.rows]])
-    by_vocabulary = None
-    if trained.plan().vocabulary_table:
+    types = forms[train.rows], as_in_training[test_forms[test.rows]]
+    found["baseline"], tags = _by_type(task, *types)
+    if trained.plan().vocabulary_table:  # With all unknown words as one.
         ids = trained.column("vocabulary_id", train.rows).to_numpy()
         test_ids = tested.column("vocabulary_id", test.rows).to_numpy()
-        by_vocabulary = memorise(ids, train.labels, test_ids)
-    return Baselines(majority, by_form, by_vocabulary)
+        found["vocabulary_baseline"], _ = _by_type(task, ids, test_ids)
+    return Baselines(found, tags)
+
+
+def _by_type(task: Task, types: Labels, test_types: Labels) -> tuple[Guesses, Indices]:
+    labels = task.seen.labels
+    if task.has_numbers:
+        means = np.column_stack([_mean_by_type(types, each, test_types) for each in labels.T])
+        return Guesses(means), np.full(len(test_types), -1)
+    commonest, tags = memorise(types, labels, test_types)
+    # Two classes are ranked by the type's share of the second.
+    shares = _mean_by_type(types, labels, test_types) if len(task.classes) == 2 else None
+    return Guesses(commonest, shares), tags
+
+
+def _mean_by_type(types: Labels, values: NDArray[Any], test_types: Labels) -> Floats:
+    counts, sums = (np.bincount(types, w, test_types.max() + 1) for w in (None, values))
+    means: Floats = np.where(counts > 0, sums / counts.clip(min=1), values.mean())
+    return means[test_types]
 
 
 def memorise(types: Labels, labels: Labels, test_types: Labels) -> Memorised:

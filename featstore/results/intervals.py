@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore.corpus.splits import label_documents
-from featstore.results.metrics import Metric, Predictions
+from featstore.results.metrics import Metric
+from featstore.results.predictions import Predictions
 from featstore.rows import Indices
 from featstore.storage.row_table import RowTable
 
@@ -35,10 +36,15 @@ class Variance(NamedTuple):
 
 
 def cluster_numbers(predictions: Predictions, table: RowTable) -> tuple[Indices, bool]:
-    """Each row's sentence, or its document where labels belong to those; and whether they do."""
-    rows = predictions.rows
+    """Each row's group, else its sentence, or its document where labels belong to those.
+
+    Also whether they are documents.
+    """
+    if predictions.group is not None:
+        return np.unique(predictions.group, return_inverse=True)[1], False
+    rows, gold = predictions.rows, predictions.gold
     sentences, documents = table.sentence_numbers(rows), table.column("document", rows).to_numpy()
-    are_documents = label_documents(documents, sentences, predictions.gold)
+    are_documents = label_documents(documents, sentences, gold.reshape(len(rows), -1)[:, 0])
     numbers = np.unique(documents if are_documents else sentences, return_inverse=True)[1]
     return numbers, are_documents
 
@@ -49,16 +55,29 @@ def clusters_of(metric: Metric, predictions: Predictions, numbers: Indices) -> C
     A total is then what the score loses without that group, which for a mean is the group's sum.
     So one interval and one test serve every metric.
     """
-    if (values := metric.per_row(predictions)) is not None:
+    if (values := _per_row(metric, predictions)) is not None:
         totals = np.bincount(numbers, values)
         return Clusters(totals.astype(np.result_type(values, np.int64)), np.bincount(numbers))
     sizes = np.bincount(groups := numbers % _MOST_JACKKNIFE_GROUPS)
-    rows, whole = len(groups), metric.score(predictions) * len(groups)
+    rows, whole = len(groups), metric.of(predictions) * len(groups)
     if len(sizes) == 1:
         return Clusters(np.array([whole]), sizes)
-    without = [metric.score(predictions.part(groups != group)) for group in range(len(sizes))]
-    totals = whole - (rows - sizes) * np.array(without)
-    return Clusters(totals + (whole - totals.sum()) * sizes / rows, sizes)
+    without = [metric.of(predictions.part(groups != group)) for group in range(len(sizes))]
+    lost = whole - (rows - sizes) * np.nan_to_num(without, nan=whole / rows)
+    return Clusters(lost + (whole - lost.sum()) * sizes / rows, sizes)
+
+
+def _per_row(metric: Metric, predictions: Predictions) -> NDArray[Any] | None:
+    """Folds count alike, whatever their sizes."""
+    by_fold = [metric.per_row(fold) for fold in predictions.by_fold()]
+    known = [values for values in by_fold if values is not None]
+    if predictions.fold is None or not known:
+        return by_fold[0]
+    every, mean = np.empty(len(predictions.rows)), np.mean([values.mean() for values in known])
+    for fold, values in zip(np.unique(predictions.fold), known, strict=True):
+        weight = len(every) / len(known) / len(values)
+        every[predictions.fold == fold] = mean + weight * (values - values.mean())
+    return every
 
 
 def bootstrap_variance(counts: NDArray[Any], words: Indices, least_of_seeds: float = 0) -> Variance:
@@ -85,10 +104,8 @@ def interval(metric: Metric, totals: NDArray[Any], sizes: Indices) -> tuple[floa
     """Of 95%. `totals` is (seeds, clusters)."""
     if metric.is_share:
         return share_interval(totals, sizes)
-    score, margin = (
-        totals.sum(axis=1).mean() / sizes.sum(),
-        bootstrap_variance(totals, sizes).margin,
-    )
+    score = totals.sum(axis=1).mean() / sizes.sum()
+    margin = bootstrap_variance(totals, sizes).margin
     return float(score - margin), float(score + margin)
 
 

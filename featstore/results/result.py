@@ -14,7 +14,8 @@ from featstore.errors import DISK_FULL
 from featstore.fingerprints import fingerprint
 from featstore.results.baselines import Baselines
 from featstore.results.intervals import cluster_numbers, clusters_of, interval
-from featstore.results.metrics import ACCURACY, MACRO_F1, Labels, Metric, Predictions, right_words
+from featstore.results.metrics import ACCURACY, AUROC, MACRO_F1, OF_NUMBERS, Metric, right_words
+from featstore.results.predictions import Predictions
 from featstore.results.tasks import UNSEEN, Task
 from featstore.storage.layout import Layout
 from featstore.storage.options import with_meta
@@ -29,13 +30,15 @@ Weights = Mapping[str, NDArray[Any]]
 _SCORES = (
     *("baseline", "majority_baseline", "vocabulary_baseline", "macro_f1"),
     *("seen_accuracy", "unseen_accuracy", "ambiguous_accuracy"),
+    *("length_baseline", "bag_of_words_baseline", "auroc", "r2", "spearman", "mean_error"),
+    *("fold_scores", "target_scores", "layer_weights"),
 )
 _COUNTS = (
     *("words", "train_words", "dev_words", "test_sentences", "test_documents"),
     *("seen_words", "unseen_words", "ambiguous_words"),
     *("unlabelled_words", "unlabelled_train_words", "unlabelled_dev_words"),
     *("unseen_label_words", "unseen_labels", "classes", "target_words", "epochs", "best_epoch"),
-    "outlier_words",
+    *("outlier_words", "test_groups"),
 )
 
 
@@ -78,25 +81,41 @@ def with_test_scores(record: Record, metric: Metric, table: pa.Table, tested: Ro
     """Adds what the predictions alone tell. Stored scores stay, but for their intervals."""
     predictions = Predictions.of(table)
     numbers, are_documents = cluster_numbers(predictions, tested)
-    scores = {"macro_f1": MACRO_F1.score(predictions)} | record["scores"]
-    for each in {metric.field: metric, ACCURACY.field: ACCURACY}.values():
+    beside = OF_NUMBERS if predictions.are_numbers else [MACRO_F1, AUROC]
+    scores: Record = {each.field: each.of(predictions) for each in beside}
+    scores = {name: score for name, score in scores.items() if not np.isnan(score)}
+    scores |= record["scores"]
+    for each in {each.field: each for each in row_metrics(metric).values()}.values():
         totals, sizes = clusters_of(each, predictions, numbers)
         low, high = interval(each, totals[None], sizes)
-        scores.setdefault(each.field, each.score(predictions))
+        scores.setdefault(each.field, each.of(predictions))
         scores |= {f"{each.field}_low": low, f"{each.field}_high": high}
+    if predictions.fold is not None:
+        scores["fold_scores"] = [metric.score(fold) for fold in predictions.by_fold()]
+    if predictions.are_numbers and len(names := record["classes"]) > 1:
+        scores["target_scores"] = {
+            name: {each.field: each.of(_of_target(predictions, n)) for each in OF_NUMBERS}
+            for n, name in enumerate(names)
+        }
     counts = {
         "words": len(table),
         "test_sentences": len(np.unique(tested.sentence_numbers(predictions.rows))),
         "test_documents": int(numbers.max()) + 1 if are_documents else None,
     }
+    counts |= {} if predictions.group is None else {"test_groups": int(numbers.max()) + 1}
     return record | {"scores": scores, "counts": counts | record["counts"]}
+
+
+def _of_target(predictions: Predictions, number: int) -> Predictions:
+    gold, predicted = (each[:, [number]] for each in (predictions.gold, predictions.predicted))
+    return predictions._replace(gold=gold, predicted=predicted)
 
 
 def with_task_counts(record: Record, task: Task) -> Record:
     counts = {
-        "train_words": len(task.train.rows),
+        "train_words": round(np.mean([len(fold.seen.rows) for fold in task.parts])),
         "all_train_words": task.all_train_words,
-        "dev_words": len(task.dev.rows),
+        "dev_words": round(np.mean([len(fold.dev.rows) for fold in task.parts])),
         "unlabelled_words": task.test.unlabelled,
         "unlabelled_train_words": task.train.unlabelled,
         "unlabelled_dev_words": task.dev.unlabelled,
@@ -107,25 +126,20 @@ def with_task_counts(record: Record, task: Task) -> Record:
 def with_class_scores(
     record: Record, task: Task, table: pa.Table, baselines: Baselines, tested: RowTable
 ) -> Record:
-    """Adds all that a classifier's record lacks: its test scores, baselines and counts."""
-
-    def score(predicted: Labels) -> float:
-        return task.metric.score(Predictions.of(task.predictions(predicted)))
-
-    gold, right, tags = task.test.labels, right_words(table), baselines.by_form.tags
-    kinds = {"seen": right[tags > 0], "unseen": right[tags == 0], "ambiguous": right[tags > 1]}
-    scores = {
-        "baseline": score(baselines.by_form.commonest),
-        "majority_baseline": score(np.full_like(gold, baselines.majority)),
-        "vocabulary_baseline": baselines.by_vocabulary and score(baselines.by_vocabulary.commonest),
-        **{f"{k}_accuracy": float(v.mean()) if len(v) else None for k, v in kinds.items()},
-    }
-    counts = {
-        **{f"{kind}_words": len(chosen) for kind, chosen in kinds.items()},
-        "unseen_label_words": int(np.sum(gold == UNSEEN)),
-        "unseen_labels": len(task.gold.filter(gold == UNSEEN).unique()),
-        "classes": len(task.classes),
-    }
+    """Adds all that a probe's record lacks: its test scores, baselines and counts."""
+    tables = {name: task.predictions(guesses) for name, guesses in baselines.guesses.items()}
+    scores: Record = {name: task.metric.of(Predictions.of(each)) for name, each in tables.items()}
+    counts: Record = {}
+    if not task.has_numbers:
+        gold, right, tags = task.test.labels, right_words(table), baselines.tags
+        kinds = {"seen": right[tags > 0], "unseen": right[tags == 0], "ambiguous": right[tags > 1]}
+        scores |= {f"{k}_accuracy": float(v.mean()) if len(v) else None for k, v in kinds.items()}
+        counts = {
+            **{f"{kind}_words": len(chosen) for kind, chosen in kinds.items()},
+            "unseen_label_words": int(np.sum(gold == UNSEEN)),
+            "unseen_labels": len(task.gold.filter(gold == UNSEEN).unique()),
+            "classes": len(task.classes),
+        }
     record = record | {"scores": scores | record["scores"], "counts": counts | record["counts"]}
     record = with_task_counts(record | {"classes": task.classes}, task)
     return with_test_scores(record, task.metric, table, tested)
@@ -142,8 +156,8 @@ def has_baselines(record: Record) -> bool:
 
 
 def row_metrics(metric: Metric) -> dict[str, Metric]:
-    """A row has its own metric under "score", and accuracy whatever that metric is."""
-    return {"score": metric, "accuracy": ACCURACY}
+    """A row has its own metric under "score", and for classes accuracy, whatever that metric is."""
+    return {"score": metric} | ({} if metric.needs == "numbers" else {"accuracy": ACCURACY})
 
 
 def result_row(
@@ -161,10 +175,10 @@ def result_row(
         "penalty": record.get("penalty"),
         "metric": metric.name,
     }
-    for column, each in row_metrics(metric).items():
+    for column, each in {"score": metric, "accuracy": ACCURACY}.items():
         forms = ("{}", "dev_{}", "{}_low", "{}_high")
         row |= {form.format(column): scores.get(form.format(each.field)) for form in forms}
-        row |= {f"mean_{column}": scores[each.field], f"sd_{column}": None}
+        row |= {f"mean_{column}": scores.get(each.field), f"sd_{column}": None}
     row |= {each: scores.get(each) for each in _SCORES}
     row |= {each: record["counts"].get(each) for each in _COUNTS}
     return with_meta(row | columns | {"cached": cached}, name.columns)

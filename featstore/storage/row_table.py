@@ -6,7 +6,7 @@ Readers know only `RowTable`. `Corpus` is the one whose rows are words, shared b
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress, pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -238,12 +238,15 @@ class Corpus(RowTable):
         return [range(start, stop) for start, stop in pairwise(edges)]
 
     @cached_property
+    def copies(self) -> Indices:
+        """For each sentence, a number that its near copies share."""
+        return np.fromiter(map(copy_key, chain.from_iterable(self.scan_forms())), np.int64)
+
+    @cached_property
     def held_out(self) -> Indices:
-        chosen = np.flatnonzero(in_train := self.in_split("train"))
-        forms = compress(chain.from_iterable(self.scan_forms()), in_train)
-        copies = np.fromiter(map(copy_key, forms), np.int64)
+        chosen = np.flatnonzero(self.in_split("train"))
         documents = self.sentence_table.column("document", chosen).to_numpy()
-        return chosen[hold_out(documents, copies, np.diff(self.boundaries)[chosen])]
+        return chosen[hold_out(documents, self.copies[chosen], np.diff(self.boundaries)[chosen])]
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
         if name in WORD_COLUMNS:

@@ -19,7 +19,6 @@ from featstore.rows import as_indices, spread
 from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
-from featstore.wording import layer_number
 from probes.analyses.ranking import by_means, by_weights, examples, measure_units
 from probes.estimators.builtin import ESTIMATORS
 from probes.outliers import find_outliers
@@ -29,6 +28,7 @@ from probes.running.jobs import Job, ResultCache, layer_key
 from probes.running.planning import plan
 from probes.running.runner import compute
 from probes.spec import DEFAULT_MEMORY, RANKINGS, SHOWN_UNITS, ProbeSpec
+from probes.stored.access import chosen_layer
 from probes.stored.listing import Analysis
 from probes.stored.rows import row_of
 from probes.tasks.label_maps import GivenMap
@@ -60,7 +60,7 @@ class Neurons:
 
 def neurons(
     features: Features,
-    layer: int,
+    layer: int | str,
     task: str | None = None,
     *,
     one_tag: str | None = None,
@@ -88,7 +88,8 @@ def neurons(
     if ranking == "means" and (l1, weight_decay) != (None, None):
         raise SettingError("--l1 and --weight-decay are for --ranking weights.")
     spec = ProbeSpec.parse(
-        layers=(layer := layer_number(layer)),
+        layers=(layer := chosen_layer(features, layer, task)),
+        metric="accuracy",
         task=task,
         probe="elastic",  # One probe for all the tags ranks the units for each.
         l1=l1,
@@ -166,7 +167,7 @@ def _analyse(job: Job, key: Record, cache: ResultCache, spec: ProbeSpec) -> Resu
     statistics = measure_units(job.reader(key["layer"]), task, types)
     if "weights" in key:
         compute([ranker], cache, spec)
-        weights = cache.weights(ranker)["output.weight"].T * statistics.spread
+        weights = cache.weights(ranker)[0]["output.weight"].T * statistics.spread
         order, scores, by_class = by_weights(weights, tag)
     else:
         order, scores, by_class = by_means(statistics, tag)

@@ -26,7 +26,7 @@ from probes.running.entries import require_same_words
 from probes.running.jobs import Selection, layer_key
 from probes.spec import DEFAULT_MEMORY, parse_memory
 from probes.stored.listing import Analysis
-from probes.tasks.loading import where_rows
+from probes.tasks.labels import where_rows
 from probes.tasks.spec import GivenWhere, TaskSpec, where_text
 
 if TYPE_CHECKING:

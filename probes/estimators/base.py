@@ -5,19 +5,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from featstore.errors import SettingError
-from featstore.results.metrics import Labels
+from featstore.errors import InputError, SettingError
+from featstore.results.predictions import Guesses, Labels
 from featstore.results.result import Weights
 from featstore.results.tasks import Task
 from featstore.rows import Indices, Vectors
 from featstore.spec import flag_of
 from featstore.storage.records import Record
-from probes.estimators.hyperparameters import EstimatorSpec
+from probes.estimators.hyperparameters import EstimatorSpec, first_matrix
 
 if TYPE_CHECKING:
     from probes.estimators.sources import Source
@@ -52,10 +53,35 @@ class Fitted:
     """Its own, beside those of the metric."""
 
 
+class HeldWeights(dict[str, NDArray[Any]]):
+    """With something that lasts only as long as this process, as a fitted estimator does."""
+
+    def __init__(self, *weights: Weights, held: Any) -> None:
+        super().__init__(*weights)
+        self.held = held
+
+
+def joined(folds: Sequence[Weights]) -> Weights:
+    """Those of a cross-validation, as one result keeps them."""
+    if len(folds) == 1:
+        return folds[0]
+    named = {f"fold{n}.{name}": w for n, each in enumerate(folds) for name, w in each.items()}
+    return HeldWeights(named, held=list(folds))
+
+
+def by_fold(weights: Weights, folds: int | None) -> list[Weights]:
+    if not folds or isinstance(weights, HeldWeights):
+        return weights.held if folds and isinstance(weights, HeldWeights) else [weights]
+    parts = [(*name.partition("."), each) for name, each in weights.items()]
+    return [{name: w for fold, _, name, w in parts if fold == f"fold{n}"} for n in range(folds)]
+
+
 class Estimator(ABC):
     """It holds settings and no weights. Only `fit` may import torch: stored results need none."""
 
     name: str
+    holds_all_rows = False
+    """In memory at once, so that it cannot stream within --memory."""
 
     @abstractmethod
     def fit(self, source: Source, tasks: Sequence[Task], seeds: Sequence[int]) -> Iterator[Fitted]:
@@ -64,6 +90,22 @@ class Estimator(ABC):
     @abstractmethod
     def predict(self, weights: Weights, vectors: Vectors) -> Labels:
         """A class number for each vector."""
+
+    def scores(self, weights: Weights, vectors: Vectors) -> NDArray[Any]:
+        """For each vector, the logit of each class, or the predicted numbers."""
+        raise InputError(f"The {self.name} probe gives classes alone, and no scores.")
+
+    def guess(self, weights: Weights, vectors: Vectors, *, are_numbers: bool) -> Guesses:
+        return Guesses(self.predict(weights, vectors))
+
+    def for_task(self, *, has_numbers: bool, widths: Sequence[int]) -> Estimator:
+        """As it is used on these layers. It refuses what it cannot do."""
+        if has_numbers:
+            raise SettingError(
+                f"The {self.name} probe predicts classes, and this task has numbers. Give --probe "
+                "ridge or mlp, or if the numbers name classes, --metric accuracy."
+            )
+        return self
 
     def key(self) -> Record:
         """All of its settings that change a result."""
@@ -87,3 +129,27 @@ class Estimator(ABC):
     ) -> list[list[CodeBlock]]:
         """For each task, the bits that it takes to send the training labels in that order."""
         raise SettingError(f"The {self.name} probe gives no probabilities. Leave out --mdl.")
+
+
+class Network(Estimator):
+    """Its weights are a linear map, or an MLP with one hidden layer, for the stored vectors."""
+
+    def scores(self, weights: Weights, vectors: Vectors) -> NDArray[Any]:
+        inputs = vectors - weights["mean"]
+        if "hidden.weight" in weights:
+            inputs = np.maximum(inputs @ weights["hidden.weight"] + weights["hidden.bias"], 0)
+        return np.asarray(inputs @ weights["output.weight"] + weights["output.bias"])
+
+    def predict(self, weights: Weights, vectors: Vectors) -> Labels:
+        return np.asarray(self.scores(weights, vectors).argmax(axis=1), np.int32)
+
+    def guess(self, weights: Weights, vectors: Vectors, *, are_numbers: bool) -> Guesses:
+        return Guesses.of(self.scores(weights, vectors), are_numbers=are_numbers)
+
+    def widened(self, weights: Weights, units: Sequence[int], width: int) -> Weights:
+        """With no weight on the others."""
+        wide = dict(weights)
+        for name in weights.keys() & {first_matrix(weights), "mean", "projection"}:
+            wide[name] = np.zeros((width, *weights[name].shape[1:]), np.float32)
+            wide[name][list(units)] = weights[name]
+        return wide

@@ -1,15 +1,16 @@
 """Trains the classifiers of several tasks in shared passes over one layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, pairwise
 from math import ceil, log, log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,6 +18,7 @@ from featstore import progress
 from featstore.compute.products import product
 from featstore.compute.runtime import thread_pool, upload
 from featstore.errors import InputError
+from featstore.results.predictions import Guesses
 from featstore.results.tasks import UNSEEN, Task
 from featstore.rows import Indices
 from probes.estimators.base import CodeBlock, DevScore, Fitted
@@ -48,6 +50,8 @@ class Trained(NamedTuple):
     best_epoch: int
     dev: DevScore
     penalty: float | None = None
+    refitted: Callable[[], Tensors] | None = None
+    """The weights under that penalty, with the dev rows trained on too."""
 
     def fitted(self, normalisation: Normalisation) -> Fitted:
         arrays = {name: each.cpu().contiguous().numpy() for name, each in self.weights.items()}
@@ -62,7 +66,8 @@ def fit(
     normalisation = measure(source, tasks[0].train.rows, settings)
     for seed, same in groupby(zip(tasks, seeds, strict=True), key=lambda pair: pair[1]):
         for probe in train(source, [task for task, _ in same], normalisation, settings, seed):
-            weights = probe.weights | {"mean": normalisation.mean}
+            weights = probe.refitted() if probe.refitted else probe.weights
+            weights = weights | {"mean": normalisation.mean}
             yield probe._replace(weights=weights).fitted(normalisation)
 
 
@@ -116,10 +121,12 @@ def _solve(
     source: Source, tasks: Sequence[Task], normalisation: Normalisation, settings: Hyperparameters
 ) -> list[Trained]:
     assert normalisation.whitening is not None
-    blocks = _centred(source, tasks[0].train.rows, normalisation.mean)
+    rows = tasks[0].seen.rows
+    blocks = _centred(source, rows, normalisation.mean)
     path = LogisticPath(torch.cat([vectors for _, vectors in blocks]), normalisation.whitening)
+    trained = np.searchsorted(rows, tasks[0].train.rows)
     active = {
-        number: path.solutions(upload(task.train.labels, source.device).long(), len(task.classes))
+        number: path.solutions(trained, task.train.labels, len(task.classes))
         for number, task in enumerate(tasks)
     }
     histories: list[list[DevScore]] = [[] for _ in tasks]
@@ -129,15 +136,17 @@ def _solve(
         found = {n: next(each) for n, each in active.items() if stalls[n] < _PENALTY_PATIENCE}
         if not found:
             break
-        candidates = [weights for pair in found.values() for weights in pair]
-        owners = [tasks[n] for n, pair in found.items() for _ in pair]
+        candidates = [weights for each in found.values() for weights in each.weights]
+        owners = [tasks[n] for n, each in found.items() for _ in each.weights]
         scores = iter(dev_scores(source, candidates, owners, normalisation))
-        for n, pair in found.items():
-            scored = [(weights, next(scores)) for weights in pair]
-            weights, dev = max(scored, key=lambda each: rank(each[1], settings))
+        for n, solution in found.items():
+            scored = [(kind, next(scores)) for kind in range(len(solution.weights))]
+            kind, dev = max(scored, key=lambda each: rank(each[1], settings))
             (history := histories[n]).append(dev)
             if n not in best or rank(dev, settings) > rank(best[n].dev, settings):
-                best[n], stalls[n] = Trained(weights, history, len(history), dev, penalty), 0
+                again = partial(path.refitted, solution, kind, tasks[n].seen.labels)
+                chosen = solution.weights[kind], history, len(history), dev, penalty
+                best[n], stalls[n] = Trained(*chosen, again if tasks[n].refits else None), 0
             else:
                 stalls[n] += scored[0][1].loss > losses[n]
             losses[n] = scored[0][1].loss
@@ -214,21 +223,34 @@ def dev_scores(
 ) -> list[DevScore]:
     """Each classifier on its task. The tasks have the same rows."""
     rows = tasks[0].dev.rows
-    losses, predicted = np.zeros(len(probes)), np.empty((len(probes), len(rows)), np.int32)
+    losses, guesses = np.zeros(len(probes)), [list[Guesses]() for _ in probes]
     for run, vectors in _centred(source, rows, normalisation.mean):
         for number, (weights, task) in enumerate(zip(probes, tasks, strict=True)):
-            labels = upload(task.dev.labels[run], vectors.device).long()
-            scores = logits(weights, vectors)
-            loss = functional.cross_entropy(scores, labels, ignore_index=UNSEEN, reduction="sum")
-            losses[number] += float(loss)
-            predicted[number, run] = scores.argmax(dim=1).cpu().numpy()
-    if not np.isfinite(losses).all():
+            outputs = logits(weights, vectors)
+            losses[number] += float(summed_loss(outputs, task.dev.labels[run]))
+            if task.has_numbers or task.metric.needs == "two classes":
+                guesses[number].append(task.guesses(outputs.cpu().numpy()))
+            else:
+                guesses[number].append(Guesses(outputs.argmax(dim=1).int().cpu().numpy()))
+    require_finite(losses.sum())
+    each = zip(tasks, guesses, (losses / len(rows)).tolist(), strict=True)
+    return [DevScore(task.dev_score(Guesses.joined(parts)), loss) for task, parts, loss in each]
+
+
+def summed_loss(outputs: Tensor, labels: NDArray[Any]) -> Tensor:
+    """The cross-entropy of classes, or the squared error of numbers."""
+    gold = upload(labels, outputs.device)
+    if labels.ndim == 2:
+        return (outputs - gold).square().mean(dim=1).sum()
+    return functional.cross_entropy(outputs, gold.long(), ignore_index=UNSEEN, reduction="sum")
+
+
+def require_finite(loss: float) -> None:
+    if not np.isfinite(loss):
         raise InputError(
             "The probe's loss is not a finite number, so it has no result. Lower --learning-rate, "
             "add --standardize, or check the layer for values near the limits of float32."
         )
-    each = zip(tasks, predicted, (losses / len(rows)).tolist(), strict=True)
-    return [DevScore(task.dev_score(labels), loss) for task, labels, loss in each]
 
 
 def _centred(source: Source, rows: Indices, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:

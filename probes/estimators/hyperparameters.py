@@ -141,6 +141,18 @@ PRESETS = {
         weight_decay=ELASTIC_PENALTY,
         l1=ELASTIC_PENALTY,
     ),
+    **dict.fromkeys(
+        ["mix", "attention"],
+        Hyperparameters(
+            None,
+            dropout=0.0,
+            learning_rate=0.001,
+            batch_size=128,
+            patience=5,
+            features="standardised",
+            weight_decay=0.001,
+        ),
+    ),
     "structural": Hyperparameters(
         128,
         dropout=0.0,

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from featstore.compute.products import product, transposed_product
+from featstore.compute.runtime import upload
+from featstore.results.predictions import Labels
+from featstore.rows import Indices
 from probes.estimators.network import Tensors
 
 PENALTIES = tuple(10 ** (step / 2) for step in range(8, -7, -1))
@@ -16,6 +20,16 @@ PENALTIES = tuple(10 ** (step / 2) for step in range(8, -7, -1))
 _LEAST_VARIANCE = 1e-6
 _MOST_STEPS = 200
 _ROWS_AT_ONCE = 2048
+
+
+class Solution(NamedTuple):
+    weights: tuple[Tensors, Tensors]
+    """For centred features: with the fitted bias, and without.
+
+    A penalty shrinks the weights but not the bias, which on few rows then drowns rare classes.
+    """
+    penalty: float
+    on_components: Tensor
 
 
 class LogisticPath:
@@ -36,31 +50,45 @@ class LogisticPath:
         self._components = product(units, self._basis)
         self._variances, self._scale = squares / len(units), scale
 
-    def solutions(self, labels: Tensor, classes: int) -> Iterator[tuple[Tensors, Tensors]]:
-        """For centred features, under each of PENALTIES: with the fitted bias, and without.
+    def solutions(self, places: Indices, labels: Labels, classes: int) -> Iterator[Solution]:
+        """On some of the rows, under each of PENALTIES."""
+        own = self._components
+        own = own if len(places) == len(own) else own[upload(places, own.device)]
+        inputs, gold = _with_every_class(own, labels, classes)
+        weights = inputs.new_zeros(inputs.shape[1], classes)
+        weights[-1] = (gold.bincount() / len(gold)).log()
+        for penalty in PENALTIES:
+            weights = self._solved(inputs, gold, weights, penalty)
+            yield Solution(self._for_features(weights), penalty, weights)
 
-        A penalty shrinks the weights but not the bias, which on few rows then drowns rare classes.
-        """
-        inputs = self._components
-        if not labels.bincount(minlength=classes).all():
-            # An online code must give the classes to come some chance: each gets an average row.
-            inputs = functional.pad(inputs, (0, 0, 0, classes))
-            labels = torch.cat([labels, torch.arange(classes, device=labels.device)])
-        inputs = functional.pad(inputs, (0, 1), value=1)  # For the bias, which has no penalty.
+    def refitted(self, solution: Solution, kind: int, labels: Labels) -> Tensors:
+        """One of its kinds of weights, on all the rows."""
+        start = solution.on_components
+        inputs, gold = _with_every_class(self._components, labels, start.shape[1])
+        return self._for_features(self._solved(inputs, gold, start, solution.penalty))[kind]
+
+    def _solved(self, inputs: Tensor, labels: Tensor, start: Tensor, penalty: float) -> Tensor:
         variances = functional.pad(self._variances, (0, 1), value=1)[:, None]
         is_weight = functional.pad(torch.ones_like(self._variances), (0, 1))[:, None]
-        weights = inputs.new_zeros(inputs.shape[1], classes)
-        weights[-1] = (labels.bincount() / len(labels)).log()
-        for penalty in PENALTIES:
-            weights = _minimum(
-                inputs, labels, weights, variances, is_weight * penalty / len(labels)
-            )
-            matrix = self._basis @ weights[:-1]
-            plain = {
-                "output.weight": self._scale[:, None] * matrix,
-                "output.bias": -self._offset @ matrix,
-            }
-            yield plain | {"output.bias": plain["output.bias"] + weights[-1]}, plain
+        return _minimum(inputs, labels, start, variances, is_weight * penalty / len(labels))
+
+    def _for_features(self, weights: Tensor) -> tuple[Tensors, Tensors]:
+        matrix = self._basis @ weights[:-1]
+        plain = {
+            "output.weight": self._scale[:, None] * matrix,
+            "output.bias": -self._offset @ matrix,
+        }
+        return plain | {"output.bias": plain["output.bias"] + weights[-1]}, plain
+
+
+def _with_every_class(inputs: Tensor, given: Labels, classes: int) -> tuple[Tensor, Tensor]:
+    """And with a last column for the bias, which has no penalty."""
+    labels = upload(given, inputs.device).long()
+    if not labels.bincount(minlength=classes).all():
+        # An online code must give the classes to come some chance: each gets an average row.
+        inputs = functional.pad(inputs, (0, 0, 0, classes))
+        labels = torch.cat([labels, torch.arange(classes, device=labels.device)])
+    return functional.pad(inputs, (0, 1), value=1), labels
 
 
 def _minimum(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from probes import wording
 
@@ -138,7 +140,28 @@ class Arcs:
     found: list[tuple[int, int]]
 
 
-Chart = Lines | Bars | HeatMap | Arcs
+class Dots(NamedTuple):
+    label: str
+    xs: NDArray[Any]
+    ys: NDArray[Any]
+    shades: NDArray[Any] | None = None
+    """A number for each, which sets its colour."""
+    style: int | None = 0
+
+
+@dataclass(frozen=True)
+class Scatter:
+    x_label: str
+    y_label: str
+    groups: list[Dots]
+    colour_label: str = ""
+    joined: bool = False
+    """Each group is a curve."""
+    diagonal: bool = False
+    title: str = ""
+
+
+Chart = Lines | Bars | HeatMap | Arcs | Scatter
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 
 from featstore.wording import printable
-from probes.reporting.content import Arcs, Bars, Chart, HeatMap, Line, Lines
+from probes.reporting.content import Arcs, Bars, Chart, Dots, HeatMap, Line, Lines, Scatter
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 """Okabe and Ito's, without the yellow that is faint on white. Markers and hatches repeat them."""
@@ -25,6 +25,8 @@ _HATCHES = ("", "////", "....", "xxxx")
 _LEVEL_STYLES: tuple[Any, ...] = ("--", ":", "-.", (0, (8, 2, 1, 2, 1, 2)), (0, (1, 4)))
 _WIDTH = 5.5
 _MOST_TICKS = 9
+_MOST_DOTS = 20_000
+_ROUNDS = 20
 _WIDER_SCRIPTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
 _UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 
@@ -56,6 +58,8 @@ def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
             _lines(figure, chart)
         elif isinstance(chart, Arcs):
             _arcs(figure, chart)
+        elif isinstance(chart, Scatter):
+            _scatter(figure, chart)
         else:
             _bars(figure, chart)
         for kind, metadata in _UNDATED.items():
@@ -181,17 +185,54 @@ def _arcs(figure: Figure, chart: Arcs) -> None:
     _finish(figure, 0.3 + 0.2 * float(np.ptp(axes.get_ylim())), [])
 
 
-def _finish(figure: Figure, height: float, legend: Sequence[tuple[Artist, str]]) -> None:
+def _scatter(figure: Figure, chart: Scatter) -> None:
+    axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
+    total = sum(len(group.xs) for group in chart.groups)
+    step, size = -(-total // _MOST_DOTS), float(np.clip(12_000 / total, 2, 16))
+    for group in chart.groups:
+        look: dict[str, Any] = {"color": _colour(group)}
+        if chart.joined:
+            (drawn,) = axes.plot(group.xs, group.ys, lw=1.3, **look)
+        else:
+            # Past the last colour, the marker tells groups apart.
+            look["marker"] = "o" if (group.style or 0) < len(COLOURS) else "^"
+            (drawn,) = axes.plot([], [], linestyle="none", markersize=5, **look)
+            _dots(axes, group, step, look | {"s": size}, chart.colour_label)
+        legend += [(drawn, group.label)] if group.label else []
+    if chart.diagonal:
+        middle = float(np.median(chart.groups[0].xs))
+        axes.axline((middle, middle), slope=1, color=_GREY, linestyle="--", lw=1)
+    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
+    axes.set_title(_label(chart.title, 76), size=9)
+    _finish(figure, 4.0, legend, chart.colour_label)
+
+
+def _dots(axes: Axes, group: Dots, step: int, look: dict[str, Any], label: str) -> None:
+    look |= {"linewidths": 0, "alpha": 0.75, "rasterized": True}
+    xs, ys = group.xs[::step], group.ys[::step]
+    if group.shades is not None:
+        del look["color"]
+        drawn = axes.scatter(xs, ys, c=group.shades[::step], **look)
+        axes.figure.colorbar(drawn, label=_label(label), fraction=0.04, aspect=30)
+        return
+    for turn in range(_ROUNDS):  # In turns with the other groups, so that none hides the rest.
+        axes.scatter(xs[turn::_ROUNDS], ys[turn::_ROUNDS], zorder=1 + turn / _ROUNDS, **look)
+
+
+def _finish(
+    figure: Figure, height: float, legend: Sequence[tuple[Artist, str]], title: str = ""
+) -> None:
     if legend:
         labels = [textwrap.fill(printable(label), 70) for _, label in legend]
         columns = max(1, min(4, 75 // (max(map(len, labels)) + 7)))
         height += 0.19 * (-(-len(labels) // columns) + "".join(labels).count("\n"))
         handles = [handle for handle, _ in legend]
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+        look: dict[str, Any] = {"ncols": columns, "frameon": False, "title": _label(title) or None}
+        figure.legend(handles, labels, loc="outside lower center", **look)
     figure.set_size_inches(_WIDTH, height)
 
 
-def _colour(line: Line) -> str:
+def _colour(line: Line | Dots) -> str:
     return _GREY if line.style is None else COLOURS[line.style % len(COLOURS)]
 
 

@@ -39,8 +39,7 @@ MOST_FREQUENT = "most frequent tag"
 def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
     """`references` are the scores of skip-gram and word2tag models, by their labels."""
     yield _layer_table(study, references)
-    metric, levels = study.metric, {MOST_FREQUENT: study.any_at(study.fraction).baseline}
-    levels |= references
+    metric, levels = study.metric, _baselines(study.any_at(study.fraction)) | references
     by_vocabulary = {_first(study, s).mean("vocabulary_baseline") for s in study.shown} - {None}
     if len(by_vocabulary) == 1:
         levels[f"{MOST_FREQUENT} by vocabulary"] = by_vocabulary.pop() or 0
@@ -62,6 +61,14 @@ def layer_items(study: Study, references: dict[str, float]) -> Iterator[Item]:
             )
             note = "Each point is over the seeds that have it." * fewer
             yield Figure(f"{field.capitalize()} by layer", chart, note)
+
+
+def _baselines(runs: Runs) -> dict[str, float]:
+    return {name: runs.mean(field) or 0 for name, field in wording.baseline_names(runs.row).items()}
+
+
+def _baseline_name(study: Study) -> str:
+    return next(iter(wording.baseline_names(study.any_at(study.fraction).row)))
 
 
 def _fewer_seeds(runs: Runs, field: str) -> int | None:
@@ -86,15 +93,14 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
         value = series.metadata.get(name)
         return number(value, "{:.1f}".format) if isinstance(value, int | float) else None
 
+    baselines = {"mean" if study.metric.needs == "numbers" else "majority": "majority_baseline"}
+    baselines |= wording.baseline_names(study.any_at(study.fraction).row)
+    baselines["by vocabulary"] = "vocabulary_baseline"
     rows: list[list[Cell]] = [
         *([layers_text(layers), *(cell(s, layers) for s in shown)] for layers in study.layers),
         *(
             [label, *(percent(_first(study, s).mean(field)) for s in shown)]
-            for label, field in (
-                ("majority", "majority_baseline"),
-                (MOST_FREQUENT, "baseline"),
-                ("by vocabulary", "vocabulary_baseline"),
-            )
+            for label, field in baselines.items()
         ),
         *([label, *[percent(value)] * len(shown)] for label, value in references.items()),
         ["BLEU", *(score(s, "bleu") for s in shown)],
@@ -154,6 +160,8 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
     shares = {
         "dev": "dev_score",
         "baseline": "baseline",
+        "length": "length_baseline",
+        "bag of words": "bag_of_words_baseline",
         **wording.other_scores(runs.metric.name),
         "control": "control_score",
         "selectivity": "selectivity",
@@ -165,6 +173,7 @@ def score_cells(runs: Runs) -> dict[str, Cell]:
         "sd": percent(runs.sd, wording.deviation),
         "seeds": number(len(runs.by_seed)),
         **{header: percent(runs.mean(field)) for header, field in shares.items()},
+        "mean error": number(runs.mean("mean_error"), wording.amount),
         "seeds with a control": number(_fewer_seeds(runs, "selectivity")),
         **{header: number(runs.mean(field)) for header, field in counts.items()},
     }
@@ -196,7 +205,7 @@ def _against(
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
     categories = [] if numeric else sorted(map(str, values), key=in_number_order)
     order = categories or sorted(values)
-    levels = {MOST_FREQUENT: 100 * study.any_at(study.fraction).baseline}
+    levels = {name: 100 * each for name, each in _baselines(study.any_at(study.fraction)).items()}
 
     def line(label: str, points: dict[Series, Runs | None], style: int) -> Line:
         placed = {
@@ -239,7 +248,7 @@ def _probe_data(study: Study, best: dict[tuple[Series, float], Runs]) -> Figure:
         for each in study.series
     ]
     baseline = [Point(100 * f, 100 * study.any_at(f).baseline) for f in study.fractions]
-    lines.append(Line(MOST_FREQUENT, baseline, style=None, dashed=True))
+    lines.append(Line(_baseline_name(study), baseline, style=None, dashed=True))
     chart = Lines("the probe's training sentences, % of all", score_axis(study.metric), lines)
     return Figure(
         f"{heading(study.metric)} against probe data",
@@ -251,7 +260,8 @@ def _probe_data(study: Study, best: dict[tuple[Series, float], Runs]) -> Figure:
 def _over_baseline(
     study: Study, best: dict[tuple[Series, float], Runs], baseline: str
 ) -> Iterator[Item]:
-    name = MOST_FREQUENT + " by vocabulary" * (baseline == "vocabulary")
+    names = {"form": _baseline_name(study), "vocabulary": f"{MOST_FREQUENT} by vocabulary"}
+    name = names.get(baseline, baseline.replace("_", " "))
     levels = {place: runs.mean(BASELINES[baseline]) for place, runs in best.items()}
     gains = {place: best[place].score - b for place, b in levels.items() if b is not None}
     groups = [
@@ -264,7 +274,8 @@ def _over_baseline(
     ]
     note = f"{best_note(study.metric, 'bar')}, less the {name} of the same data."
     if len(gains) < len(best):
-        note += " Models without a vocabulary of words are left out."
+        lacking = "a vocabulary of words" if baseline == "vocabulary" else "it"
+        note += f" Models without {lacking} are left out."
     if groups := [group for group in groups if group.points]:
         yield Figure(
             "Points over baseline", Bars(f"{study.metric.title} less the {name}", groups), note

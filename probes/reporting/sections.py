@@ -8,6 +8,7 @@ from probes.grouping import grouped
 from probes.reporting.content import Item, Section
 from probes.reporting.errors import error_items
 from probes.reporting.layers import curve_items, layer_items, scores_table
+from probes.reporting.predictions import prediction_items
 from probes.reporting.special import identity_items, transfer_items, tree_items
 from probes.reporting.study import Grouping, Series, Study
 from probes.running.jobs import ALGORITHM
@@ -18,7 +19,7 @@ from probes.stored.listing import StoredResult
 from probes.stored.rows import cautions
 from probes.stored.selectors import metadata
 from probes.tasks.label_maps import LabelMap
-from probes.tasks.loading import NO_LABEL_CLASS
+from probes.tasks.labels import NO_LABEL_CLASS
 from probes.wording import is_by_text, probe_text, rows_text, scored_items, task_text
 
 
@@ -69,15 +70,19 @@ class Outline:
                 *layer_items(study, references),
                 scores_table(study),
                 *curve_items(study, self.grouping.x, self.baseline),
-                *error_items(study, self.details, self.results, self._maps(largest.first)),
+                *prediction_items(study, self.details),
             ]
+            if not largest.first.spec.has_numbers:
+                items += error_items(study, self.details, self.results, self._maps(largest.first))
             row = largest.row
             share = f" ({100 * study.fraction:g}% of the sentences)" * (study.fraction < 1)
             unit = scored_items([row])
             among = "" if is_by_text(row) else f" in {row['test_sentences']:,} sentences"
             among += f" of {row['test_documents']:,} documents" if row["test_documents"] else ""
+            among += f" in {row['test_groups']:,} groups" if row["test_groups"] else ""
+            classes = f"{row['classes']:,} classes, " if row["classes"] else ""
             notes = [
-                f"{row['words']:,} test {unit}{among}, {row['classes']:,} classes, "
+                f"{row['words']:,} test {unit}{among}, {classes}"
                 f"{largest.mean('train_words'):,.0f} training {unit}{share}."
             ]
         return Section(_title(results[0]), notes + _notes(encoders, series) + study.notes, items)
@@ -117,16 +122,16 @@ class Outline:
             for result in self.results
             if result.facets.probe == TAGGER
             and not (first.spec.pooling or first.spec.one_tag)
+            and first.metric.needs in ("classes", "entities")
             and (result.entry.table, result.spec.task) == (first.entry.table, first.spec.task)
         ]
         for group in grouped(taggers, lambda result: result.facets.model):
             widest = max(group, key=lambda result: result.saved["key"]["settings"]["beam"])
-            own = first.predictions()
             tagged = tagger_predictions(
-                widest.predictions(), own["row"].to_numpy(), own["label"], first.spec.label_map
+                widest.predictions(), first.predictions(), first.spec.label_map
             )
             if tagged:
-                yield f"word2tag ({widest.facets.model})", first.metric.score(tagged)
+                yield f"word2tag ({widest.facets.model})", first.metric.of(tagged)
 
     def _maps(self, result: StoredResult) -> list[LabelMap]:
         """For a fine task: that of --classes, and those with which it was also probed."""
@@ -139,7 +144,7 @@ class Outline:
     @staticmethod
     def _covers(label_map: LabelMap, result: StoredResult) -> bool:
         tags = {*result.saved["classes"], *result.outcome.tags} - {NO_LABEL_CLASS}
-        return tags <= label_map.classes.keys()
+        return not result.spec.has_numbers and tags <= label_map.classes.keys()
 
 
 def _notes(results: list[StoredResult], series: list[Series]) -> list[str]:
@@ -174,7 +179,7 @@ def _title(result: StoredResult, task: str | None = None) -> str:
 
 
 def _version(result: StoredResult) -> str:
-    """And a metric that the task would not have by itself."""
+    """And any metric but accuracy."""
     version, is_chosen = result.facets.algorithm, "metric" in result.spec.changed()
     return f", by {result.metric.title}" * is_chosen + f", version {version}" * (
         version < ALGORITHM

@@ -21,7 +21,7 @@ class ProbeViews:
             for r in stored_results(layout, skip_damaged=True)
             if r.facets.layers
             and r.saved["counts"]["words"]
-            and not (r.spec.is_structural or r.spec.units)
+            and not (r.spec.is_structural or r.spec.units or r.spec.has_numbers)
         )
         groups = grouped(probed, lambda result: (result.apart_from("layers"), result.seed))
         # What a plain featstore probe makes comes first.

@@ -89,6 +89,8 @@ def require_same_model(trained: OpenEntry, other: OpenEntry, layers: Iterable[in
     """One name can stand for different weights on different corpora."""
     first, second = _model_of(trained), _model_of(other)
     differing = sorted(key for key in first | second if first.get(key) != second.get(key))
+    if not differing and trained.table.text_columns[1:] != other.table.text_columns[1:]:
+        differing = ["whether the texts are pairs"]
     if not differing and widths(trained, layers) != widths(other, layers):
         differing = ["width"]
     if differing:

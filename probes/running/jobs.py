@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint
 from featstore.results.baselines import Baselines, baselines_of
-from featstore.results.metrics import Labels
+from featstore.results.predictions import Guesses
 from featstore.results.result import ResultData, Weights, with_class_scores
 from featstore.results.tasks import STORED_SPLITS, Splitter, Task
 from featstore.rows import Rows, as_indices
@@ -17,10 +17,11 @@ from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result, load_weights
 from featstore.storage.row_table import SENTENCE_COLUMNS, Corpus
-from probes.estimators.base import Estimator
+from probes.estimators.base import Estimator, by_fold
 from probes.parsing import Layers
 from probes.tasks.inputs import input_reader
-from probes.tasks.loading import load, target_words
+from probes.tasks.labels import target_words
+from probes.tasks.loading import load
 from probes.tasks.spec import TaskSpec
 
 ALGORITHM = 2
@@ -137,18 +138,20 @@ def layer_key(entry: OpenEntry, layer: int, spec: TaskSpec) -> Record:
 def _tables_key(corpus: Corpus, spec: TaskSpec) -> Record:
     """The tables that the labels and the choice of words are read from."""
     record = corpus.record
-    own = record.words_id if spec.shift is not None else record.labels.get(spec.column)
+    own: object = record.words_id if spec.shift is not None else record.labels.get(spec.column)
+    if columns := spec.columns_among(record.labels)[1:] and spec.columns_among(record.labels):
+        own = [record.labels.get(column) for column in columns]
     key: Record = {"labels": None if spec.is_structural else own}
     if spec.tree:
         columns = ["head", *["upos", "xpos"] * spec.is_structural]  # Tags say what is punctuation.
         key["tree_tables"] = [record.labels.get(name) for name in columns]
-    if spec.where:
+    if spec.where or spec.group:
         key["where_tables"] = {
             column: record.labels.get(column)
             or (record.sentence_table if column in SENTENCE_COLUMNS else record.word_table)
-            for column in spec.where_columns
+            for column in [*spec.where_columns, *filter(None, [spec.group])]
         }
-    return key
+    return key | ({"documents": record.sentence_table} if spec.cv else {})
 
 
 class ResultCache:
@@ -160,6 +163,8 @@ class ResultCache:
         self._tasks: dict[bytes, Task] = {}
         self._baselines: dict[tuple[bytes, str, str], Baselines] = {}
         self.computed: set[str] = set()
+        self.held: set[str] = set()
+        """Those whose weights are needed again, and may not all be in the store."""
 
     def has(self, job: Job) -> bool:
         if job.id not in self._records:
@@ -169,7 +174,7 @@ class ResultCache:
     def keep(self, job: Job, result: ResultData) -> None:
         if job.spec.label_map:
             result.record["label_map_name"] = job.spec.label_map.name
-        if not result.save(job.entry.layout):
+        if not result.save(job.entry.layout) or job.id in self.held:
             self._unsaved[job.id] = result
         self._records[job.id] = result.record
         self.computed.add(job.id)
@@ -179,9 +184,11 @@ class ResultCache:
         assert record is not None
         return record
 
-    def weights(self, job: Job) -> Weights:
+    def weights(self, job: Job) -> list[Weights]:
+        """Of each fold, or of its one probe."""
         unsaved = self._unsaved.get(job.id)
-        return unsaved.weights if unsaved else load_weights(job.entry.layout, job.id)
+        weights = unsaved.weights if unsaved else load_weights(job.entry.layout, job.id)
+        return by_fold(weights, job.spec.cv)
 
     def predictions(self, job: Job) -> pa.Table:
         unsaved = self._unsaved.get(job.id)
@@ -194,11 +201,15 @@ class ResultCache:
             )
         return self._tasks[job.task_key]
 
-    def scored(self, job: Job, record: Record, predicted: Labels, weights: Weights) -> ResultData:
-        """A classifier's result, from what its training says and its classes on test."""
+    def scored(
+        self, job: Job, record: Record, guesses: list[Guesses], weights: Weights
+    ) -> ResultData:
+        """A probe's result, from what its training says and each fold's guesses on test."""
         task, name = self.task(job), (job.task_key, job.entry.id, job.tested.id)
         if name not in self._baselines:
-            self._baselines[name] = baselines_of(task, job.entry, job.tested)
+            self._baselines[name] = baselines_of(
+                task, job.entry, job.tested, plain=job.spec.control
+            )
         if job.spec.shift is not None:
             record["counts"]["target_words"] = len(target_words(job.entry.table, job.spec))
         if task.all_train_words < (job.spec.train_words or 0):
@@ -206,6 +217,8 @@ class ResultCache:
                 f"{job.entry.name.corpus} has only {task.all_train_words:,} training words for "
                 f"{task.name}, fewer than --train-words, so the corpora are not evened out."
             )
-        table = task.predictions(predicted)
+        if task.warnings:
+            record.setdefault("warnings", []).extend(task.warnings)
+        table = task.predictions(Guesses.joined(guesses, [fold.test.rows for fold in task.parts]))
         record = with_class_scores(record, task, table, self._baselines[name], job.tested.table)
         return ResultData(record, table, weights)

@@ -10,8 +10,9 @@ from featstore.results.tasks import NoWordsError
 from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
 from featstore.storage.options import WORD
+from featstore.wording import size_text
 from probes.estimators.base import Estimator
-from probes.estimators.builtin import STRUCTURAL, estimator_for
+from probes.estimators.builtin import MIX, STRUCTURAL, estimator_for
 from probes.parsing import parse_units
 from probes.running.entries import (
     Entries,
@@ -22,7 +23,8 @@ from probes.running.entries import (
 )
 from probes.running.jobs import Job, ResultCache, Selection
 from probes.spec import ProbeSpec
-from probes.tasks.spec import NO_POOLING, POOLINGS, TREE_TASKS, TaskSpec
+from probes.tasks.loading import with_metric
+from probes.tasks.spec import ATTENTION, NO_POOLING, POOLINGS, TREE_TASKS, TaskSpec
 from probes.tasks.trees import require_heads
 
 log = logging.getLogger(__name__)
@@ -64,8 +66,10 @@ def plan(
         selection = Selection(rows, len(entry.table))
         wanted = spec.layers or [(layer,) for layer in entry.layers]
         layer_sets = [each for each in wanted if skips.passes(each, widths, entry, each)]
+        if spec.probe == MIX and (single := [each[0] for each in layer_sets if len(each) == 1]):
+            layer_sets = [tuple(single), *(each for each in layer_sets if len(each) > 1)]
         tasks = [
-            _task_spec(entry, name, spec.task_settings)
+            _task_spec(entry, rows, name, spec)
             for name in spec.task or [""]
             if skips.passes(name, _require_columns, entry, name, spec.task_settings)
         ]
@@ -73,11 +77,11 @@ def plan(
         for layers, task, fraction, other, seed in product(
             layer_sets, tasks, spec.train_fraction, tested, spec.seed
         ):
-            estimator = _estimator(task, spec, is_transfer=other is not None)
+            estimator = _estimator(task, spec, widths(entry, layers), is_transfer=other is not None)
             sampled = replace(task, train_fraction=fraction)
             job = Job(entry, selection, layers, sampled, estimator, seed, other)
             line = _with_companions(entries, job, spec)
-            if skips.passes((task.task, fraction, "words"), _prepare, line, cache):
+            if skips.passes((task.task, fraction, "words"), _prepare, line, cache, spec.memory):
                 lines.append(line)
     skips.finish()
     if not lines:
@@ -87,16 +91,30 @@ def plan(
     return lines
 
 
-def _task_spec(entry: OpenEntry, name: str, settings: TaskSpec) -> TaskSpec:
-    name = name or entry.table.require_task(None)
-    pooling = _pooling(entry, name, settings.pooling)
-    task = replace(settings, task=name, pooling=pooling, tree=_is_of_trees(entry, name))
-    return replace(task, target_counts=TaskSpec.target_counts) if task.shift is None else task
+def _task_spec(entry: OpenEntry, rows: Rows, name: str, spec: ProbeSpec) -> TaskSpec:
+    task = replace(spec.task_settings, task=name or entry.table.require_task(None))
+    pooling = _pooling(entry, task, spec.probe == ATTENTION)
+    task = replace(task, pooling=pooling, tree=_is_of_trees(entry, task.task))
+    task = replace(task, target_counts=TaskSpec.target_counts) if task.shift is None else task
+    try:
+        return with_metric(entry, rows, task)
+    except NoWordsError:  # `_prepare` meets it again, and may pass over this corpus.
+        return task
 
 
-def _pooling(entry: OpenEntry, task: str, given: str | None) -> str | None:
-    if entry.table.kind in (WORD, "token"):
-        usual = POOLINGS[0] if task in entry.table.sentence_labels else None
+def _pooling(entry: OpenEntry, task: TaskSpec, attends: bool) -> str | None:
+    table, given = entry.table, task.pooling
+    if attends and table.kind not in (WORD, "token"):
+        raise SettingError(
+            f"--probe attention weighs tokens. Build {entry.name} with --rows token."
+        )
+    if (given and attends != (given == ATTENTION)) or (attends and task.units):
+        raise SettingError(
+            "--probe attention pools every unit itself. Leave out --pooling and --units."
+        )
+    if table.kind in (WORD, "token"):
+        is_of_texts = set(task.columns_among(table.tasks)).issubset(table.sentence_labels)
+        usual = ATTENTION if attends else POOLINGS[0] if is_of_texts else None
         return None if given == NO_POOLING else given or usual
     if given not in (None, NO_POOLING, built := entry.plan().fingerprint["pooling"]):
         raise SettingError(
@@ -110,11 +128,17 @@ def _is_of_trees(entry: OpenEntry, name: str) -> bool:
     return name in TREE_TASKS and name not in entry.table.label_tables
 
 
-def _estimator(task: TaskSpec, spec: ProbeSpec, *, is_transfer: bool) -> Estimator:
+def _estimator(
+    task: TaskSpec, spec: ProbeSpec, sizes: list[int], *, is_transfer: bool
+) -> Estimator:
     if not task.is_structural:
         if spec.probe == STRUCTURAL:
             raise SettingError(f"The structural probe is for distance and depth, not {task.task}.")
-        return estimator_for(spec.probe, spec.estimator_settings)
+        if (spec.mdl and task.has_numbers) or (spec.probe == MIX and task.units):
+            problem = "--mdl is for classes" if spec.mdl else "--probe mix reads every unit"
+            raise SettingError(f"{problem}. Leave out {'it' if spec.mdl else '--units'}.")
+        estimator = estimator_for(spec.probe, spec.estimator_settings)
+        return estimator.for_task(has_numbers=task.has_numbers, widths=sizes)
     if spec.probe not in (ProbeSpec.probe, STRUCTURAL):
         raise SettingError(
             f"{task.task} has a probe of its own. Other probes, and neurons, need classes."
@@ -130,8 +154,9 @@ def _require_columns(entry: OpenEntry, name: str, settings: TaskSpec) -> None:
     elif name.startswith("word@") and entry.table.kind not in (WORD, "token"):
         raise NotFoundError(f"{name} needs a row for each word or token, which {entry.name} lacks.")
     elif not name.startswith("word@"):
-        entry.table.require_task(name or None)
-    for column in settings.where_columns:
+        for column in replace(settings, task=name).columns_among(entry.table.tasks):
+            entry.table.require_task(column if name else None)
+    for column in [*settings.where_columns, *filter(None, [settings.group])]:
         entry.column(column, range(0))
 
 
@@ -191,13 +216,18 @@ def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
     return replace(job, entry=entry, test_entry=tested)
 
 
-def _prepare(line: Line, cache: ResultCache) -> None:
+def _prepare(line: Line, cache: ResultCache, memory: int) -> None:
     for job in line.values():
         if job.spec.units:
             width = sum(widths(job.entry, job.layers)) * (1 + job.spec.is_arc)
             parse_units("--units", job.spec.units, width)
         if job.test_entry:
-            _require_columns(job.test_entry, job.spec.task, job.spec)
+            _require_columns(job.test_entry, job.spec.task, replace(job.spec, group=None))
             require_same_model(job.entry, job.test_entry, job.layers)
         if not cache.has(job):
-            cache.task(job)
+            size = 4 * len(cache.task(job).parts[0].seen.rows) * sum(widths(job.entry, job.layers))
+            if job.estimator.holds_all_rows and size > memory:
+                raise InputError(
+                    f"This estimator needs all its training rows at once, which take "
+                    f"{size_text(size)}. Raise memory, lower train_words, or use a built-in probe."
+                )

@@ -1,7 +1,7 @@
 """Scores that need no training: stored probes on other words, and a tagger on a probe's words."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain, compress
 
@@ -12,14 +12,14 @@ from featstore import progress
 from featstore.corpus.sentences import Sentence
 from featstore.corpus.splits import SPLITS, Overlap, SplitEvidence
 from featstore.errors import NotFoundError, listed
-from featstore.results.metrics import Labels, Predictions
+from featstore.results.predictions import Guesses, Predictions
 from featstore.results.result import Weights, new_record, row_metrics
-from featstore.rows import Indices, Rows
+from featstore.rows import Rows, Vectors
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, results_of
 from featstore.storage.row_table import Corpus
-from probes.estimators.base import Estimator
+from probes.estimators.base import Estimator, joined
 from probes.grouping import grouped
 from probes.parsing import Layers
 from probes.running.entries import Entries, other_prompts, require_same_words
@@ -27,31 +27,46 @@ from probes.running.jobs import Job, ResultCache, data_key
 from probes.spec import TAGGER
 from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import LabelMap
-from probes.tasks.spec import TaskSpec
+from probes.tasks.loading import metric_of
+from probes.tasks.spec import ATTENTION, TaskSpec
 
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 4096
 
 
-def predict(
+def in_blocks(
     entry: OpenEntry,
     layers: Layers,
     spec: TaskSpec,
     rows: Rows,
-    probes: Sequence[tuple[Estimator, Weights]],
+    probes: Sequence[Weights],
     selected: Rows,
-) -> Labels:
-    """Each stored probe's class for each row, in bounded memory and without torch."""
-    predicted = np.empty((len(probes), len(rows)), np.int32)
-    readers = [input_reader(entry, layer, spec, selected) for layer in layers]
+) -> Iterator[tuple[slice, int, Vectors]]:
+    """A run of the rows, a probe's number, and the vectors that it reads. It needs no torch."""
+    attends = spec.pooling == ATTENTION
+    readers = [
+        [input_reader(entry, layer, spec, selected, weights) for layer in layers]
+        for weights in (probes if attends else probes[:1])
+    ]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
-        vectors = np.hstack([reader.read(rows[span]) for reader in readers])
-        for number, (estimator, weights) in enumerate(probes):
-            own = vectors[:, weights["units"]] if "units" in weights else vectors
-            predicted[number, span] = estimator.predict(weights, own)
-    return predicted
+        for number, weights in enumerate(probes):
+            if number < len(readers):
+                vectors = np.hstack([reader.read(rows[span]) for reader in readers[number]])
+            yield span, number, vectors[:, weights["units"]] if "units" in weights else vectors
+
+
+def guess(
+    job: Job, entry: OpenEntry, rows: Rows, probes: Sequence[tuple[Estimator, Weights, bool]]
+) -> list[Guesses]:
+    """Each probe reads what `job` does, and says whether it predicts numbers."""
+    selected = job.selection.rows if entry is job.entry else entry.table.rows
+    found, weights = [list[Guesses]() for _ in probes], [each[1] for each in probes]
+    for _, number, vectors in in_blocks(entry, job.layers, job.spec, rows, weights, selected):
+        estimator, own, are_numbers = probes[number]
+        found[number].append(estimator.guess(own, vectors, are_numbers=are_numbers))
+    return list(map(Guesses.joined, found))
 
 
 def transfer(jobs: list[Job], cache: ResultCache) -> None:
@@ -64,18 +79,19 @@ def transfer(jobs: list[Job], cache: ResultCache) -> None:
     with progress.track("Testing", len(jobs), "probes") as bar:
         for group in grouped(jobs, lambda job: (job.inputs, job.layers)):
             rows = reduce(np.union1d, (cache.task(job).test.rows for job in group))
-            probes = [(job.estimator, cache.weights(job.at_home)) for job in group]
-            tested = group[0].tested
-            every = predict(tested, group[0].layers, group[0].spec, rows, probes, tested.table.rows)
-            for job, predicted, (_, weights) in zip(group, every, probes, strict=True):
+            folds = {job: cache.weights(job.at_home) for job in group}
+            probes = [(j.estimator, w, j.spec.has_numbers) for j in group for w in folds[j]]
+            every = iter(guess(group[0], group[0].tested, rows, probes))
+            for job in group:
                 home, task = cache.record(job.at_home), cache.task(job)
-                dev = f"dev_{task.metric.field}"
+                kept = (f"dev_{task.metric.field}", "layer_weights")
+                scores = {name: each for name, each in home["scores"].items() if name in kept}
                 counts = {n: home["counts"][n] for n in ("epochs", "best_epoch", "outlier_words")}
-                record = new_record(job.key, {dev: home["scores"][dev]}, counts)
+                record = new_record(job.key, scores, counts)
                 record |= {name: home[name] for name in ("dev_history", "run", "penalty")}
                 record["warnings"] = warnings[job] + other_prompts(job.entry, job.tested)
-                own = predicted[np.searchsorted(rows, task.test.rows)]
-                cache.keep(job, cache.scored(job, record, own, weights))
+                own = [next(every).part(np.searchsorted(rows, f.test.rows)) for f in task.parts]
+                cache.keep(job, cache.scored(job, record, own, joined(folds[job])))
             bar.advance(len(group))
 
 
@@ -97,14 +113,11 @@ def word2tag_columns(
     found: dict[bytes, Record] = {}
     for name, job in {job.task_key: job for job in jobs}.items():
         task, tagged = cache.task(job), (_tagged(entries, model, job) for model in models)
-        tables = (
-            tagger_predictions(t, task.test.rows, task.gold, job.spec.label_map)
-            for t in tagged
-            if t
-        )
+        own = task.predictions(task.gold)
+        tables = (tagger_predictions(t, own, job.spec.label_map) for t in tagged if t)
         predictions = next(filter(None, tables), None)
         metrics = row_metrics(task.metric).items()
-        found[name] = {f"word2tag_{n}": predictions and m.score(predictions) for n, m in metrics}
+        found[name] = {f"word2tag_{n}": predictions and m.of(predictions) for n, m in metrics}
     lacking = [job for job in jobs if found[job.task_key]["word2tag_score"] is None]
     tasks = listed(dict.fromkeys(f"{job.spec.task} on {job.tested.name.corpus}" for job in lacking))
     problem = (
@@ -119,7 +132,9 @@ def word2tag_columns(
 
 
 def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
-    if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None:
+    if metric_of(job.spec).needs in ("two classes", "numbers"):
+        return None
+    if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None or job.spec.cv:
         return None
     try:
         tagger = entries.named(model, job.tested.name.corpus, job.tested.name.rows)
@@ -136,13 +151,13 @@ def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
 
 
 def tagger_predictions(
-    tagged: pa.Table, rows: Indices, gold: pa.Array, label_map: LabelMap | None
+    tagged: pa.Table, own: pa.Table, label_map: LabelMap | None
 ) -> Predictions | None:
-    """None unless the tagger was scored on all of these rows."""
-    shared = np.isin(tagged["row"].to_numpy(), rows)
-    if shared.sum() < len(rows):
+    """On the rows and labels of a probe's `own`. None unless the tagger has all of them."""
+    shared = np.isin(tagged["row"].to_numpy(), own["row"].to_numpy())
+    if shared.sum() < len(own):
         return None
     tags = tagged["predicted"].filter(shared).to_pylist()
     if label_map:
         tags = [label_map.classes.get(tag, "") for tag in tags]
-    return Predictions.of(pa.table({"row": rows, "label": gold, "predicted": tags}))
+    return Predictions.of(own.set_column(2, "predicted", pa.array(tags, pa.string())))

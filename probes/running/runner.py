@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featstore import Features
 from featstore.compute.cluster import Cluster
@@ -17,14 +17,15 @@ from featstore.storage.names import read_corpus_name
 from featstore.storage.records import Record
 from featstore.wording import format_layers
 from probes.grouping import grouped
-from probes.parsing import LayerSets, Names
+from probes.parsing import Layers, LayerSets, Names
 from probes.running.entries import Entries
 from probes.running.jobs import Job, ResultCache
 from probes.running.planning import plan
 from probes.running.rescoring import transfer, word2tag_columns
 from probes.spec import DEFAULT_MEMORY, ProbeSpec
-from probes.stored.rows import cautions, confusion_rows, row_of, tag_rows
+from probes.stored.rows import best_layers, cautions, confusion_rows, row_of, tag_rows
 from probes.tasks.label_maps import GivenMap
+from probes.tasks.loading import metric_of
 from probes.tasks.spec import GivenWhere, TaskSpec
 
 if TYPE_CHECKING:
@@ -40,8 +41,10 @@ def run(
     layers: LayerSets = None,
     task: Names = None,
     *,
-    probe: str = ProbeSpec.probe,
-    metric: str = TaskSpec.metric,
+    probe: Any = ProbeSpec.probe,
+    metric: str | None = TaskSpec.metric,
+    cv: int | None = None,
+    group: str | None = None,
     seed: int | str | Iterable[int] = 0,
     where: GivenWhere = None,
     missing: str = TaskSpec.missing,
@@ -72,8 +75,8 @@ def run(
 ) -> pd.DataFrame:
     """What `featstore probe --json` prints. The arguments are its flags.
 
-    For a selection, the probe is trained, stopped and scored on the selected words only.
-    With a Dask `client`, its workers do the training, a layer each.
+    `probe` may also be a scikit-learn estimator. For a selection, the probe is trained,
+    stopped and scored on the selected rows only. With a Dask `client`, its workers do the training.
     """
     import pandas as pd
 
@@ -88,6 +91,8 @@ def run(
         task=task,
         probe=probe,
         metric=metric,
+        cv=cv,
+        group=group,
         seed=seed,
         where=where,
         missing=missing,
@@ -142,16 +147,32 @@ def sweep(
         for group in grouped(mains, lambda job: fingerprint(job.key | {"seed": None}))
         for job in group
     }
-    rows = []
+    rows, shown = [], set(mains) if spec.layers != () else _of_the_best_layers(mains, cache)
     for line, main, more in zip(lines, mains, bounds, strict=True):
+        if main not in shown:
+            continue
         records = {role: cache.record(job) for role, job in line.items()}
         cached = not any(job.id in cache.computed for job in line.values())
         row = row_of(records, main.spec, main.entry, main.tested, seeds[main], more, cached=cached)
-        if details and not main.spec.is_structural:
+        if details and not (main.spec.is_structural or main.spec.has_numbers):
             predictions = cache.predictions(main)
             row |= {"tags": tag_rows(predictions), "confusions": confusion_rows(predictions)}
         rows.append(row)
     return rows
+
+
+def _of_the_best_layers(jobs: list[Job], cache: ResultCache) -> set[Job]:
+    def dev(job: Job) -> tuple[Layers, int, float]:
+        return job.layers, job.seed, cache.record(job)["scores"][f"dev_{metric_of(job.spec).field}"]
+
+    alike = grouped(jobs, lambda job: (job.entry, job.tested, job.selection, job.spec))
+    return {
+        job
+        for same in alike
+        for best in [best_layers(map(dev, same))]
+        for job in same
+        if job.layers == best
+    }
 
 
 def compute(
@@ -159,6 +180,9 @@ def compute(
 ) -> None:
     lacking = {job.id: job for job in jobs if not cache.has(job)}.values()
     homes = {home.id: home for home in (job.at_home for job in lacking) if not cache.has(home)}
+    for home in (job.at_home for job in lacking if job.test_entry and job.estimator.holds_all_rows):
+        homes[home.id] = home  # The store may lack what it has fitted.
+        cache.held.add(home.id)
     # Imported here: stored results need neither torch nor a cluster.
     if homes and cluster:
         from probes.running.distributed import train_on

@@ -1,29 +1,36 @@
 """Trains a list of jobs layer by layer, and hands over each result as soon as it is there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from math import log2
+from statistics import fmean, median_low
 
 import numpy as np
 import torch
 
 from featstore import progress
 from featstore.compute.devices import resolve_device
-from featstore.compute.runtime import exact_inference
-from featstore.results.metrics import Labels, Metric
+from featstore.compute.runtime import exact_inference, thread_pool
+from featstore.errors import SettingError
+from featstore.results.metrics import Metric
+from featstore.results.predictions import Guesses
 from featstore.results.result import ResultData, new_record, with_task_counts, with_test_scores
+from featstore.results.tasks import Task
 from featstore.rows import Indices
 from featstore.storage.arrays import layer_array
 from featstore.storage.records import Record
-from probes.estimators.base import Estimator, Fitted
+from probes.estimators.base import Fitted, joined
 from probes.estimators.sources import LayerCaches, Source, Units
 from probes.grouping import grouped
 from probes.parsing import layers_text
 from probes.running.jobs import Job, ResultCache
+from probes.running.rescoring import guess
 from probes.spec import ProbeSpec
 from probes.tasks.loading import sentence_ranks
+from probes.tasks.spec import ATTENTION
+from probes.tasks.splitters import splitter_of
 
 Keep = Callable[[Job, ResultData], None]
 
@@ -69,53 +76,81 @@ def _train_entry(
 def _probe(
     source: Source, width: int, jobs: list[Job], cache: ResultCache
 ) -> Iterator[tuple[Job, ResultData]]:
-    estimator, by_seed = jobs[0].estimator, grouped(jobs, lambda job: job.seed)
-    jobs, (dev, test) = list(chain(*by_seed)), (cache.task(jobs[0]).dev, cache.task(jobs[0]).test)
-    fitting = estimator.fit(source, list(map(cache.task, jobs)), [job.seed for job in jobs])
-    for group in by_seed:
-        fits = list(islice(fitting, len(group)))
-        on_dev = _predict(source, dev.rows, estimator, [f for f in fits if f.dev_score is None])
-        on_test = _predict(source, test.rows, estimator, [f for f in fits if f.predictions is None])
-        for job, fitted in zip(group, fits, strict=True):
-            task, weights = cache.task(job), fitted.weights
-            if fitted.dev_score is None:
-                fitted = replace(fitted, dev_score=task.dev_score(next(on_dev)))
-            record = _record(job, task.metric, fitted, str(source.device))
-            if job.spec.units:
-                weights = estimator.widened(weights, job.spec.units, width)
-            if (table := fitted.predictions) is None:
-                yield job, cache.scored(job, record, next(on_test), weights)
+    jobs = list(chain(*grouped(jobs, lambda job: job.seed)))
+    folds = zip(*(cache.task(job).parts for job in jobs), strict=True)
+    fitting = [_fit(source, width, jobs, tasks) for tasks in folds]
+    with thread_pool(source.device) if len(fitting) > 1 else nullcontext(map) as each:
+        for job in jobs:
+            fits, guesses = zip(*each(next, fitting), strict=True)
+            task, weights = cache.task(job), joined([fitted.weights for fitted in fits])
+            record = _record(job, task.metric, fits, str(source.device))
+            if (table := fits[0].predictions) is None:
+                yield job, cache.scored(job, record, list(guesses), weights)
             else:
                 record = with_test_scores(record, task.metric, table, job.entry.table)
                 yield job, ResultData(with_task_counts(record, task), table, weights)
 
 
-def _predict(
-    source: Source, rows: Indices, estimator: Estimator, fits: list[Fitted]
-) -> Iterator[Labels]:
+def _fit(
+    source: Source, width: int, jobs: list[Job], tasks: Sequence[Task]
+) -> Iterator[tuple[Fitted, Guesses | None]]:
+    """Each job on one fold, with its guesses on test. Those of a seed share their passes."""
+    first, dev, test = jobs[0], tasks[0].dev.rows, tasks[0].test.rows
+    fitting = first.estimator.fit(source, tasks, [job.seed for job in jobs])
+    for same_seed in grouped(zip(jobs, tasks, strict=True), lambda pair: pair[0].seed):
+        fits = [(next(fitting), task) for _, task in same_seed]
+        on_dev = _guess(source, dev, first, [(f, t) for f, t in fits if f.dev_score is None])
+        on_test = _guess(source, test, first, [(f, t) for f, t in fits if f.predictions is None])
+        for fitted, task in fits:
+            if fitted.dev_score is None:
+                fitted = replace(fitted, dev_score=task.dev_score(next(on_dev)))
+            if units := first.spec.units:
+                fitted = replace(
+                    fitted, weights=first.estimator.widened(fitted.weights, units, width)
+                )
+            yield fitted, next(on_test) if fitted.predictions is None else None
+
+
+def _guess(
+    source: Source, rows: Indices, job: Job, fits: list[tuple[Fitted, Task]]
+) -> Iterator[Guesses]:
     """For each of the fits, in one pass."""
-    predicted = np.empty((len(fits), len(rows)), np.int32)
-    for run, vectors in source.blocks(rows) if fits else []:
-        predicted[:, run] = [estimator.predict(f.weights, vectors.cpu().numpy()) for f in fits]
-    return iter(predicted)
+    probes = [(job.estimator, fitted.weights, task.has_numbers) for fitted, task in fits]
+    if probes and job.spec.pooling == ATTENTION:  # The source has tokens, and not their texts.
+        return iter(guess(job, job.entry, rows, probes))
+    found = [list[Guesses]() for _ in fits]
+    for _, vectors in source.blocks(rows) if fits else []:
+        for own, (estimator, weights, are_numbers) in zip(found, probes, strict=True):
+            own.append(estimator.guess(weights, vectors.cpu().numpy(), are_numbers=are_numbers))
+    guesses = list(map(Guesses.joined, found))
+    for each, (_, task) in zip(guesses, fits, strict=True):
+        if each.log_odds is None and task.metric.needs == "two classes":
+            raise SettingError(
+                f"The {job.estimator.name} probe ranks nothing. Give --metric accuracy."
+            )
+    return iter(guesses)
 
 
-def _record(job: Job, metric: Metric, fitted: Fitted, device: str) -> Record:
-    """As far as training tells it."""
-    scores = {f"dev_{metric.field}": fitted.dev_score, **fitted.scores}
+def _record(job: Job, metric: Metric, fits: Sequence[Fitted], device: str) -> Record:
+    """As far as training tells it. Of folds, the mean score and the middle choice."""
+    first, scores = fits[0], {f"dev_{metric.field}": fmean(f.dev_score or 0 for f in fits)}
+    for name, own in first.scores.items():
+        scores[name] = np.mean([f.scores[name] for f in fits], axis=0).tolist() if fits[1:] else own
     counts = {
-        "epochs": len(fitted.history),
-        "best_epoch": fitted.best_epoch,
-        "outlier_words": fitted.outliers,
+        "epochs": median_low(len(each.history) for each in fits),
+        "best_epoch": median_low(each.best_epoch for each in fits),
+        "outlier_words": median_low(each.outliers for each in fits),
     }
-    history = [{metric.field: score, "loss": loss} for score, loss in fitted.history]
+    history = [{metric.field: score, "loss": loss} for score, loss in first.history]
+    penalty = first.penalty and median_low(each.penalty or 0 for each in fits)
     record = new_record(job.key, scores, counts, device)
-    return record | {"classes": [], "dev_history": history, "penalty": fitted.penalty}
+    return record | {"classes": [], "dev_history": history, "penalty": penalty}
 
 
 def _code(source: Source, jobs: list[Job], cache: ResultCache) -> Iterator[tuple[Job, ResultData]]:
     first, tasks = jobs[0], list(map(cache.task, jobs))
-    ranks, _ = sentence_ranks(first.entry.table, tasks[0].train.rows, first.seed, first.splitter)
+    splitter = splitter_of(first.spec, first.splitter)
+    ranks, _ = sentence_ranks(first.entry.table, tasks[0].train.rows, first.seed, splitter)
     order = np.argsort(ranks, kind="stable")
     codes = first.estimator.online_code(source, tasks, order, first.seed)
     for job, task, blocks in zip(jobs, tasks, codes, strict=True):

@@ -33,7 +33,7 @@ from probes.stored.access import GivenStore, results_in
 from probes.stored.listing import StoredResult
 from probes.stored.rows import EARLIER
 from probes.tasks.label_maps import GivenMap, LabelMap, parse_label_map
-from probes.tasks.loading import NO_LABEL_CLASS
+from probes.tasks.labels import NO_LABEL_CLASS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +61,8 @@ def compare(
     """What `featstore compare --json` prints. The arguments are its flags.
 
     Each side of `pairs` is rows of `probes.results`, or their ids, and counts as their mean. The
-    second may instead be a baseline of the first: "form" or "vocabulary".
+    second may instead be a baseline of the first: "form", "vocabulary", "majority", "length" or
+    "bag_of_words".
     """
     import pandas as pd
 
@@ -105,7 +106,7 @@ def comparisons(
     ):
         log.warning("%s", EARLIER)
     for pair, row in zip(pairs, rows, strict=True):
-        if pair.first.first.spec.is_structural:  # Its labels are positions, and no tags.
+        if pair.first.first.spec.is_structural or pair.first.first.spec.has_numbers:  # No tags.
             row |= {name: [] for name in ("tags", "classes", "disagreements", "examples")}
             continue
         disagreements = Disagreements(pair, texts)

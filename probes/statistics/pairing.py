@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from featstore.errors import InputError, NotFoundError, SettingError, listed
-from featstore.results.metrics import Predictions
+from featstore.results.predictions import Predictions
 from featstore.results.result import row_metrics
 from probes.estimators.hyperparameters import EstimatorSpec
 from probes.grouping import grouped
@@ -19,6 +19,7 @@ from probes.stored.selectors import (
     CHOSEN_BY,
     Tests,
     having,
+    is_best,
     matching,
     metadata,
     parse_selectors,
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 Against = Mapping[str, Any] | Iterable[str] | str | None
 
 _FOLLOWS = {
-    "probe": ["probe_options"],
+    "probe": ["probe_options", "pooling"],
     "corpus": ["test_corpus"],
     "meta": ["model"],
     "rows": ["pooling"],
@@ -54,6 +55,11 @@ def pairs_by_selectors(
     results: list[StoredResult], selectors: Mapping[str, Any], against: Against
 ) -> list[Pair]:
     changes, own = _parse_against(against, results), parse_selectors(selectors)
+    if kind := changes.pop("baseline", None):
+        if changes:
+            raise SettingError("A baseline is that of the first side, so give no other --against.")
+        require_each(chosen := settled(matching(results, own), own), selectors)
+        return [Pair.of(first, _baselines(first, kind)) for first in _runs(chosen)]
     if changes.keys() & (flags := EstimatorSpec.flag_names()):
         changes = {flag: selectors.get(flag) for flag in flags} | changes
     changed = parse_selectors(changes)
@@ -84,6 +90,8 @@ def _others(
     if "test_corpus" in own:
         tested = first.test_corpus or first.corpus
         tests["test_corpus"] = lambda result: result.tested.name.corpus == tested
+    if own.get("layers") is is_best:  # Each side has its own.
+        tests["layers"] = is_best
     tests |= changed | {name: test for name, test in own.items() if name == "seed"}
     named = {name: changed[name] for name in ("model", "probe") if name in changed}
     taggers = passing(results, named | {"tagger": having("probe", [TAGGER])}) if named else []
@@ -119,7 +127,9 @@ def _parse_against(against: Against, results: list[StoredResult]) -> dict[str, A
         name = {"layer": "layers"}.get(key, key.replace("-", "_"))
         if name == "seed":
             raise SettingError("Seeds are matched and averaged. To compare two, give their ids.")
-        if name not in CHOSEN_BY and value != "" and any(key in metadata(r) for r in results):
+        if name == "baseline" and str(value) in BASELINES:
+            changes[name] = value
+        elif name not in CHOSEN_BY and value != "" and any(key in metadata(r) for r in results):
             wanted = value if isinstance(value, list | tuple) else [value]
             changes.setdefault("meta", []).extend(f"{key}={each}" for each in wanted)
         elif name not in CHOSEN_BY or name in changes or value == "":
@@ -203,9 +213,11 @@ def _predictions(result: StoredResult, kind: str) -> pa.Table:
     if result.facets.selection:
         raise InputError("A selection's words are not stored. Probe with where=... instead.")
     task, baselines = result.task()
-    if (memorised := baselines.by_form if kind == "form" else baselines.by_vocabulary) is None:
-        raise InputError(f"{result.entry.name} has no vocabulary of words. Compare with form.")
-    return task.predictions(memorised.commonest)
+    if BASELINES[kind] not in baselines.guesses:
+        has = [name for name, field in BASELINES.items() if field in baselines.guesses]
+        lacks = "vocabulary of words" if kind == "vocabulary" else f"{kind} baseline for this task"
+        raise InputError(f"{result.entry.name} has no {lacks}. Compare with {listed(has)}.")
+    return task.predictions(baselines.guesses[BASELINES[kind]])
 
 
 class _Baseline(StoredResult):
@@ -214,7 +226,7 @@ class _Baseline(StoredResult):
     def __init__(self, result: StoredResult, kind: str, predictions: pa.Table) -> None:
         record, numbered = result.record, Predictions.of(predictions)
         metrics = row_metrics(result.metric).values()
-        scores = record["scores"] | {metric.field: metric.score(numbered) for metric in metrics}
+        scores = record["scores"] | {metric.field: metric.of(numbered) for metric in metrics}
         key = record["key"] | {"layers": [], "probe": BASELINES[kind]}
         saved = record | {"scores": scores, "key": key}
         super().__init__(saved, result.spec, result.entry, result.tested)

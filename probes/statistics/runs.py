@@ -176,6 +176,11 @@ def require_same_test(first: StoredResult, other: StoredResult) -> None:
                 f"{Runs.of([first])} is scored by {first.metric.title}, and {Runs.of([other])} by "
                 f"{other.metric.title}. {advice}"
             )
+        if not np.array_equal(a.clusters.sizes, b.clusters.sizes):
+            raise InputError(
+                f"{Runs.of([first])} and {Runs.of([other])} have other groups of rows. "
+                "Probe both with the same --group."
+            )
         return
     sides = " and ".join(
         f"{Runs.of([each])} ({each.outcome.clusters.sizes.sum():,} {scored_items([each.row()])})"

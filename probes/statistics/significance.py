@@ -111,7 +111,8 @@ def tested(pairs: Sequence[Pair], trials: int | None) -> list[Record]:
             **_side(pair.first, ""),
             **_side(pair.other, "other_"),
             **{
-                name: pair.first.row[name] for name in ("words", "test_sentences", "test_documents")
+                name: pair.first.row[name]
+                for name in ("words", "test_sentences", "test_documents", "test_groups")
             },
             "seed_differences": pair.seed_differences,
             "sd_difference": spread(pair.seed_differences),
@@ -150,6 +151,7 @@ def _side(side: Runs, prefix: str) -> Record:
         "seeds": [result.seed for result in side.results],
         **{name: _shared(side, name) for name in _DESCRIBING},
     }
+    fields |= dict.fromkeys(["accuracy", "sd_accuracy"])
     for name, metric in row_metrics(side.metric).items():
         fields |= {name: fmean(side.scores(metric)), f"sd_{name}": spread(side.scores(metric))}
     return {prefix + name: value for name, value in fields.items()}

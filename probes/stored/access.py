@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 import featstore
@@ -12,20 +11,15 @@ from featstore import Features, Store
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.features import unwrap
 from featstore.paths import PathLike
-from featstore.rows import as_indices
-from featstore.storage.results import load_weights
+from featstore.results.predictions import Floats, Predictions
 from featstore.store import layout_of
-from probes.estimators.builtin import estimator_for
-from probes.estimators.hyperparameters import EstimatorSpec
+from featstore.wording import layer_number
 from probes.grouping import grouped
-from probes.parsing import layers_text
-from probes.running.entries import require_same_model
-from probes.running.rescoring import predict
+from probes.parsing import BEST, layers_text
+from probes.stored import applying
 from probes.stored.listing import StoredResult, stored_results
 from probes.stored.rows import confusion_rows, tag_rows
-from probes.stored.selectors import parse_selectors, passing
-from probes.tasks.inputs import pooled_rows
-from probes.tasks.trees import head_rows, require_heads
+from probes.stored.selectors import matching, parse_selectors, passing, settled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,19 +59,31 @@ class Result:
         return f"<Result: {self._stored.tested.name}{layers}, {facets.task.task}, {score}>"
 
     @property
+    def id(self) -> str:
+        return self._stored.id
+
+    @property
     def classes(self) -> list[str]:
+        """In the order of `scores`. For numbers, the names of their columns."""
         return list(self._stored.saved["classes"])
 
     def predictions(self) -> pd.DataFrame:
-        """For each test row: row, sentence, position, form, label and predicted.
+        """For each test row: row, sentence, its text or its position and form, label and predicted.
 
-        A text has its text instead of a position and a form.
+        Also `log_odds`, of the second of two classes or else of the predicted one, and any `fold`.
         """
         table, corpus = self._stored.predictions(), self._stored.tested.table
+        found = Predictions.of(table) if self._stored.spec.has_numbers else None
+        table = table.drop_columns({"sentence", "positive", "group"} & {*table.column_names})
         own = corpus.text_columns if corpus.kind == "text" else ["position", "form"]
         for name in reversed(["sentence", *own]):
             table = table.add_column(1, name, corpus.column(name, table["row"].to_numpy()))
         frame: pd.DataFrame = table.to_pandas()
+        if found:
+            frame = frame.drop(columns=["label", "predicted"])
+            ends = [f"_{name}" for name in self.classes] if self.classes[1:] else [""]
+            for side, numbers in {"label": found.gold, "predicted": found.predicted}.items():
+                frame[[side + end for end in ends]] = numbers
         return frame
 
     def tags(self) -> pd.DataFrame:
@@ -96,32 +102,51 @@ class Result:
         return matrix.reindex(index=tags, columns=tags).fillna(0).astype(int)
 
     def predict(self, features: Features) -> NDArray[Any]:
-        """A label for each row of the same model's features, on any corpus or selection."""
-        if not isinstance(features, Features):
-            raise SettingError(
-                f"predict needs store.features(model, corpus), not a {type(features).__name__}."
-            )
-        stored, (entry, rows) = self._labelled(), unwrap(features)
-        if not stored.facets.layers:
-            raise InputError("A word2tag result has no probe. Use featstore evaluate on its model.")
-        if stored.spec.is_arc:
-            require_heads(entry.table, "arc", labelled=False)
-        require_same_model(stored.entry, entry, stored.facets.layers)
-        estimator = estimator_for(stored.facets.probe, EstimatorSpec())
-        probe = estimator, load_weights(stored.entry.layout, stored.id)
-        (numbers,) = predict(entry, stored.facets.layers, stored.spec, rows, [probe], rows)
-        labels: NDArray[Any] = np.array(self.classes, object)[numbers]
-        if stored.spec.is_arc:
-            labels[head_rows(entry.table)[as_indices(rows)] < 0] = None
-        elif stored.spec.pooling and (some := pooled_rows(entry, stored.spec, rows)) is not None:
-            texts = entry.table.sentence_numbers
-            labels[~np.isin(texts(rows), texts(some))] = None
-        return labels
+        """A label or number for each row of the same model's features, on any corpus."""
+        if self._stored.spec.has_numbers:
+            return self.scores(features)
+        return applying.classes(self._stored, features)
+
+    def scores(self, features: Features) -> Floats:
+        """Each row's probability of each of `classes`, or its predicted numbers.
+
+        Of two classes only the second's, and then, as for one number, there is one axis.
+        """
+        found = applying.scores(self._stored, features)
+        is_single = found.shape[1] == 1 + (not self._stored.spec.has_numbers)
+        return found[:, -1] if is_single else found
+
+    def direction(self) -> Floats:
+        """A unit vector in the layer's own coordinates, along which `scores` rise.
+
+        With more than two classes, or with several numbers, a row for each.
+        """
+        found = applying.directions(self._stored)
+        return found[0] if len(found) == 1 else found
 
     def _labelled(self) -> StoredResult:
-        if (spec := self._stored.spec).is_structural:
+        if (spec := self._stored.spec).is_structural or spec.has_numbers:
             raise InputError(f"A probe of {spec.task} gives no labels. See its predictions.")
         return self._stored
+
+
+def only_result(found: list[StoredResult], selectors: dict[str, Any]) -> StoredResult:
+    """Of its seeds, the lowest. A flag that is not given has its default, or the only value."""
+    tests = parse_selectors(selectors)
+    first, *others = settled(matching(found, tests), tests)
+    if any(each.facets != first.facets for each in others):
+        raise NotFoundError("Several stored results fit. Name one layer, or give --result ID.")
+    return first
+
+
+def chosen_layer(features: Features, layer: int | str, task: str | None) -> int:
+    """A number, or the best by dev among the stored probes of this entry."""
+    if layer != BEST:
+        return layer_number(int(layer) if isinstance(layer, str) and layer.isdecimal() else layer)
+    entry = unwrap(features)[0]
+    names = {"model": [features.model], "corpus": [features.corpus], "rows": features.row_kind}
+    single = [each for each in stored_results(entry.layout) if len(each.facets.layers) == 1]
+    return only_result(single, names | {"layers": BEST, "task": task}).facets.layers[0]
 
 
 def results_in(store: GivenStore, *, superseded: bool = False) -> list[StoredResult]:

@@ -15,7 +15,8 @@ from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint
 from featstore.results.baselines import Baselines, baselines_of
 from featstore.results.intervals import Clusters, cluster_numbers, clusters_of
-from featstore.results.metrics import METRICS, Metric, Predictions, TagCounts, tag_counts
+from featstore.results.metrics import METRICS, Metric, TagCounts, tag_counts
+from featstore.results.predictions import Predictions
 from featstore.results.result import (
     has_baselines,
     has_interval,
@@ -35,7 +36,7 @@ from probes.parsing import Layers, layer_order
 from probes.running.entries import Entries
 from probes.running.jobs import ALGORITHM, data_key
 from probes.spec import TAGGER, ProbeSpec
-from probes.stored.rows import row_of
+from probes.stored.rows import best_layers, row_of
 from probes.tasks.loading import load, metric_of
 from probes.tasks.spec import TaskSpec
 
@@ -97,6 +98,8 @@ class StoredResult:
     tested: OpenEntry
     companions: dict[str, Record] = field(default_factory=dict)
     """Its control and its code lengths, by their role."""
+    is_best: bool = False
+    """Whether dev picks its layer, among the stored results that differ only in theirs."""
 
     @property
     def id(self) -> str:
@@ -118,6 +121,10 @@ class StoredResult:
     @property
     def score(self) -> float:
         return float(self.saved["scores"][self.metric.field])
+
+    @property
+    def dev_score(self) -> float:
+        return float(self.saved["scores"].get(f"dev_{self.metric.field}") or 0)
 
     @cached_property
     def facets(self) -> Facets:
@@ -177,10 +184,10 @@ class StoredResult:
         rows, gold = (bytes_fingerprint(each.tobytes()) for each in (scored, predictions.gold))
         return Outcome(
             clusters_of(self.metric, predictions, cluster_numbers(predictions, corpus)[0]),
-            tag_counts(table),
+            {} if predictions.are_numbers else tag_counts(table),
             fingerprint([among, rows]),
             # Labels are numbered as they first occur, and the gold ones come first.
-            fingerprint([predictions.labels[: predictions.gold.max() + 1], gold]),
+            fingerprint([predictions.labels[: int(predictions.gold.max()) + 1], gold]),
         )
 
 
@@ -224,13 +231,17 @@ def stored_results(
             outdated,
         )
     _name_label_maps(found)
+    for same in grouped(found, lambda result: result.apart_from("layers")):
+        best = best_layers((each.facets.layers, each.seed, each.dev_score) for each in same)
+        for result in same:
+            result.is_best = result.facets.layers == best
     return sorted(found, key=_order)
 
 
 def _under_its_names(record: Record, entries: EntriesById) -> Iterator[StoredResult]:
     key = record["key"]
     is_later = key["probe"] != TAGGER and key["algorithm"] > ALGORITHM
-    if is_later or key.get("metric", TaskSpec.metric) not in METRICS:
+    if is_later or key.get("metric") not in (None, *METRICS):
         return
     spec = TaskSpec.of_result(record)
     having = partial(_still_having, entries, tuple(key["layers"]), spec)

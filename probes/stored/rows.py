@@ -1,7 +1,7 @@
 """A result as a row: its settings, its scores, and those of the results that go with it."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -12,6 +12,8 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.row_table import RowTable
 from probes.estimators.builtin import options_of
+from probes.grouping import grouped
+from probes.parsing import Layers, layer_order
 from probes.running.jobs import ALGORITHM
 from probes.spec import TAGGER
 from probes.tasks.loading import metric_of
@@ -56,8 +58,9 @@ def row_of(
 
 def cautions(table: RowTable, record: Record) -> Iterator[str]:
     """What a reader of this result should know, given the corpus that it was trained on."""
-    yield from table.warnings
-    if dev_is_held_out(table):
+    has_own_splits = not record["key"].keys() & {"cv", "group"}
+    yield from table.warnings if has_own_splits else ()
+    if dev_is_held_out(table) and has_own_splits:
         yield f"{table.name} has no dev split, so a tenth of its train sentences stand in."
     yield from record.get("warnings", [])
     if record["key"]["probe"] != TAGGER and record["key"]["algorithm"] < ALGORITHM:
@@ -65,6 +68,21 @@ def cautions(table: RowTable, record: Record) -> Iterator[str]:
     if record["counts"].get("classes") == 1:
         task = record["key"]["task"]
         yield f"All training words have the same {task}, so there is nothing to learn."
+
+
+def best_layers(found: Iterable[tuple[Layers, int, float]]) -> Layers:
+    """By dev, from each result's layers, seed and dev score. A tie goes to the lowest.
+
+    A concatenation is wider, so it competes only with its like.
+    """
+    by_layers = grouped(sorted(found, key=lambda each: layer_order(each[0])), lambda each: each[0])
+    rivals = [same for same in by_layers if len(same[0][0]) == len(by_layers[0][0][0])]
+    shared = set.intersection(*({seed for _, seed, _ in same} for same in rivals))
+
+    def mean(same: list[tuple[Layers, int, float]]) -> float:
+        return statistics.fmean(dev for _, seed, dev in same if seed in shared or not shared)
+
+    return max(rivals, key=mean)[0][0]
 
 
 def spread(values: Sequence[float]) -> float | None:

@@ -65,11 +65,17 @@ def _test(name: str, given: Any) -> Test:
         return _named(name, given)
     if name in _LISTS:
         values = _LISTS[name](flag_of(name), given)
+        if values == ():
+            return is_best
         return having(name, values) if values else lambda result: len(result.facets.layers) == 1
     if not PLAIN[name] and isinstance(given, str | tuple) and given in (NONE, (NONE,)):
         return having(name, [PLAIN[name]])
-    several = parse_names(flag_of(name), given) if name == "pooling" else [given]
+    several = parse_names(flag_of(name), given) if name in ("pooling", "group") else [given]
     return having(name, [getattr(TaskSpec.parse(**{name: each}), name) for each in several])
+
+
+def is_best(result: StoredResult) -> bool:
+    return result.is_best
 
 
 def having(facet: str, values: Iterable[object]) -> Test:

@@ -5,22 +5,29 @@ from dataclasses import replace
 import numpy as np
 
 from featstore.fingerprints import bytes_fingerprint
+from featstore.results.result import Weights
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.chunks import LayerReader, Stored
 from featstore.storage.entry import OpenEntry
 from featstore.storage.options import WORD
-from probes.tasks.loading import where_rows
-from probes.tasks.spec import TaskSpec
+from probes.tasks.labels import where_rows
+from probes.tasks.spec import ATTENTION, TaskSpec
 from probes.tasks.trees import head_rows
+
+MOST_SPREADS = 10
+"""Attention clips a standardised unit here, or a decoder's first token would drown the rest."""
 
 _SENTENCES_AT_ONCE = 256
 
 
-def input_reader(entry: OpenEntry, layer: int, spec: TaskSpec, selected: Rows) -> LayerReader:
+def input_reader(
+    entry: OpenEntry, layer: int, spec: TaskSpec, selected: Rows, weights: Weights | None = None
+) -> LayerReader:
+    """Attention pools by its `weights`. Until it has some, it reads the tokens themselves."""
     words = entry.reader(layer)
-    if spec.pooling:
+    if spec.pooling and (spec.pooling != ATTENTION or weights):
         pooled = pooled_rows(entry, spec, selected)
-        return _Pooled(words, entry.table.boundaries, spec.pooling, pooled)
+        return _Pooled(words, entry.table.boundaries, spec.pooling, pooled, weights or {})
     return _WithHeads(words, head_rows(entry.table)) if spec.is_arc else words
 
 
@@ -53,10 +60,15 @@ class _Pooled(LayerReader):
     """Each row stands for its whole sentence."""
 
     def __init__(
-        self, words: LayerReader, boundaries: Indices, pooling: str, pooled: Indices | None
+        self,
+        words: LayerReader,
+        boundaries: Indices,
+        pooling: str,
+        pooled: Indices | None,
+        weights: Weights,
     ) -> None:
         self._words, self._boundaries, self._pooling = words, boundaries, pooling
-        self._pooled, self.generation = pooled, words.generation
+        self._pooled, self._weights, self.generation = pooled, weights, words.generation
         self._edges = boundaries if pooled is None else np.searchsorted(pooled, boundaries)
 
     @property
@@ -80,6 +92,14 @@ class _Pooled(LayerReader):
         rows = spread(starts, stops)
         vectors = self._words.read(rows if self._pooled is None else self._pooled[rows])
         each = np.split(vectors, np.cumsum(stops - starts)[:-1])
+        if self._pooling == ATTENTION:
+            return np.stack([self._attended(vectors) for vectors in each])
         if self._pooling == "max":
             return np.stack([vectors.max(axis=0) for vectors in each])
         return np.stack([vectors.mean(axis=0, dtype=np.float64) for vectors in each])
+
+    def _attended(self, vectors: Stored) -> Stored:
+        tokens = (vectors - self._weights["token.mean"]) * self._weights["token.scale"]
+        logits = tokens.clip(-MOST_SPREADS, MOST_SPREADS, out=tokens) @ self._weights["query"]
+        shares = np.exp(logits - logits.max())
+        return np.asarray(shares / shares.sum() @ tokens)

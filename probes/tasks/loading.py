@@ -1,19 +1,18 @@
-"""From a task's definition to its words and labels."""
+"""From a task's definition to its rows and labels, in each split or fold."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 
 import numpy as np
 
-from featstore.corpus.splits import scrambled
-from featstore.errors import InputError, listed
-from featstore.results.metrics import METRICS, TREE_METRICS, Metric
+from featstore.corpus.splits import SPLITS, scrambled
+from featstore.errors import InputError, SettingError
+from featstore.results.metrics import ACCURACY, METRICS, R2, TREE_METRICS, Metric
+from featstore.results.predictions import Labels
 from featstore.results.tasks import (
     STORED_SPLITS,
     UNSEEN,
+    Fold,
+    LabelledRows,
     Labelling,
     NoWordsError,
     Splitter,
@@ -22,21 +21,40 @@ from featstore.results.tasks import (
     require_labelled,
 )
 from featstore.rows import Indices, Rows, as_indices
-from featstore.storage.entry import OpenEntry, by_column, by_number
-from featstore.storage.options import WORD
+from featstore.storage.entry import OpenEntry
 from featstore.storage.row_table import RowTable
-from probes.tasks.spec import COMPARISONS, NO_VALUE, TaskSpec, column_and_sign
-from probes.tasks.trees import TreeTask, head_rows, is_tree
+from probes.tasks.inputs import pooled_rows
+from probes.tasks.labels import at_random, chosen_rows, labels_of, shuffled, whole_trees
+from probes.tasks.spec import ATTENTION, TaskSpec
+from probes.tasks.splitters import GroupedSplits, splitter_of
+from probes.tasks.targets import holds_numbers, require_fit, usual_metric
+from probes.tasks.trees import TreeTask
 
-NO_LABEL_CLASS = "(none)"
-
-_MOST_NUMBERS_AS_CLASSES = {"double": 50, "int64": 2000}
 _FIRST_STREAM = 1
 """Of the shuffles that samples come from. Not the one that holds out sentences for dev."""
+_BINS = 5
+"""Of numbers, so that each fold has low ones and high ones."""
 
 
 def metric_of(spec: TaskSpec) -> Metric:
-    return TREE_METRICS[spec.task] if spec.is_structural else METRICS[spec.metric]
+    return TREE_METRICS[spec.task] if spec.is_structural else METRICS[spec.metric or ACCURACY.name]
+
+
+def with_metric(entry: OpenEntry, selected: Rows, spec: TaskSpec) -> TaskSpec:
+    """The one that was given, or else the one that suits the labels."""
+    table, name = entry.table, spec.metric
+    columns = [] if spec.tree or spec.shift is not None else spec.columns_among(table.tasks)
+    if name is None and columns:
+        is_plain = not spec.changed().keys() & {"label_map", "one_tag", "missing"}
+        if columns[1:] or (is_plain and holds_numbers(table, columns[0])):
+            return replace(spec, metric=R2.name)
+        rows = as_indices(chosen_rows(entry, selected, spec))
+        used = np.concatenate(list(STORED_SPLITS.split(table, rows).values()))
+        name = usual_metric(table, labels_of(table, spec, used, table), rows).name
+    if bool(columns[1:]) > spec.has_numbers or spec.has_numbers > bool(columns):
+        kind = "several numbers" if columns else "classes"
+        raise SettingError(f"{spec.task} is a task of {kind}, which --metric {name} does not fit.")
+    return replace(spec, metric=None if name == ACCURACY.name else name)
 
 
 def load(
@@ -49,193 +67,157 @@ def load(
 ) -> Task:
     """Train and dev words are those of `entry`, and test words those of `tested`.
 
-    The seed draws the training sample and the control.
+    The seed draws the folds, the training sample and the control.
     """
-    table = entry.table
-    of_sentences = bool(spec.pooling) or table.kind == "text"
-    targets = set() if spec.shift is None else target_words(table, spec)
+    return _Loader(entry, selected, spec, seed, splitter_of(spec, splitter)).task(tested)
 
-    def read(source: OpenEntry, among: Rows, *splits: str) -> tuple[Labelling, dict[str, Indices]]:
-        chosen = where_rows(source, among, spec)
-        narrowed = len(chosen) < len(source.table)
-        if spec.pooling:
-            chosen = first_words(source.table, spec, chosen)
-        elif spec.is_arc:
-            chosen = as_indices(chosen)[head_rows(source.table)[as_indices(chosen)] >= 0]
-        every = splitter.split(source.table, chosen)
-        rows = {split: every[split] for split in splits}
+
+class _Loader:
+    def __init__(
+        self, entry: OpenEntry, selected: Rows, spec: TaskSpec, seed: int, splitter: Splitter
+    ) -> None:
+        self._entry, self._table, self._selected = entry, entry.table, selected
+        self._spec, self._seed, self._splitter = spec, seed, splitter
+        self._of_sentences = bool(spec.pooling) or entry.table.kind == "text"
+        chosen = chosen_rows(entry, selected, spec)
+        self._labelling = self._labels(entry.table, chosen, splitter.split(entry.table, chosen))
+        self._folds = splitter.folds(entry.table, chosen, _strata(self._labelling), seed)
+        self._unlabelled = len(chosen) - len(self._labelling.labelled(as_indices(chosen)))
+        narrowed = bool(spec.where) or len(selected) < len(entry.table)
+        for fold in self._folds:
+            require_labelled(entry.table, spec.task, self._labelling, fold, narrowed=narrowed)
+        self._shares = _shares(self._labelling, self._folds[0]["train"])
+
+    def _labels(self, table: RowTable, chosen: Rows, used: Fold) -> Labelling:
+        rows = chosen if self._spec.is_structural else np.concatenate(list(used.values()))
+        return labels_of(table, self._spec, rows, self._table)
+
+    def task(self, tested: OpenEntry) -> Task:
+        spec, table, folds = self._spec, self._table, self._folds
+        tests = [fold["test"] for fold in folds]
+        own = self._control(table, self._labelling, tests if spec.cv else [*folds[0].values()])
+        classes = own.classes_in(np.concatenate(tests)) if spec.cv else None
+        tasks = [self._of_fold(own, fold, classes) for fold in folds]
         if spec.is_structural:
-            found = whole_trees(source.table, chosen)
-        elif spec.shift is None:
-            found = tags(source.table, spec, np.concatenate(list(rows.values())))
-        else:
-            found = neighbours(source.table, spec.shift, targets)
-        require_labelled(source.table, spec.task, found, rows, narrowed=narrowed)
-        return found, rows
-
-    labelling, rows = read(entry, selected, "train", "dev", "test")
-    shares = _shares(labelling, rows["train"])
-    if spec.control:
-        labelling = at_random(table, labelling, shares, seed, of_sentences=of_sentences)
-        if len(_shares(labelling, rows["train"])) < 2:
+            return TreeTask(**vars(tasks[0]), table=table)
+        if self._of_sentences and tested is self._entry and (tasks[0].test.labels == UNSEEN).all():
             raise InputError(
-                f"A control means nothing for {spec.task} on these words of {table.name}: "
+                f"No test sentence of {table.name} has a {spec.task} that training has. If its "
+                "test labels are withheld, build with the labelled dev file as --test."
+            )
+        if tested is not self._entry:
+            own, tests = self._elsewhere(tested)
+
+        def tested_on(task: Task, rows: Indices) -> Task:
+            test = self._with_sentences(tested.table, own.split(rows, task.classes))
+            return replace(task, test=test, gold=own.names(test.rows))
+
+        tasks = list(map(tested_on, tasks, tests))
+        self._require_scores(tested.table, tasks, own.classes_in(np.concatenate(tests)))
+        whole = tested_on(tasks[0], np.sort(np.concatenate(tests))) if spec.cv else tasks[0]
+        return self._finished(whole, tasks, tested)
+
+    def _control(self, table: RowTable, real: Labelling, parts: list[Indices]) -> Labelling:
+        if not self._spec.control:
+            return real
+        if self._of_sentences or self._spec.has_numbers:
+            return shuffled(real, parts, self._seed)
+        drawn = at_random(table, real, self._shares, self._seed)
+        if table is self._table and len(_shares(drawn, self._folds[0]["train"])) < 2:
+            raise InputError(
+                f"A control means nothing for {self._spec.task} on these words of {table.name}: "
                 "with so few tags or word types it has one class. Probe it without --control."
             )
-    rows["train"] = _sample(table, rows["train"], labelling, spec, seed, splitter)
-    if spec.is_structural and spec.train_words:  # The limit may have cut the last sentence.
-        rows["train"] = whole_trees(table, rows["train"]).labelled(rows["train"])
-    if not len(labelling.labelled(rows["train"])):
-        raise NoWordsError(
-            f"A --train-fraction of {spec.train_fraction:g} leaves {table.name} no {table.kind} "
-            f"with a label for {spec.task}. Choose a larger one."
+        return drawn
+
+    def _of_fold(self, labelling: Labelling, fold: Fold, classes: list[str] | None) -> Task:
+        spec, table = self._spec, self._table
+        train = _sample(table, fold["train"], labelling, spec, self._seed, self._splitter)
+        if spec.is_structural and spec.train_words:  # The limit may have cut the last sentence.
+            train = whole_trees(table, train).labelled(train)
+        if not len(labelling.labelled(train)):
+            raise NoWordsError(
+                f"A --train-fraction of {spec.train_fraction:g} leaves {table.name} no "
+                f"{table.kind} with a label for {spec.task}. Choose a larger one."
+            )
+        if spec.cv and not spec.has_numbers and len(found := labelling.classes_in(train)) < 2:
+            raise InputError(
+                f"A fold of {table.name} has only the {spec.task} {found[0]!r} to train on. Give "
+                f"more examples of each class{', in more groups' * bool(spec.group)}."
+            )
+        task = make_task(spec.task, labelling, fold | {"train": train}, classes)
+        return replace(
+            task,
+            train=self._with_sentences(table, task.train),
+            dev=self._with_sentences(table, task.dev),
+            all_train_words=sum(self._shares.values()),
+            of_sentences=self._of_sentences,
+            metric=metric_of(spec),
+            refits=bool(spec.cv) and not spec.is_sampled,
+            tokens=self._tokens() if spec.pooling == ATTENTION else None,
         )
-    task = make_task(spec.task, labelling, rows)
-    task = replace(task, all_train_words=sum(shares.values()), of_sentences=of_sentences)
-    task = replace(task, metric=metric_of(spec))
-    if spec.is_structural:
-        return TreeTask(**vars(task), table=table)
-    if of_sentences and tested is entry and (task.test.labels == UNSEEN).all():
-        raise InputError(
-            f"No test sentence of {table.name} has a {spec.task} that training has. If its "
-            "test labels are withheld, build with the labelled dev file as --test."
-        )
-    if tested is entry:
-        return task
-    other, rows = read(tested, tested.table.rows, "test")
-    if spec.control:
-        other = at_random(tested.table, other, shares, seed, of_sentences=of_sentences)
-    test = other.split(rows["test"], task.classes)
-    return replace(task, test=test, gold=other.names(test.rows))
+
+    def _tokens(self) -> tuple[Indices, Indices]:
+        some = pooled_rows(self._entry, self._spec, self._selected)
+        rows = as_indices(self._table.rows) if some is None else some
+        return rows, np.searchsorted(rows, self._table.boundaries)
+
+    def _with_sentences(self, table: RowTable, part: LabelledRows) -> LabelledRows:
+        is_needed = metric_of(self._spec).needs == "entities" or self._spec.pooling == ATTENTION
+        return replace(part, sentences=table.sentence_numbers(part.rows)) if is_needed else part
+
+    def _elsewhere(self, tested: OpenEntry) -> tuple[Labelling, list[Indices]]:
+        """The other corpus's labels, and each fold's test rows there."""
+        spec, table, splitter = self._spec, tested.table, self._splitter
+        chosen = chosen_rows(tested, table.rows, spec)
+        tests = [splitter.split(table, chosen)["test"]]
+        labelling = self._labels(table, chosen, {"test": tests[0]})
+        if isinstance(splitter, GroupedSplits) and len(rows := labelling.labelled(tests[0])):
+            tests = splitter.elsewhere(self._table, self._folds, table, rows, _strata(labelling))
+        for rows in tests:
+            require_labelled(table, spec.task, labelling, {"test": rows}, narrowed=bool(spec.where))
+        return self._control(table, labelling, tests), tests
+
+    def _require_scores(self, table: RowTable, tasks: list[Task], tested: list[str]) -> None:
+        metric, name = tasks[0].metric, self._spec.task
+        require_fit(metric, table, name, sorted({*tasks[0].classes, *tested}))
+        for number, task in enumerate(tasks, 1):
+            parts = {"test": task.test} | ({} if task.has_numbers else {"training": task.train})
+            for split, part in parts.items() if metric.needs in ("two classes", "numbers") else ():
+                if not np.ptp(part.labels, axis=0).all():
+                    fold = f" of fold {number}" * bool(self._spec.cv)
+                    raise InputError(
+                        f"All {split} rows{fold} of {table.name} have the same {name}, so there is "
+                        f"no {metric.title}. Give more examples{' or fewer folds' * bool(fold)}"
+                        f"{'' if task.has_numbers else ', or --metric accuracy'}."
+                    )
+
+    def _finished(self, whole: Task, tasks: list[Task], tested: OpenEntry) -> Task:
+        spec, splitter, table = self._spec, self._splitter, tested.table
+        if not isinstance(splitter, GroupedSplits):
+            return whole
+        if tested is self._entry:
+            whole = replace(whole, test=replace(whole.test, unlabelled=self._unlabelled))
+        if splitter.has_column(table):
+            whole = replace(whole, groups=splitter.values(table, whole.test.rows))
+        own = STORED_SPLITS.split(self._table, self._table.rows)
+        if not spec.cv and not all(np.isin(self._folds[0][s], own[s]).all() for s in SPLITS):
+            parted = f"The splits of {self._table.name} share values of {spec.group}"
+            whole = replace(whole, warnings=(f"{parted}, so it is split anew by those, 80/10/10.",))
+        return replace(whole, folds=tuple(tasks)) if spec.cv else whole
 
 
-def where_rows(entry: OpenEntry, rows: Rows, spec: TaskSpec) -> Rows:
-    for condition, values in spec.where:
-        column, sign = column_and_sign(condition)
-        if sign in COMPARISONS:
-            rows = by_number(entry, rows, column, COMPARISONS[sign], float(values[0]))
-            continue
-        no_label = NO_VALUE if column in entry.table.label_tables else None
-        equal = by_column(entry, rows, column, [None if v == no_label else v for v in values])
-        rows = equal if sign == "=" else np.setdiff1d(as_indices(rows), as_indices(equal), True)
-    return rows
+def _strata(labelling: Labelling) -> Labels:
+    if labelling.numbers is None or not (is_labelled := labelling.codes >= 0).any():
+        return labelling.codes
+    first = labelling.numbers[:, 0]
+    edges = np.quantile(first[is_labelled], np.arange(1, _BINS) / _BINS)
+    return np.where(is_labelled, np.searchsorted(edges, first), -1).astype(np.int32)
 
 
 def _shares(labelling: Labelling, rows: Indices) -> dict[str, int]:
     counts = np.bincount(labelling.codes[labelling.labelled(rows)])
     return {labelling.values[code]: int(counts[code]) for code in np.flatnonzero(counts)}
-
-
-def tags(table: RowTable, spec: TaskSpec, used: Indices) -> Labelling:
-    """A label map must cover the tags of the `used` rows."""
-    labelling = _tags(table, spec, used)
-    if spec.one_tag is None:
-        return labelling
-    if spec.one_tag not in labelling.values:
-        raise NoWordsError(
-            f"No {table.kind} of {table.name} has the tag {spec.one_tag!r}. "
-            f"Choose from: {listed(labelling.values)}."
-        )
-    names = [tag if tag == spec.one_tag else f"not {spec.one_tag}" for tag in labelling.values]
-    return _renamed(labelling.codes, [*names, None])
-
-
-def first_words(table: RowTable, spec: TaskSpec, rows: Rows) -> Indices:
-    """A row for each sentence among `rows`, whose label must be the same throughout.
-
-    Words are pooled whole, if the first is chosen. Of tokens, the chosen ones are pooled.
-    """
-    pooled = as_indices(table.rows if table.kind == WORD else rows)
-    sentences, starts = np.unique(table.sentence_numbers(pooled), return_index=True)
-    codes = Labelling.of_column(table, spec.task).codes[pooled]
-    mixed = np.flatnonzero(np.minimum.reduceat(codes, starts) != np.maximum.reduceat(codes, starts))
-    if len(mixed):
-        raise InputError(
-            f"--pooling needs one label for a sentence, and {spec.task} differs within "
-            f"{table.name_sentence(sentences[mixed[0]])}. Leave it out to probe {table.kind}s."
-        )
-    return np.intersect1d(pooled[starts], as_indices(rows), assume_unique=True)
-
-
-def whole_trees(table: RowTable, rows: Rows) -> Labelling:
-    """One label, for the words of each sentence that is a tree and lies wholly among `rows`."""
-    lengths = np.diff(table.boundaries)
-    is_whole = np.bincount(table.sentence_numbers(rows), minlength=len(lengths)) == lengths
-    usable = is_whole & is_tree(table, head_rows(table))
-    return Labelling(np.repeat(usable.astype(np.int32) - 1, lengths), ["tree"])
-
-
-def _tags(table: RowTable, spec: TaskSpec, used: Indices) -> Labelling:
-    labelling = Labelling.of_column(table, spec.column)
-    kind = str(table.column(spec.column, range(0)).type)
-    if len(labelling.values) > _MOST_NUMBERS_AS_CLASSES.get(kind, np.inf):
-        raise InputError(
-            f"{spec.column} holds {len(labelling.values):,} different numbers, and a probe "
-            "predicts classes. Put them in bins, and add those with store.add_labels."
-        )
-    if not spec.label_map and spec.missing != "class":
-        return labelling  # In the column's own order, which for numbers is not that of text.
-    names: list[str | None] = list(labelling.values)
-    if spec.label_map:
-        present = {labelling.values[code] for code in np.unique(labelling.codes[used]) if code >= 0}
-        spec.label_map.require(present, f"{spec.task} in {table.name}")
-        names = [spec.label_map.classes.get(value) for value in labelling.values]
-    if spec.missing == "class" and NO_LABEL_CLASS in names:
-        raise InputError(
-            f"{spec.task} has the label {NO_LABEL_CLASS}, which --missing class would give to the "
-            "words without one. Rename it with --label-map."
-        )
-    return _renamed(labelling.codes, [*names, NO_LABEL_CLASS if spec.missing == "class" else None])
-
-
-def target_words(table: RowTable, spec: TaskSpec) -> set[str]:
-    """Counted over the whole training split, so that no sample or selection changes them."""
-    (codes, forms), train = table.forms, as_indices(table.split_rows("train"))
-    counts, (least, most) = np.bincount(codes[train]), spec.target_counts
-    targets = {forms[code] for code in np.flatnonzero((least <= counts) & (counts <= most))}
-    if not targets:
-        raise NoWordsError(
-            f"{table.name} has no word that occurs {least:,} to {most:,} times in train, "
-            f"so {spec.task} has no targets. Choose other --target-counts."
-        )
-    return targets
-
-
-def neighbours(table: RowTable, shift: int, targets: set[str]) -> Labelling:
-    """The word `shift` places on in the same sentence, where that is a target."""
-    codes, forms = table.forms
-    places, lengths = np.arange(len(codes)) + shift, np.diff(table.boundaries)
-    first, stop = (np.repeat(e, lengths) for e in (table.boundaries[:-1], table.boundaries[1:]))
-    shifted = np.where((first <= places) & (places < stop), codes.take(places, mode="clip"), -1)
-    return _renamed(shifted, [*(form if form in targets else None for form in forms), None])
-
-
-def at_random(
-    table: RowTable, real: Labelling, shares: dict[str, int], seed: int, *, of_sentences: bool
-) -> Labelling:
-    """Hewitt and Liang's control: one label for each word type, on the words of the real task.
-
-    A hash of the word and the seed draws it, so it is the same for all models, layers and corpora.
-    For a label per sentence, the type is the whole text.
-    """
-    forms: Iterable[str]
-    if of_sentences:
-        forms = map(" ".join, chain.from_iterable(table.corpus.scan_forms()))
-        codes = table.sentence_numbers(table.rows).astype(np.int32)
-    else:
-        codes, forms = table.forms
-    hashed = partial(hashlib.blake2b, digest_size=4, salt=seed.to_bytes(16))
-    hashes = b"".join(hashed(form.encode()).digest() for form in forms)
-    names, edges = list(shares), np.cumsum(list(shares.values()))
-    drawn = np.searchsorted(edges, np.frombuffer(hashes, "<u4") / 2**32 * edges[-1], side="right")
-    return Labelling(np.where(real.codes >= 0, drawn[codes], -1).astype(np.int32), names)
-
-
-def _renamed(codes: np.ndarray, names: Sequence[str | None]) -> Labelling:
-    """`names` has one for each code, and lastly one for -1."""
-    values = sorted({name for name in names if name is not None})
-    numbers: dict[str | None, int] = {value: number for number, value in enumerate(values)}
-    return Labelling(np.array([numbers.get(name, -1) for name in names], np.int32)[codes], values)
 
 
 def sentence_ranks(
@@ -256,7 +238,7 @@ def _sample(
     splitter: Splitter,
 ) -> Indices:
     """The first sentences of that shuffle, so samples are nested. --train-words cuts the last."""
-    if spec.train_words is None and spec.train_fraction == 1:
+    if not spec.is_sampled:
         return rows
     ranks, sentences = sentence_ranks(table, rows, seed, splitter)
     order = np.argsort(ranks, kind="stable")

@@ -3,9 +3,10 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from featstore.errors import SettingError, require_choice
@@ -15,7 +16,7 @@ from probes.parsing import parse_names, parse_units, split_list, whole_number
 from probes.tasks.label_maps import LabelMap, parse_label_map
 
 POOLINGS = ("mean", "max", "last")
-NO_POOLING = "none"
+NO_POOLING, ATTENTION = "none", "attention"
 TREE_TASKS = ("arc", "distance", "depth")
 NO_VALUE = "_"
 COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
@@ -107,10 +108,14 @@ def _parse_target_counts(flag: str, given: str | Iterable[int]) -> tuple[int, in
     return counts[0], counts[1]
 
 
-def _parse_metric(flag: str, name: str) -> str:
+def _metrics() -> Mapping[str, Any]:
     from featstore.results.metrics import METRICS  # It needs NumPy, which --help does without.
 
-    require_choice(flag, name, list(METRICS))
+    return METRICS
+
+
+def _parse_metric(flag: str, name: str) -> str:
+    require_choice(flag, name, list(_metrics()))
     return name
 
 
@@ -123,11 +128,26 @@ class TaskSpec(Spec):
     """`task` is one of TREE_TASKS, and not a column that happens to be named so."""
     control: bool = setting(False, key="changed")
     train_fraction: float = setting(1.0, key="changed")
-    metric: str = setting(
-        "accuracy",
-        "The score, by which dev also chooses: accuracy or macro_f1.",
+    metric: str | None = setting(
+        None,
+        "accuracy, macro_f1, mcc, auroc, entity_f1, r2 or spearman. Dev chooses by it.",
         metavar="NAME",
+        shown="what suits the task",
         parse=_parse_metric,
+        key="changed",
+    )
+    """Once a job's is settled, None is accuracy."""
+    cv: int | None = setting(
+        None,
+        "Cross-validate on all rows, in this many stratified folds.",
+        metavar="K",
+        parse=partial(whole_number, least=2),
+        key="changed",
+    )
+    group: str | None = setting(
+        None,
+        "Rows with one value here stay in one split or fold.",
+        metavar="COLUMN",
         key="changed",
     )
     where: Where = setting(
@@ -158,7 +178,8 @@ class TaskSpec(Spec):
     pooling: str | None = setting(
         None,
         "Of the words or tokens, for a label per text.",
-        choices=(*POOLINGS, NO_POOLING),
+        choices=(*POOLINGS, NO_POOLING, ATTENTION),
+        metavar="[mean|max|last|none]",
         shown=POOLINGS[0],
         key="changed",
     )
@@ -188,12 +209,27 @@ class TaskSpec(Spec):
     def __post_init__(self) -> None:
         super().__post_init__()
         changed, task = self.changed(), self.task
-        if self.pooling in POOLINGS and (self.tree or self.shift is not None):
+        if self.pooling not in (None, NO_POOLING) and (self.tree or self.shift is not None):
             raise SettingError(f"--pooling is for a label per sentence, and not for {task}.")
-        for name in ("where", "missing", "label_map", "one_tag", "control", "metric"):
+        for name in (
+            "where",
+            "missing",
+            "label_map",
+            "one_tag",
+            "control",
+            "metric",
+            "cv",
+            "group",
+        ):
             if name in changed and self.is_structural:
                 flag = flag_of(name) + " class" * (name == "missing")
                 raise SettingError(f"{task} is measured on whole trees. Leave out {flag}.")
+        for name in (
+            changed.keys() & {"label_map", "one_tag", "missing"} if self.has_numbers else ()
+        ):
+            raise SettingError(
+                f"{flag_of(name)} is for classes, and not for --metric {self.metric}."
+            )
         why = _WITHOUT_CONTROL.get(task)
         if self.shift is not None:
             why = "its labels are word types already, so there is no structure to take away"
@@ -236,7 +272,19 @@ class TaskSpec(Spec):
     @property
     def is_drawn(self) -> bool:
         """Whether the seed decides its words or its labels."""
-        return self.control or self.train_fraction < 1 or self.train_words is not None
+        return self.control or self.is_sampled or self.cv is not None
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.train_fraction < 1 or self.train_words is not None
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.metric is not None and _metrics()[self.metric].needs == "numbers"
+
+    def columns_among(self, tasks: Collection[str]) -> list[str]:
+        """Those that it predicts: latitude+longitude has two."""
+        return [self.column] if self.column in tasks else self.column.split("+")
 
     @property
     def where_columns(self) -> list[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.errors import InputError, NotFoundError, listed
-from featstore.results.tasks import Labelling, Task
+from featstore.results.tasks import Task
 from featstore.rows import Indices
 from featstore.storage.row_table import RowTable
 
@@ -33,7 +33,7 @@ def require_heads(table: RowTable, task: str, *, labelled: bool = True) -> None:
 
 def head_rows(table: RowTable) -> Indices:
     """For each word, its head's row, or ROOT, or UNKNOWN."""
-    codes, values = Labelling.of_column(table, "head")
+    codes, values = table.label_codes("head")
     lengths = np.diff(table.boundaries)
     numbers = [int(text) if text.isdecimal() and len(text) < 9 else 10**9 for text in values]
     heads = np.array([*numbers, -1], np.int64)[codes]
@@ -62,7 +62,7 @@ def punctuation(table: RowTable) -> NDArray[np.bool_]:
     marked = []
     for column, tags in (("upos", ("PUNCT",)), ("xpos", _PENN_PUNCTUATION)):
         if column in table.label_tables:
-            codes, values = Labelling.of_column(table, column)
+            codes, values = table.label_codes(column)
             marked.append(np.array([*(value in tags for value in values), False])[codes])
     if not marked:
         codes, forms = table.forms
