@@ -12,6 +12,7 @@ from featstore import progress
 from featstore.corpus.sentences import Sentence
 from featstore.corpus.splits import SPLITS, Overlap, SplitEvidence
 from featstore.errors import NotFoundError, listed
+from featstore.results.metrics import AUROC
 from featstore.results.predictions import Guesses, Predictions
 from featstore.results.result import Weights, new_record, row_metrics
 from featstore.rows import Rows, Vectors
@@ -27,7 +28,6 @@ from probes.running.jobs import Job, ResultCache, data_key
 from probes.spec import TAGGER
 from probes.tasks.inputs import input_reader
 from probes.tasks.label_maps import LabelMap
-from probes.tasks.loading import metric_of
 from probes.tasks.spec import ATTENTION, TaskSpec
 
 log = logging.getLogger(__name__)
@@ -116,9 +116,12 @@ def word2tag_columns(
         own = task.predictions(task.gold)
         tables = (tagger_predictions(t, own, job.spec.label_map) for t in tagged if t)
         predictions = next(filter(None, tables), None)
-        metrics = row_metrics(task.metric).items()
-        found[name] = {f"word2tag_{n}": predictions and m.of(predictions) for n, m in metrics}
-    lacking = [job for job in jobs if found[job.task_key]["word2tag_score"] is None]
+        found[name] = {
+            # A tagger's predictions rank nothing.
+            f"word2tag_{n}": m.of(predictions) if predictions and m is not AUROC else None
+            for n, m in row_metrics(task.metric).items()
+        }
+    lacking = [job for job in jobs if found[job.task_key].get("word2tag_accuracy") is None]
     tasks = listed(dict.fromkeys(f"{job.spec.task} on {job.tested.name.corpus}" for job in lacking))
     problem = (
         f"{listed(models)} has no word2tag result for the test words of {tasks}. "
@@ -132,9 +135,8 @@ def word2tag_columns(
 
 
 def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
-    if metric_of(job.spec).needs in ("two classes", "numbers"):
-        return None
-    if job.spec.tree or job.spec.pooling or job.spec.one_tag is not None or job.spec.cv:
+    spec = job.spec
+    if spec.tree or spec.pooling or spec.one_tag is not None or spec.cv or spec.has_numbers:
         return None
     try:
         tagger = entries.named(model, job.tested.name.corpus, job.tested.name.rows)

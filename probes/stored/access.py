@@ -79,6 +79,8 @@ class Result:
         for name in reversed(["sentence", *own]):
             table = table.add_column(1, name, corpus.column(name, table["row"].to_numpy()))
         frame: pd.DataFrame = table.to_pandas()
+        if self._stored.spec.pooling:
+            frame["text"] = corpus.corpus.texts(frame["sentence"].to_numpy())
         if found:
             frame = frame.drop(columns=["label", "predicted"])
             ends = [f"_{name}" for name in self.classes] if self.classes[1:] else [""]

@@ -22,6 +22,7 @@ from featstore.results.tasks import (
 )
 from featstore.rows import Indices, Rows, as_indices
 from featstore.storage.entry import OpenEntry
+from featstore.storage.options import WORD
 from featstore.storage.row_table import RowTable
 from probes.tasks.inputs import pooled_rows
 from probes.tasks.labels import at_random, chosen_rows, labels_of, shuffled, whole_trees
@@ -49,8 +50,13 @@ def with_metric(entry: OpenEntry, selected: Rows, spec: TaskSpec) -> TaskSpec:
         if columns[1:] or (is_plain and holds_numbers(table, columns[0])):
             return replace(spec, metric=R2.name)
         rows = as_indices(chosen_rows(entry, selected, spec))
-        used = np.concatenate(list(STORED_SPLITS.split(table, rows).values()))
-        name = usual_metric(table, labels_of(table, spec, used, table), rows).name
+        splits = STORED_SPLITS.split(table, rows)
+        labelling = labels_of(table, spec, np.concatenate(list(splits.values())), table)
+        has_both = all(labelling.classes_in(splits[split])[1:] for split in ("train", "test"))
+        # Coarse tags are set beside their fine ones, so they keep that metric.
+        is_coarse = spec.label_map and table.kind == WORD and not spec.pooling
+        may_rank = bool(has_both or spec.cv or spec.group) and not is_coarse
+        name = usual_metric(table, labelling, rows, may_rank=may_rank).name
     if bool(columns[1:]) > spec.has_numbers or spec.has_numbers > bool(columns):
         kind = "several numbers" if columns else "classes"
         raise SettingError(f"{spec.task} is a task of {kind}, which --metric {name} does not fit.")

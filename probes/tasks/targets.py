@@ -52,13 +52,13 @@ def numbers_of(table: RowTable, columns: list[str]) -> Labelling:
     return Labelling(-np.isnan(numbers).any(axis=1).astype(np.int32), columns, numbers)
 
 
-def usual_metric(table: RowTable, labelling: Labelling, rows: Indices) -> Metric:
+def usual_metric(table: RowTable, labelling: Labelling, rows: Indices, *, may_rank: bool) -> Metric:
     counts = np.bincount(labelling.codes[labelling.labelled(rows)], minlength=1)
     present = [labelling.values[code] for code in np.flatnonzero(counts)]
     if are_entity_tags(present) and _are_whole_sentences(table, rows):
         return ENTITY_F1
     is_uneven = len(present) == 2 and counts[counts > 0].min() < _LEAST_BALANCE * counts.sum()
-    return AUROC if is_uneven else ACCURACY
+    return AUROC if is_uneven and may_rank else ACCURACY
 
 
 def _are_whole_sentences(table: RowTable, rows: Indices) -> bool:

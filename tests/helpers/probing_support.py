@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import featstore
 from probes.estimators.builtin import ESTIMATORS
@@ -56,3 +57,33 @@ def one_word_sentences(labels, train, dev):
 def with_predictions(fitted, vectors):
     predicted = ESTIMATORS["linear"].predict(fitted.weights, vectors.astype(np.float32))
     return replace(fitted, predictions=predicted)
+
+
+def survey(count=200, seed=0, width=8):
+    """Texts about 50 towns, and their vectors. Unit 0 tells the label, and 1 and 2 the place."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((count, width)) * np.geomspace(1, 30, width) + 3
+    noisy = (x - 3) / np.geomspace(1, 30, width) + 0.6 * random.standard_normal(x.shape)
+    words = random.integers(0, 300, (count, 4))
+    frame = pd.DataFrame({"text": [" ".join(f"w{n}" for n in own) for own in words]})
+    frame["town"] = [f"town {n % 50}" for n in range(count)]
+    frame["label"] = np.where(noisy[:, 0] > 0, "yes", "no")
+    frame["rare"] = np.where(noisy[:, 0] > 0.8, "yes", "no")
+    frame["kind"] = np.array(["a", "b", "c"])[noisy[:, :3].argmax(axis=1)]
+    return frame.assign(lat=40 + 10 * noisy[:, 1], lon=-50 * noisy[:, 2]), x
+
+
+def plant_texts(frame, *layers, corpus="survey", model="m", store="store"):
+    """A layer has a vector for each text, which all its words get, or one for each word."""
+    folder, lengths = Path(store).absolute().parent, frame["text"].str.split().str.len()
+    files = [folder / f"planted-layer{number}.npy" for number in range(len(layers))]
+    for file, x in zip(files, layers, strict=True):
+        np.save(file, (x.repeat(lengths, axis=0) if len(x) == len(frame) else x).astype("f4"))
+    frame.to_csv(source := folder / f"{corpus}.csv", index=False)
+    names = {"model_name": model, "corpus_name": corpus, "dtype": "float32"}
+    return featstore.open(store, create=True).import_files(files, source, **names)
+
+
+def with_frame(result, frame):
+    """Its predictions, in the order of the frame's texts."""
+    return result.predictions().set_index("text").reindex(frame["text"]).reset_index()

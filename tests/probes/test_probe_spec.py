@@ -19,6 +19,7 @@ CHANGED = {
     **{"missing": "class", "label_map": {"a": "b"}, "one_tag": "a", "pooling": "max"},
     **{"units": 3, "train_words": 9, "hidden": 4, "dropout": 0.1, "epochs": 2, "batch_size": 3},
     **{"learning_rate": 0.2, "weight_decay": 0.3, "l1": 0.4, "standardize": False},
+    "group": "g",
 }
 
 
@@ -40,7 +41,9 @@ def test_the_flags_and_the_keywords_are_the_settings():
     )
 
 
-@pytest.mark.parametrize("given", [{}, CHANGED, {"task": "word@1", "target_counts": "2-3"}])
+@pytest.mark.parametrize(
+    "given", [{}, CHANGED, {"task": "word@1", "target_counts": "2-3", "cv": 3}]
+)
 def test_each_keyword_reaches_its_setting(given, monkeypatch):
     specs = []
     monkeypatch.setattr(runner, "sweep", lambda _, __, spec, ___: specs.append(spec))
@@ -49,7 +52,7 @@ def test_each_keyword_reaches_its_setting(given, monkeypatch):
     parts = (spec, spec.task_settings, spec.estimator_settings)
     assert {name for part in parts for name in part.changed()} == given.keys()
     assert spec == ProbeSpec.parse(**given) == pickle.loads(pickle.dumps(spec))
-    assert SETTINGS - CHANGED.keys() == {"target_counts"}
+    assert SETTINGS - CHANGED.keys() == {"target_counts", "cv"}
 
 
 def test_a_task_comes_back_from_its_key():

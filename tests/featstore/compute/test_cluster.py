@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import urllib3
 from distributed import Client, Security
+from sklearn.svm import SVC
 
 import featstore
 import probes
@@ -109,8 +110,10 @@ def test_workers_build_and_probe_texts_and_tokens(build, bert, client):
         features = build(store=rows, client=client, **settings).features
         alone = build(store=f"{rows}-alone", **settings).features
         assert_same_entry(rows, f"{rows}-alone")
-        found = probes.run(features, where="position<9", client=client)
-        assert found["accuracy"][0] == probes.run(alone, where="position<9")["accuracy"][0]
+        for probe in ("linear", SVC(), *["attention"] * (rows == "token")):
+            settings = {"where": "position<9", "cv": 2, "probe": probe}
+            found = probes.run(features, client=client, **settings)
+            assert found["fold_scores"][0] == probes.run(alone, **settings)["fold_scores"][0]
 
 
 def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client, corpus, caplog):

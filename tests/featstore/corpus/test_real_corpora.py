@@ -17,7 +17,8 @@ from support import real_corpus
 def baseline(features, task):
     entry = features._entry
     loaded = load_task(entry.corpus, task)
-    return 100 * (baselines_of(loaded, entry, entry).by_form.commonest == loaded.test.labels).mean()
+    predicted = baselines_of(loaded, entry, entry).guesses["baseline"].predicted
+    return 100 * (predicted == loaded.test.labels).mean()
 
 
 def plain_baseline(words):

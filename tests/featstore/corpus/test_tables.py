@@ -297,8 +297,7 @@ def test_a_frame_is_built_selected_and_probed_with_its_numbers(model):
     assert len(firsts.select(label=1)) == len(firsts.select(label="1")) == 36
     assert str(firsts.words["gaps"][1]) == "3"
     assert probes.run(features)[["task", "classes"]].to_numpy().tolist() == [["label", 2]]
-    with pytest.raises(InputError, match="north holds 72 different numbers"):
-        probes.run(features, task="north")
+    assert probes.run(features, task="north")["metric"][0] == "r2"
     table.assign(more=table["north"] * 2).to_csv("more.csv")
     featstore.open("store").add_labels("sentences", "more.csv")
     assert featstore.open("store").features().column("more").iloc[-1] == 2 * 71 / 7

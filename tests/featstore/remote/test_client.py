@@ -146,5 +146,6 @@ def test_stores_of_every_release_are_served(fixture, serve):
     remote = featstore.open(serve("old").url)
     assert remote.catalog().equals(local.catalog())
     assert probes.results(remote).equals(probes.results(local))
-    for model, corpus, layer in local.catalog()[["model", "corpus", "layer"]].to_numpy():
-        np.testing.assert_array_equal(remote[model, layer, corpus], local[model, layer, corpus])
+    for each in local.catalog().itertuples():
+        both = (s.features(each.model, each.corpus, rows=each.rows) for s in (remote, local))
+        np.testing.assert_array_equal(*(features.layer(each.layer) for features in both))

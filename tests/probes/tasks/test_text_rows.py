@@ -29,7 +29,7 @@ def pets(gpt2):
 def test_from_a_table_to_layers_controls_comparisons_and_a_report(pets, command):
     texts = pets(rows="text")
     printed = command("probe --control --mdl --seed 0,1 --details").output
-    assert ("(text rows)" in printed, "test texts" in printed, "words" in printed) == (1, 1, 0)
+    assert ("(text rows)" in printed, "test texts" in printed, "test words" in printed) == (1, 1, 0)
     row = json.loads(command("probe --layer 2 --control --json").stdout)[0]
     assert (row["rows"], row["words"], row["accuracy"], row["cached"]) == ("text", 9, 1, True)
     assert (row["baseline"], row["seen_accuracy"]) == (row["majority_baseline"], None)
