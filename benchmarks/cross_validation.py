@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 import warnings
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -42,7 +43,9 @@ def main() -> bool:
     arrays = [features.numpy(layer, given.task) for layer in features.layers]
     peer = make_pipeline(StandardScaler(), LogisticRegressionCV(scoring="roc_auc", max_iter=1000))
     started = time.perf_counter()
-    scores = [cross_val_score(peer, x, y, cv=folds, scoring="roc_auc").mean() for x, y in arrays]
+    # A process for each core. With its default of threads, it can take many times as long.
+    loop = partial(cross_val_score, peer, cv=folds, scoring="roc_auc", n_jobs=-1)
+    scores = [loop(x, y).mean() for x, y in arrays]
     theirs = time.perf_counter() - started
     gaps = rows["score"] - np.array(scores)
     times = f"{len(rows)} layers: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.1f}x"
