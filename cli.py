@@ -4,6 +4,7 @@ import errno
 import logging
 import sys
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -168,6 +169,8 @@ def predict(
     settings = build_settings(stored) | {k: v for k, v in given.items() if v is not None}
     if settings["model"] is None:
         raise click.UsageError(f"Give --model, with the folder of {stored.entry.name.model}.")
+    if Path(given["corpus"]).is_file() and not given["split_column"]:  # It needs no split.
+        settings["test"] = settings.pop("corpus")
     with scratch_folder() as folder:
         table = answers(stored, encoders.build(folder / "store", **settings).features)
     print_answers(table, path or None, as_json)

@@ -15,7 +15,7 @@ from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
 from featstore.paths import output_path
 from featstore.spec import flags
-from featstore.storage.options import WORD, MetaValue
+from featstore.storage.options import RESIDUAL, WORD, MetaValue
 from featstore.terminal import (
     cluster_options,
     debug_option,
@@ -63,7 +63,7 @@ class _PatternsCommand(click.Command):
 @click.option(
     "--dry-run",
     is_flag=True,
-    help="Show how the corpus is read and the disk space needed, and write nothing.",
+    help="Show how the corpus is read and the disk and memory needed, and write nothing.",
 )
 @cluster_options
 @store_options
@@ -114,6 +114,7 @@ def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
     counts = f"{result.sentences:,} {unit}"
     counts += f", {result.words:,} {result.rows}s" * (result.rows != "text")
     counts += f", by {result.pooling} pooling" * bool(result.pooling)
+    counts += f", at {listed(result.sites)}" * (result.sites != [RESIDUAL])
     print_line(
         f"Stored {result.model} on {result.corpus}: layers {format_layers(result.layers)}, "
         f"{counts}. {work}"
@@ -155,7 +156,18 @@ def _print_preview(preview: "encoders.Preview", as_json: bool) -> None:
         words = list(zip(*shown.values(), strict=True))
         print_line(f"\nA sentence{', its start' * (len(words) > _SAMPLE_WORDS)}:\n")
         print_table(list(shown), words[:_SAMPLE_WORDS], text_columns=shown)
-    print_line(f"\n{_space(preview)}\nNothing was written.")
+    print_line(f"\n{_space(preview)}\n{_memory(preview)}Nothing was written.")
+
+
+def _memory(preview: "encoders.Preview") -> str:
+    weights, peak, free = preview.weight_bytes, preview.memory_bytes, preview.free_memory_bytes
+    if weights is None or peak is None or free is None:
+        return ""
+    advice = ", too little. Try --weights bfloat16, or lower --layers" * (free < weights)
+    return (
+        f"Memory needed: {size_text(weights)} for the weights, and up to {size_text(peak)} in all. "
+        f"Free: {size_text(free)}{advice}.\n"
+    )
 
 
 def _space(preview: "encoders.Preview") -> str:

@@ -85,6 +85,9 @@ class BuildSpec(Spec):
     )
     row_settings: RowOptions = field(default_factory=RowOptions)
     running: ModelOptions = field(default_factory=ModelOptions)
+    source: Any = setting(
+        None, "For --site decoder: what the encoder reads, a line for each text.", metavar="FILE"
+    )
     model_name: str | None = setting(
         None,
         "{name} in it stands for the default.",
@@ -98,6 +101,21 @@ class BuildSpec(Spec):
         object.__setattr__(self, "layers", parse_layers(self.layers))
         if self.model_name is not None:
             require_name("model", self.model_name)
+        rows = self.row_settings
+        if self.source is not None and not self.running.decodes:
+            raise SettingError("--source is for --site decoder. Leave it out.")
+        if self.running.decodes:
+            self.running.refuse("--site decoder", "bos")
+            if rows.rows == WORD or rows.keep:
+                raise SettingError(
+                    "--site decoder takes whole texts, as --rows token, text or span."
+                )
+            object.__setattr__(self, "row_settings", replace(rows, rows=rows.rows or "token"))
+
+    @property
+    def depth(self) -> int | None:
+        """The highest layer that is asked for. None is the model's last."""
+        return max(layers) if (layers := parse_layers(self.layers)) else None
 
 
 def _default(spec: "TrainSpec") -> "TrainSpec":

@@ -15,7 +15,7 @@ import featstore
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import listed
 from featstore.spec import flags
-from featstore.storage.options import FORMATS, WORD, WriteOptions
+from featstore.storage.options import FORMATS, RESIDUAL, WORD, WriteOptions, kind_text
 from featstore.terminal import (
     entry_options,
     print_json,
@@ -42,7 +42,7 @@ _only_layers = click.option(
 @click.command()
 @entry_options
 @store_options
-def ls(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> None:
+def ls(model: Flag, corpus: Flag, rows: Flag, site: Flag, store: Flag, as_json: bool) -> None:
     """List the stored models, corpora and layers.
 
     \b
@@ -52,7 +52,7 @@ def ls(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> Non
     from featstore.storage.names import EntryChoice, matching_names
     from featstore.store import layer_records, layout_of
 
-    names = matching_names(layout_of(featstore.open(store)), EntryChoice(model, corpus, rows))
+    names = matching_names(layout_of(featstore.open(store)), EntryChoice(model, corpus, rows, site))
     if as_json:
         print_json([record for name in names for record in layer_records(name)])
         return
@@ -60,6 +60,7 @@ def ls(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> Non
         click.echo(_EMPTY, err=True)
         return
     meta_keys = sorted({key for name in names for key in name.columns})
+    named = ["model", "corpus", *["site"] * any(name.site != RESIDUAL for name in names)]
     lines, are_words = [], all(name.rows == WORD for name in names)
     for name in names:
         layers = name.layers
@@ -73,10 +74,11 @@ def ls(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> Non
         words = name.entry and f"{name.entry.words:,}" + f" {name.rows}s" * (not are_words)
         size = name.entry and size_text(sum(layer.bytes for layer in layers.values()))
         meta = [_shown(name, key) for key in meta_keys]
-        lines.append([name.model, name.corpus, " ".join(shown), words, *kinds, size, *meta])
-    headers = ["model", "corpus", "layers", "words" if are_words else "rows"]
+        own = [name.parts[part] for part in named]
+        lines.append([*own, " ".join(shown), words, *kinds, size, *meta])
+    headers = [*named, "layers", "words" if are_words else "rows"]
     headers += ["width", "dtype", "format", "size"]
-    print_table(headers + meta_keys, lines, text_columns=[*headers[:3], "dtype", "format"])
+    print_table(headers + meta_keys, lines, text_columns=[*named, "layers", "dtype", "format"])
 
 
 def _shown(name: EntryName, key: str) -> object:
@@ -88,7 +90,7 @@ def _shown(name: EntryName, key: str) -> object:
 @click.command()
 @entry_options
 @store_options
-def info(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> None:
+def info(model: Flag, corpus: Flag, rows: Flag, site: Flag, store: Flag, as_json: bool) -> None:
     """Show what entries were made from, and where their files are.
 
     \b
@@ -99,7 +101,7 @@ def info(model: Flag, corpus: Flag, rows: Flag, store: Flag, as_json: bool) -> N
     from featstore.store import describe, layout_of
 
     layout = layout_of(featstore.open(store))
-    names = matching_names(layout, EntryChoice(model, corpus, rows))
+    names = matching_names(layout, EntryChoice(model, corpus, rows, site))
     entries = [describe(layout, name) for name in names]
     if as_json:
         print_json(entries)
@@ -135,7 +137,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
             "text table": entry["paths"].get("texts", ""),
             "row table": entry["paths"].get("rows", ""),
         }
-    print_line(f"{entry['model']} on {entry['corpus']}")
+    print_line(_entry_text(entry))
     for title, text in lines.items():
         if text:
             print_line(f"  {title:<15}{text}")
@@ -179,7 +181,14 @@ def label(path: str, corpus: str, store: Flag, as_json: bool, **settings: Any) -
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first, even on a terminal.")
 @store_options
 def rm(
-    model: Flag, corpus: Flag, rows: Flag, layers: Flag, yes: bool, store: Flag, as_json: bool
+    model: Flag,
+    corpus: Flag,
+    rows: Flag,
+    site: Flag,
+    layers: Flag,
+    yes: bool,
+    store: Flag,
+    as_json: bool,
 ) -> None:
     """Delete one entry, or some of its layers, with their results.
 
@@ -196,15 +205,15 @@ def rm(
         raise click.UsageError("--store is empty. Name the store, or leave the flag out.")
     chosen = parse_layers(layers)
     opened = featstore.open(store)
-    name = only_name(layout_of(opened).local(), EntryChoice(model, corpus, rows), words_first=False)
+    name = only_name(
+        layout_of(opened).local(), EntryChoice(model, corpus, rows, site), usual_first=False
+    )
     if not yes and sys.stdin.isatty():
         what = f"layers {format_layers(chosen)} of {name}" if chosen else name
         click.confirm(f"Delete {what}, with the results?", abort=True, err=True)
-    removed = opened.remove(name.model, name.corpus, rows=name.rows, layers=chosen)
+    removed = opened.remove(name.model, name.corpus, rows=name.rows, site=name.site, layers=chosen)
     if as_json:
-        print_json(
-            {"model": name.model, "corpus": name.corpus, "rows": name.rows, "layers": removed}
-        )
+        print_json({**name.parts, "layers": removed})
     else:
         print_line(f"Removed layers {format_layers(removed)} of {name}, with their results.")
 
@@ -258,7 +267,14 @@ def import_(store: Flag, as_json: bool, **settings: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 @store_options
 def export(
-    model: Flag, corpus: Flag, rows: Flag, split: Flag, store: Flag, as_json: bool, **settings: Any
+    model: Flag,
+    corpus: Flag,
+    rows: Flag,
+    site: Flag,
+    split: Flag,
+    store: Flag,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Write stored layers as a file for other tools.
 
@@ -267,14 +283,14 @@ def export(
       featstore export --layers 4 --split dev --out dev-layer4.npy --words dev.csv
     """
     chosen = parse_layers(settings["layers"])
-    features = featstore.open(store).features(model, corpus, rows=rows)
+    features = featstore.open(store).features(model, corpus, rows=rows, site=site)
     if split is not None:
         features = features.select(split=split)
     path: Path = features.export(**settings)
     layers, size = chosen or features.layers, path.stat().st_size
     if as_json:
         names = {"path": str(path), "model": features.model, "corpus": features.corpus}
-        names["rows"] = features.row_kind
+        names |= {"rows": features.row_kind, "site": features.site}
         print_json(names | {"layers": layers, "words": len(features), "bytes": size}, one_line=True)
         return
     print_line(
@@ -323,7 +339,14 @@ def copy(to: str, results: Flag, store: Flag, as_json: bool, **settings: Any) ->
 @results_option
 @store_options
 def verify(
-    model: Flag, corpus: Flag, rows: Flag, repair: bool, results: Flag, store: Flag, as_json: bool
+    model: Flag,
+    corpus: Flag,
+    rows: Flag,
+    site: Flag,
+    repair: bool,
+    results: Flag,
+    store: Flag,
+    as_json: bool,
 ) -> None:
     """Read a whole store, and name what is damaged.
 
@@ -338,7 +361,9 @@ def verify(
     from featstore.store import layout_of
 
     # Not opened: that would stop at the first damage.
-    findings = verify(layout_of(store, results).local(), EntryChoice(model, corpus, rows), repair)
+    findings = verify(
+        layout_of(store, results).local(), EntryChoice(model, corpus, rows, site), repair
+    )
     if as_json:
         print_json(findings.damage)
     else:
@@ -370,7 +395,7 @@ def _print_findings(findings: Findings, repaired: bool) -> None:
 
 def _entry_text(named: dict[Any, Any]) -> str:
     names = " on ".join(filter(None, (named["model"], named["corpus"])))
-    return names + f" ({named['rows']} rows)" * (named["rows"] not in (None, WORD))
+    return names + kind_text(named["rows"], named["site"])
 
 
 def _owner(damage: dict[str, Any]) -> str:
@@ -385,7 +410,14 @@ def _owner(damage: dict[str, Any]) -> str:
 @_only_layers
 @store_options
 def cache(
-    action: str, model: Flag, corpus: Flag, rows: Flag, layers: Flag, store: Flag, as_json: bool
+    action: str,
+    model: Flag,
+    corpus: Flag,
+    rows: Flag,
+    site: Flag,
+    layers: Flag,
+    store: Flag,
+    as_json: bool,
 ) -> None:
     """Show, fill or clear what is kept here of services and buckets.
 
@@ -404,7 +436,7 @@ def cache(
 
     chosen = parse_layers(layers)
     layout = maintenance.cached(layout_of(store)) if store or action == "fill" else None
-    choice = maintenance.Choice(layout, EntryChoice(model, corpus, rows), chosen)
+    choice = maintenance.Choice(layout, EntryChoice(model, corpus, rows, site), chosen)
     if action == "fill":
         maintenance.fill(choice)
     freed = {"freed_bytes": maintenance.clear(choice)} if action == "clear" else {}
@@ -420,6 +452,7 @@ def cache(
 def _print_contents(shown: dict[str, Any]) -> None:
     names = ["store", "model", "corpus"]
     names += ["rows"] * any(layer["rows"] != WORD for layer in shown["layers"])
+    names += ["site"] * any(layer["site"] != RESIDUAL for layer in shown["layers"])
     rows = [
         [
             *(layer[key] for key in (*names, "layer")),

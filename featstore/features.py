@@ -57,6 +57,11 @@ class Features:
         return self._entry.name.rows
 
     @property
+    def site(self) -> str:
+        """Where in each block the vectors were read."""
+        return self._entry.name.site
+
+    @property
     def layers(self) -> list[int]:
         return list(self._entry.layers)
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _CATALOG_COLUMNS = (
     *("model", "corpus", "layer", "width", "words", "sentences"),
-    *("dtype", "format", "bytes", "finished", "rows"),
+    *("dtype", "format", "bytes", "finished", "rows", "site"),
 )
 
 
@@ -58,8 +58,8 @@ def open(
 class Store:
     """Get one from `featstore.open`. Each call sees the store as it is at that moment.
 
-    Where `model` or `corpus` is left out, the rest must match exactly one entry. `rows` is needed
-    only where a model and corpus have several kinds of rows, and words are not meant.
+    Where `model` or `corpus` is left out, the rest must match exactly one entry. `rows` and `site`
+    are needed only where there are several, and words or the residual stream are not meant.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -88,9 +88,16 @@ class Store:
         return self.features(model, corpus).layer(layer)
 
     def features(
-        self, model: str | None = None, corpus: str | None = None, *, rows: str | None = None
+        self,
+        model: str | None = None,
+        corpus: str | None = None,
+        *,
+        rows: str | None = None,
+        site: str | None = None,
     ) -> Features:
-        entry = OpenEntry(self._layout, only_name(self._layout, EntryChoice(model, corpus, rows)))
+        entry = OpenEntry(
+            self._layout, only_name(self._layout, EntryChoice(model, corpus, rows, site))
+        )
         return Features(entry, entry.table.rows)
 
     def catalog(self) -> pd.DataFrame:
@@ -102,10 +109,17 @@ class Store:
         return pd.DataFrame(records) if records else pd.DataFrame(columns=list(_CATALOG_COLUMNS))
 
     def info(
-        self, model: str | None = None, corpus: str | None = None, *, rows: str | None = None
+        self,
+        model: str | None = None,
+        corpus: str | None = None,
+        *,
+        rows: str | None = None,
+        site: str | None = None,
     ) -> dict[str, Any]:
         """What an entry was made from, what it holds, and where its files are."""
-        return describe(self._layout, only_name(self._layout, EntryChoice(model, corpus, rows)))
+        return describe(
+            self._layout, only_name(self._layout, EntryChoice(model, corpus, rows, site))
+        )
 
     def import_files(
         self,
@@ -186,6 +200,7 @@ class Store:
         corpus: str | None = None,
         *,
         rows: str | None = None,
+        site: str | None = None,
         repair: bool = False,
     ) -> pd.DataFrame:
         """Read everything, or the matching entries, and give a row for each damaged file.
@@ -196,7 +211,7 @@ class Store:
 
         from featstore.storage.verify import COLUMNS, verify
 
-        found = verify(self._layout.local(), EntryChoice(model, corpus, rows), repair).damage
+        found = verify(self._layout.local(), EntryChoice(model, corpus, rows, site), repair).damage
         return pd.DataFrame(found, columns=list(COLUMNS)).astype(
             {"layer": "Int64", "part": "Int64"}
         )
@@ -208,6 +223,7 @@ class Store:
         corpus: str | None = None,
         *,
         rows: str | None = None,
+        site: str | None = None,
         layers: LayerChoice = None,
         format: str | None = None,
         model_name: str | None = None,
@@ -225,15 +241,23 @@ class Store:
         if not to:
             raise SettingError("Name the store to copy to.")
         options = WriteOptions(corpus_name=corpus_name, format=format, overwrite=overwrite)
-        choice, chosen = EntryChoice(model, corpus, rows), parse_layers(layers)
+        choice, chosen = EntryChoice(model, corpus, rows, site), parse_layers(layers)
         copied = copy_entries(self._layout, layout_of(to), choice, chosen, model_name, options)
         return pd.DataFrame(copied)
 
     def remove(
-        self, model: str, corpus: str, *, rows: str | None = None, layers: LayerChoice = None
+        self,
+        model: str,
+        corpus: str,
+        *,
+        rows: str | None = None,
+        site: str | None = None,
+        layers: LayerChoice = None,
     ) -> list[int]:
         """Delete an entry, or some of its layers, with their results. Returns those layers."""
-        name = only_name(self._layout.local(), EntryChoice(model, corpus, rows), words_first=False)
+        name = only_name(
+            self._layout.local(), EntryChoice(model, corpus, rows, site), usual_first=False
+        )
         return remove_layers(self._layout, name, parse_layers(layers))
 
 
@@ -262,8 +286,7 @@ def layout_of(
 
 def layer_records(name: EntryName) -> list[Record]:
     """The catalogue's rows for one entry, from its name file alone."""
-    blank = dict.fromkeys(_CATALOG_COLUMNS) | {"model": name.model, "corpus": name.corpus}
-    blank["rows"] = name.rows
+    blank = dict.fromkeys(_CATALOG_COLUMNS) | name.parts
     records: dict[int, Record] = {}
     if name.pending:
         for number in name.pending.layers:
@@ -277,9 +300,7 @@ def layer_records(name: EntryName) -> list[Record]:
 def describe(layout: Layout, name: EntryName) -> Record:
     """All that `featstore info` shows."""
     summary: Record = {
-        "model": name.model,
-        "corpus": name.corpus,
-        "rows": name.rows,
+        **name.parts,
         "meta": name.meta,
         "scores": name.scores,
         "unfinished_layers": name.pending.layers if name.pending else [],

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from featstore.remote import ENDPOINT_VARIABLES
-from featstore.storage.options import ROW_KINDS
+from featstore.storage.options import ROW_KINDS, SITES
 from featstore.wording import printable
 
 DEBUG = "featstore.debug"
@@ -75,13 +75,16 @@ results_option = click.option(
     help="A folder for results outside the store, as for one that is read-only.  "
     "[default: $FEATSTORE_RESULTS]",
 )
-rows_option = click.option(
-    "--rows", type=click.Choice(ROW_KINDS), help="Where a model and corpus have several kinds."
+kind_options = together(
+    click.option(
+        "--rows", type=click.Choice(ROW_KINDS), help="Where a model and corpus have several kinds."
+    ),
+    click.option("--site", type=click.Choice(SITES), metavar="NAME", help="Likewise, as in build."),
 )
 entry_options = together(
     click.option("--model", metavar="NAME", help="The model's name in the store."),
     click.option("--corpus", metavar="NAME", help="The corpus's name in the store."),
-    rows_option,
+    kind_options,
 )
 
 

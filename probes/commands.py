@@ -10,13 +10,14 @@ import probes
 from featstore.compute.cluster import cluster_of
 from featstore.errors import require_extra
 from featstore.spec import flags
+from featstore.storage.options import HEADS, SITES, kind_text
 from featstore.terminal import (
     cluster_options,
     entry_options,
+    kind_options,
     print_json,
     print_line,
     results_option,
-    rows_option,
     store_options,
     together,
 )
@@ -34,7 +35,7 @@ from probes.spec import (
 _entries_options = together(
     click.option("--model", metavar="NAMES", help="As named in the store, or all."),
     click.option("--corpus", metavar="NAMES", help="As named in the store, or all."),
-    rows_option,
+    kind_options,
 )
 _selector_options = together(
     _entries_options,
@@ -60,6 +61,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 @_entries_options
 @flags(ProbeSpec)
 @click.option("--details", is_flag=True, help="Also show each tag's F1, and the confusions.")
+@click.option("--out", metavar="FILE", help="For the map of --by-head: .png, .pdf or .svg.")
 @cluster_options
 @results_option
 @store_options
@@ -67,7 +69,9 @@ def probe(
     model: str | None,
     corpus: str | None,
     rows: str | None,
+    site: str | None,
     details: bool,
+    out: str | None,
     workers: int | None,
     scheduler: str | None,
     results: str | None,
@@ -86,17 +90,26 @@ def probe(
       featstore probe --layer all --task label --cv 5 --group city --metric auroc
     """
     from featstore.store import layout_of
-    from probes.printing import print_results
+    from probes.printing import print_heads, print_results
+    from probes.reporting.heads import draw_heads
+    from probes.reporting.single import figure_path
     from probes.running.entries import Entries
     from probes.running.runner import sweep
 
     cluster = click.get_current_context().with_resource(cluster_of(workers, scheduler))
     spec = ProbeSpec.parse(**settings)
     entries = Entries(layout_of(featstore.open(store, results=results)))
-    chosen = [(entry, entry.table.rows) for entry in entries.chosen(model, corpus, rows)]
-    table = sweep(entries, chosen, spec, cluster, details=details)
+    if out and not spec.by_head:
+        raise click.UsageError("--out draws the map of --by-head. For other figures, run report.")
+    path = None if out is None else figure_path(out)
+    found = entries.chosen(model, corpus, rows, site or (HEADS if spec.by_head else None))
+    table = sweep(entries, [(e, e.table.rows) for e in found], spec, cluster, details=details)
+    if path:
+        draw_heads(table, path)
     if as_json:
         print_json(table)
+    elif spec.by_head:
+        print_heads(table, out)
     else:
         print_results(table, details)
 
@@ -188,6 +201,7 @@ def neurons(
     model: str | None,
     corpus: str | None,
     rows: str | None,
+    site: str | None,
     results: str | None,
     store: str | None,
     as_json: bool,
@@ -201,7 +215,7 @@ def neurons(
     """
     from probes.printing import print_neurons
 
-    features = featstore.open(store, results=results).features(model, corpus, rows=rows)
+    features = featstore.open(store, results=results).features(model, corpus, rows=rows, site=site)
     found = probes.neurons(features, **_given(settings))
     tables = {
         name: getattr(found, name).to_dict("records") for name in ("ranking", "curve", "examples")
@@ -211,7 +225,8 @@ def neurons(
             {"id": found.id, "cached": found.cached, "outlier_words": found.outlier_words, **tables}
         )
         return
-    title = f"{features.model} on {features.corpus}, layer {settings['layer']}"
+    title = f"{features.model} on {features.corpus}{kind_text(None, features.site)}"
+    title += f", layer {settings['layer']}"
     print_neurons(title, tables, found.outlier_words, features.row_kind)
     _print_figures(settings["out"])
 
@@ -221,11 +236,14 @@ def neurons(
 @click.option(
     "--against", metavar="NAME", help="Another model on that corpus.  [default: the same]"
 )
+@click.option(
+    "--against-site", type=click.Choice(SITES), metavar="NAME", help="[default: the same]"
+)
 @click.option("--layers", "--layer", help="4, 0-4 or 0,2.  [default: all]")
 @click.option(
     "--against-layers",
     metavar="LAYERS",
-    help="Of the other side.  [default: --layers, or with --against, all]",
+    help="Of the other side.  [default: --layers, or of another entry all]",
 )
 @flags(ProbeSpec, "where")
 @click.option(
@@ -240,7 +258,9 @@ def similarity(
     model: str | None,
     corpus: str | None,
     rows: str | None,
+    site: str | None,
     against: str | None,
+    against_site: str | None,
     results: str | None,
     store: str | None,
     as_json: bool,
@@ -256,8 +276,10 @@ def similarity(
     from probes.printing import print_similarities
 
     opened = featstore.open(store, results=results)
-    features = opened.features(model, corpus, rows=rows)
-    other = None if against is None else _on_the_same_corpus(opened, against, features)
+    features = opened.features(model, corpus, rows=rows, site=site)
+    other = None
+    if against is not None or against_site:
+        other = _on_the_same_corpus(opened, against or features.model, against_site, features)
     frame = probes.similarity(features, other, **_given(settings))
     table: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
     if as_json:
@@ -268,13 +290,13 @@ def similarity(
 
 
 def _on_the_same_corpus(
-    store: "featstore.Store", model: str, first: "featstore.Features"
+    store: "featstore.Store", model: str, site: str | None, first: "featstore.Features"
 ) -> "featstore.Features":
     """Else on any, for the error to say so."""
     catalog = store.catalog()
     corpora = list(catalog.loc[catalog["model"] == model, "corpus"])
     corpus = first.corpus if first.corpus in corpora or not corpora else corpora[0]
-    return store.features(model, corpus, rows=first.row_kind)
+    return store.features(model, corpus, rows=first.row_kind, site=site or first.site)
 
 
 def _print_figures(out: str | None) -> None:
@@ -301,6 +323,7 @@ def plot(
     model: str | None,
     corpus: str | None,
     rows: str | None,
+    site: str | None,
     results: str | None,
     store: str | None,
     as_json: bool,
@@ -312,7 +335,7 @@ def plot(
     Example:
       featstore plot pca --layer 16 --color label --out pca.png
     """
-    features = featstore.open(store, results=results).features(model, corpus, rows=rows)
+    features = featstore.open(store, results=results).features(model, corpus, rows=rows, site=site)
     frame = probes.pca(features, **_given(settings))
     if as_json:
         print_json({"path": settings["out"], "words": len(frame), **frame.attrs})

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featstore.results.metrics import TREE_METRICS, metric_named
+from featstore.storage.options import kind_text
 from featstore.storage.paths import write_file
 from featstore.terminal import print_json, print_line, print_table
 from featstore.wording import as_text_cell
 from probes.grouping import grouped
 from probes.parsing import layers_text
+from probes.reporting.heads import head_maps
 from probes.running.jobs import ALGORITHM
 from probes.statistics.comparison import SIDES
 from probes.wording import (
@@ -103,6 +105,15 @@ def _print_alike(rows: Sequence[Row], details: bool) -> None:
         print_table(["layer", "share"], shares)
     for row in (row for row in rows if details and "tags" in row):
         _print_tags(row, _label(row, [*names, seed]))
+
+
+def print_heads(rows: Sequence[Row], out: str | None) -> None:
+    for figure, table in head_maps(rows):
+        print_line(f"{figure.title}\n")
+        cells = ([getattr(cell, "text", cell) for cell in line] for line in table.rows)
+        print_table(table.headers, cells)
+        print_line(f"\n{figure.note}\n")
+    print_line(f"Wrote {out}." if out else "For a figure, add --out heads.png, or run report.")
 
 
 def _is_sampled(row: Row) -> bool:
@@ -375,9 +386,9 @@ def print_neurons(
 
 def print_similarities(rows: Sequence[Row]) -> None:
     first = rows[0]
+    a, b = (first[f"{s}model"] + kind_text(None, first[f"{s}site"]) for s in ("", "other_"))
     print_line(
-        f"{first['model']} (rows) and {first['other_model']} (columns), on {first['words']:,} "
-        f"{first['rows']}s of {first['corpus']}"
+        f"{a} (rows) and {b} (columns), on {first['words']:,} {first['rows']}s of {first['corpus']}"
     )
     own, theirs = (
         list(dict.fromkeys(row[side] for row in rows)) for side in ("layer", "other_layer")

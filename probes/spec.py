@@ -80,6 +80,7 @@ class ProbeSpec(Spec):
     )
     """A name, or an `Estimator`."""
     estimator_settings: EstimatorSpec = field(default_factory=EstimatorSpec)
+    by_head: bool = setting(False, "Probe each attention head alone. It needs --site heads.")
     control: bool = setting(False, "Also train on a control task, for selectivity.")
     mdl: bool = setting(False, "Also measure the online code length.")
     untrained: str | None = setting(
@@ -110,6 +111,8 @@ class ProbeSpec(Spec):
         has_targets = any(shift_of(task) is not None for task in self.task)
         if "target_counts" in self.task_settings.changed() and not has_targets:
             raise SettingError("--target-counts is for word identity, as in --task word@-2.")
+        if self.by_head and self.task_settings.units:
+            raise SettingError("--by-head chooses the units itself. Leave out --units.")
         if self.mdl and self.task_settings.cv:
             raise SettingError("--mdl codes the labels of one training split. Leave out --cv.")
         for task in self.task:  # Each refuses what does not fit it.

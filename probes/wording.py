@@ -5,7 +5,7 @@ from typing import Any
 
 from featstore.fingerprints import fingerprint
 from featstore.results.metrics import metric_named
-from featstore.storage.options import WORD
+from featstore.storage.options import WORD, kind_text
 from featstore.terminal import print_table
 from probes.tasks.spec import ATTENTION, TaskSpec
 
@@ -17,7 +17,7 @@ Column = tuple[str, Callable[[Any], object]]
 
 
 def percent(share: float | None) -> str | None:
-    return None if share is None else f"{100 * share:.1f}"
+    return None if share is None else f"{100 * share:z.1f}"
 
 
 def points(difference: float | None) -> str | None:
@@ -120,7 +120,7 @@ def baseline_names(row: Row) -> dict[str, str]:
 
 def rows_text(row: Row) -> str:
     """To follow the name of its corpus."""
-    return f" ({row['rows']} rows)" if row["rows"] != WORD else ""
+    return kind_text(row["rows"], row["site"])
 
 
 def shortened(text: str, most: int = 200) -> str:

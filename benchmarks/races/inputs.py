@@ -1,6 +1,7 @@
 """What the races share: the corpus, stores, and a build that stores nothing."""
 
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 
 import encoders
 import featstore
-from encoders.building.parts import Buffers, encode_rows
+from encoders.building.buffers import Buffers, MissingPart
+from encoders.building.parts import encode_rows
 from encoders.building.plan import plan_build
 from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec
@@ -17,6 +19,7 @@ from featstore.corpus.folders import find_files
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.corpus.sentences import Sentence
 from featstore.rows import part_numbers, rows_of_part
+from featstore.storage.options import RESIDUAL
 from featstore.storage.writing.layers import choose_part_rows
 from featstore.store import layout_of
 
@@ -49,13 +52,14 @@ class Inputs:
         running = ModelOptions(device=self.device)
         spec = BuildSpec(model=model, corpus=CorpusSpec(corpus=corpus), running=running)
         with plan_build(spec, layout_of(self.new("nothing"))) as plan:
-            staged, widths = plan.request.corpus, plan.info.widths
+            staged, widths = plan.corpus, plan.entries[RESIDUAL].info.widths
             plan.model.load(staged)
-            words, layers = staged.record.words, list(range(len(widths)))
-            part_rows, buffers = choose_part_rows(widths), Buffers(widths)
-            for part in part_numbers(words, part_rows):
-                rows = rows_of_part(part, words, part_rows)
-                encode_rows(plan.model, staged, rows, buffers.of(layers, len(rows)))
+            words, part_rows, buffers = staged.record.words, choose_part_rows(widths), Buffers(None)
+            for number in part_numbers(words, part_rows):
+                rows = rows_of_part(number, words, part_rows)
+                with ExitStack() as files:
+                    part = MissingPart(RESIDUAL, number, rows, dict(enumerate(widths)))
+                    encode_rows(plan.model, staged, buffers.of([part], files))
 
     def new(self, name: str) -> Path:
         """A path with nothing at it. What was there is only moved, as deleting takes time."""

@@ -1,7 +1,8 @@
 """`build` runs a model over a corpus once and stores its layers."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from featstore.corpus.options import (
 )
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
-from featstore.storage.options import WORD, MetaValue, WriteOptions
+from featstore.storage.options import RESIDUAL, WORD, MetaValue, WriteOptions
 from featstore.storage.writing.entries import write_entry
 from featstore.store import layout_of
 from featstore.wording import LayerChoice
@@ -51,6 +52,8 @@ class BuildResult:
     """Their kind."""
     pooling: str | None = None
     """Of the tokens of a text or span."""
+    sites: list[str] = field(default_factory=lambda: [RESIDUAL])
+    """Each is an entry. `features` and `layers` are those of the first."""
 
 
 def build(
@@ -70,6 +73,8 @@ def build(
     header: bool | None = ReadOptions.header,
     layers: LayerChoice = BuildSpec.layers,
     rows: str | None = RowOptions.rows,
+    site: str | Iterable[str] = RESIDUAL,
+    source: PathLike | None = BuildSpec.source,
     template: str | None = TextOptions.template,
     chat: bool = TextOptions.chat,
     system: str | None = TextOptions.system,
@@ -79,6 +84,7 @@ def build(
     pooling: str | None = ModelOptions.pooling,
     input: str = ModelOptions.input,
     context: str = ModelOptions.context,
+    weights: str = ModelOptions.weights,
     precision: str = ModelOptions.precision,
     window: int | None = ModelOptions.window,
     bos: bool = ModelOptions.bos,
@@ -119,6 +125,8 @@ def build(
         header=header,
         layers=layers,
         rows=rows,
+        site=site,
+        source=source,
         template=template,
         chat=chat,
         system=system,
@@ -128,6 +136,7 @@ def build(
         pooling=pooling,
         input=input,
         context=context,
+        weights=weights,
         precision=precision,
         window=window,
         bos=bos,
@@ -150,25 +159,29 @@ def build(
 
 def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildResult:
     started = time.perf_counter()
-    with (
-        plan_build(spec, layout, on_cluster=cluster is not None) as plan,
-        write_entry(plan.layout, plan.request, plan.info) as entry,
-    ):
-        encoded = encode_missing(entry, plan, cluster)
-    request, unknown = plan.request, entry.audit.get("unknown_words")
-    record, rows = request.corpus.record, plan.info.rows
+    with plan_build(spec, layout, on_cluster=cluster is not None) as plan, ExitStack() as stack:
+        # In one order, or two builds could each wait for a lock that the other holds.
+        entries = {
+            site: stack.enter_context(write_entry(plan.layout, *plan.entries[site]))
+            for site in sorted(plan.entries)
+        }
+        encoded = encode_missing(entries, plan, cluster)
+    (site, (request, info)), *_ = plan.entries.items()
+    entry, record, rows = entries[site], plan.corpus.record, info.rows
+    unknown = entry.audit.get("unknown_words")
     tokens, store = rows.tokens if rows else record.words, Store(plan.layout)
     return BuildResult(
         model=request.model_name,
         corpus=request.corpus_name,
-        layers=request.layers_among(plan.info.widths),
+        layers=request.layers_among(info.widths),
         sentences=record.sentences,
         words=entry.row_count,
         encoded_sentences=encoded,
         seconds=round(time.perf_counter() - started, 3),
         unknown_share=None if unknown is None else unknown / tokens,
-        features=store.features(request.model_name, request.corpus_name, rows=request.name.rows),
+        features=store.features(**request.name.parts),
         audit=dict(entry.audit),
         rows=request.name.rows,
         pooling=rows.pooling if rows else None,
+        sites=list(plan.entries),
     )

@@ -1,27 +1,29 @@
 """From a spec to what the store is to hold. Nothing is written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from encoders.building.rows import ALGORITHM, tokenise, usual_pooling
+from encoders.building.rows import ALGORITHM, tokenise, usual_pooling, with_sources
 from encoders.models.folders import is_saved
-from encoders.models.protocol import Model, ModelOptions
-from encoders.models.saved import open_saved
+from encoders.models.protocol import Model, ModelOptions, Site, TextReader
+from encoders.models.saved import NOT_FETCHED, open_saved
 from encoders.spec import BuildSpec
 from featstore.compute.devices import memory_explained
 from featstore.corpus.source import Source, open_source
 from featstore.corpus.texts import Texts
-from featstore.errors import SettingError
-from featstore.fingerprints import fingerprint
+from featstore.errors import NotFoundError, SettingError, listed
+from featstore.fingerprints import file_fingerprint, fingerprint
 from featstore.paths import last_part, scratch_folder
 from featstore.storage.layout import Layout
 from featstore.storage.names import read_plan
-from featstore.storage.options import WORD
-from featstore.storage.records import EntryName, Record
+from featstore.storage.options import DECODER, RESIDUAL, WORD
+from featstore.storage.records import Record
+from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import staged_corpus
 from featstore.storage.writing.requests import (
     EntryRequest,
@@ -32,26 +34,36 @@ from featstore.storage.writing.requests import (
 )
 from featstore.wording import parse_layers
 
+_USUAL = ("last", "mean")
+
+
+class PlannedEntry(NamedTuple):
+    request: EntryRequest
+    info: ModelInfo
+
 
 class BuildPlan(NamedTuple):
     spec: BuildSpec
     layout: Layout
     source: Source
-    request: EntryRequest
+    corpus: Corpus
+    entries: dict[str, PlannedEntry]
+    """By their sites."""
     model: Model
     model_fingerprint: Record
-    """The model's own share of the request's."""
-    info: ModelInfo
+    """The model's own share of each request's."""
 
 
 @contextmanager
-def plan_build(spec: BuildSpec, layout: Layout, *, on_cluster: bool = False) -> Iterator[BuildPlan]:
+def plan_build(
+    spec: BuildSpec, layout: Layout, *, on_cluster: bool = False, dry_run: bool = False
+) -> Iterator[BuildPlan]:
     """Reads the corpus and hashes the model, with the store untouched.
 
     A saved model is loaded only if the store has never seen this fingerprint.
     """
     spec, source = with_source(spec)
-    pooling, kind = spec.running.pooling, str(spec.row_settings.rows)
+    pooling, depth = spec.running.pooling, spec.depth
     spec = replace(spec, running=(options := _model_options(spec)))
     if on_cluster:
         if not is_saved(spec.model):
@@ -60,29 +72,65 @@ def plan_build(spec: BuildSpec, layout: Layout, *, on_cluster: bool = False) -> 
                 "Save it with save_pretrained, or leave the client out."
             )
         options = replace(options, device="cpu")  # The GPUs are the workers'.
+        depth = depth if dry_run else 1
     name = spec.model_name or _default_name(spec.model) + options.name_suffix
     layout = writable(layout, spec.writing.format)
     with (
         memory_advice(name),
-        _opened(spec.model, options) as model,
+        _opened(spec.model, options, depth, dry_run) as model,
         waiting_texts(spec) as (texts, folder),
         staged_corpus(layout, source, spec.writing, texts) as corpus,
     ):
-        made_from = own = model.fingerprint(corpus)
-        if not is_saved(spec.model):
-            # No hash sees every change to its code, so a new name or `overwrite` encodes anew.
-            stored = stored_fingerprints(layout, EntryName(name, corpus.name, rows=kind))
-            overwrites = max((each.get("overwrites", 0) for each in stored), default=0)
-            overwrites += bool(spec.writing.overwrite)
-            made_from = own | {"names": [name, corpus.name], "overwrites": overwrites}
-        layers = parse_layers(spec.layers)
-        request = EntryRequest(name, spec.writing, corpus, made_from, layers, scores=model.scores)
+        own, writing = model.fingerprint(corpus), spec.writing
+        if own.get("weights") == NOT_FETCHED:  # So it cannot be told from what is stored.
+            writing = replace(writing, overwrite=True)
+        request = EntryRequest(name, writing, corpus, own, scores=model.scores)
         if texts and folder:
-            request, info = _of_texts(spec, layout, request, model, texts, pooling, folder)
+            request, describe = _of_texts(spec, layout, request, model, texts, pooling, folder)
         else:
             request = replace(request, number_words=model.number_words)
-            info = stored_model_info(layout, request) or model.info(corpus)
-        yield BuildPlan(spec, layout, source, request, model, own, info)
+            describe = cache(partial(model.info, corpus))
+        entries = {}
+        for site in options.site:
+            at_site = _at_site(spec, layout, request, site)
+            info = stored_model_info(layout, at_site) or _described(model, at_site, describe)
+            at_site.layers_among(info.widths)
+            entries[site] = PlannedEntry(at_site, info)
+        yield BuildPlan(spec, layout, source, corpus, entries, model, own)
+
+
+def _at_site(spec: BuildSpec, layout: Layout, request: EntryRequest, site: str) -> EntryRequest:
+    made_from, layers = dict(request.model_fingerprint), parse_layers(spec.layers)
+    if site != RESIDUAL:
+        made_from["site"] = site
+    if layers and site not in (RESIDUAL, DECODER):  # The embedding is no block.
+        layers = [layer for layer in layers if layer] or layers
+    if not is_saved(spec.model):
+        # No hash sees every change to its code, so a new name or `overwrite` encodes anew.
+        stored = stored_fingerprints(layout, replace(request.name, site=site))
+        overwrites = max((each.get("overwrites", 0) for each in stored), default=0)
+        made_from["overwrites"] = overwrites + bool(spec.writing.overwrite)
+        made_from["names"] = [request.model_name, request.corpus_name]
+    return replace(request, model_fingerprint=made_from, layers=layers)
+
+
+def _described(model: Model, request: EntryRequest, describe: Callable[[], ModelInfo]) -> ModelInfo:
+    if (name := request.name.site) == RESIDUAL:
+        return describe()
+    site, info = _site_of(model, request, name), describe()
+    spans = info.rows.side_by_side if info.rows else 1
+    facts = {"site": {"name": name} | ({"heads": site.heads} if site.heads else {})}
+    widths = [spans * width for width in site.widths] or info.widths
+    return info._replace(widths=widths, description=info.description | facts)
+
+
+def _site_of(model: Model, request: EntryRequest, name: str) -> Site:
+    if name not in (sites := model.sites(request.corpus)):
+        raise NotFoundError(
+            f"{request.model_name} has no {name} site that a trial could confirm. "
+            f"Choose --site from: {listed([RESIDUAL, *sites])}."
+        )
+    return sites[name]
 
 
 def with_source(spec: BuildSpec) -> tuple[BuildSpec, Source]:
@@ -121,27 +169,37 @@ def _of_texts(
     texts: Texts,
     pooling: str | None,
     folder: Path,
-) -> tuple[EntryRequest, ModelInfo]:
-    settings, corpus = spec.row_settings, request.corpus
+) -> tuple[EntryRequest, Callable[[], ModelInfo]]:
+    """With what tokenises them, once, if the store lacks their tables."""
+    settings, corpus, given = spec.row_settings, request.corpus, iter(texts)
     made_from = {**request.model_fingerprint, **settings.key(), **settings.texts.key()}
     made_from |= {"rows_algorithm": ALGORITHM, "texts": texts.fingerprint}
     made_from |= {"chat_template": model.chat_fingerprint()} if settings.texts.chat else {}
+    if spec.source is not None:
+        given = with_sources(given, corpus, path := Path(spec.source).expanduser())
+        made_from["source"] = [file_fingerprint(path), fingerprint(corpus.source_order().tolist())]
 
     def pooled_by(pooling: str | None, **more: object) -> EntryRequest:
         return replace(request, model_fingerprint=made_from | {"pooling": pooling} | more)
 
+    @cache
+    def reader() -> TextReader:
+        if spec.running.decodes:
+            _site_of(model, request, DECODER)
+        return model.text_reader(corpus)
+
     if pooling is None and settings.rows != "token":
         # Only a trial tells a decoder, so a stored entry keeps what it showed.
-        plans = (read_plan(layout, pooled_by(each).entry_id) for each in ("last", "mean"))
+        requests = (_at_site(spec, layout, pooled_by(p), spec.running.site[0]) for p in _USUAL)
+        plans = (read_plan(layout, each.entry_id) for each in requests)
         known = next((plan.description["rows"]["usual_pooling"] for plan in plans if plan), None)
-        pooling = known or usual_pooling(model.text_reader(corpus))
-    if is_saved(spec.model) and (info := stored_model_info(layout, pooled_by(pooling))):
-        return pooled_by(pooling), info
-    info = tokenise(model.text_reader(corpus), corpus, texts, settings, pooling, folder)
+        pooling = known or usual_pooling(reader())
+    describe = cache(lambda: tokenise(reader(), corpus, given, settings, pooling, folder))
     if is_saved(spec.model):
-        return pooled_by(pooling), info
+        return pooled_by(pooling), describe
     # No files vouch for its tokenizer or its chat template.
-    return pooled_by(pooling, tokens=fingerprint([table.name for table in info.tables])), info
+    tokens = fingerprint([table.name for table in describe().tables])
+    return pooled_by(pooling, tokens=tokens), describe
 
 
 def _default_name(model: object) -> str:
@@ -152,10 +210,12 @@ def _default_name(model: object) -> str:
     return class_name(model)
 
 
-def _opened(model: object, options: ModelOptions) -> AbstractContextManager[Model]:
+def _opened(
+    model: object, options: ModelOptions, depth: int | None, dry_run: bool
+) -> AbstractContextManager[Model]:
     """A saved model is not loaded yet. One in memory is as it was when the block ends."""
     if is_saved(model):
-        return nullcontext(open_saved(model, options))
+        return nullcontext(open_saved(model, options, depth, only_plans=dry_run))
     from encoders.models.in_memory import open_in_memory
 
     return open_in_memory(model, options)
@@ -164,6 +224,6 @@ def _opened(model: object, options: ModelOptions) -> AbstractContextManager[Mode
 def memory_advice(model_name: str) -> AbstractContextManager[None]:
     return memory_explained(
         f"{model_name}, and smaller batches do not help. Finished parts are kept: free some memory "
-        "or choose another --device, and run the build again. Fewer --layers or, for a transformer "
-        "on long sentences, a smaller --window need less."
+        "or choose another --device, and run the build again. Lower --layers need less, and for a "
+        "transformer so do --weights bfloat16 and, on long sentences, a smaller --window."
     )

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from encoders.building.plan import BuildPlan, plan_build, waiting_texts, with_source
+from encoders.building.parts import needed_space
+from encoders.building.plan import plan_build, waiting_texts, with_source
 from encoders.spec import BuildSpec
 from featstore import Store
 from featstore.corpus.options import Given
@@ -17,12 +18,13 @@ from featstore.storage.records import Record
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.corpora import staged_corpus
 from featstore.storage.writing.entries import EntryWriter
-from featstore.storage.writing.requests import free_bytes, writable
+from featstore.storage.writing.requests import EntryRequest, ModelInfo, free_bytes, writable
 from featstore.store import layout_of
 
 if TYPE_CHECKING:
     from distributed import Client
 
+_BYTES_BESIDE_THE_WEIGHTS = 1_500_000_000
 _COMMONEST = 5
 _SENTENCES_TO_CHOOSE_FROM = 20
 _TELLING_LENGTH = 5
@@ -51,6 +53,11 @@ class Preview:
     """What the model would give, of that kind."""
     text: list[str] | None = None
     """Unless the rows are words: the first text or pair, as the model reads it."""
+    weight_bytes: int | None = None
+    """Of a saved transformer, with only the blocks that these layers need."""
+    memory_bytes: int | None = None
+    """The build's peak, at most, unless single texts are very long."""
+    free_memory_bytes: int | None = None
 
 
 def preview(
@@ -74,25 +81,30 @@ def preview(
         ):
             first, kind = next(iter(texts)).segments if texts else None, spec.row_settings.rows
             return replace(_of_corpus(layout, source, staged), rows=str(kind), text=first)
-    with plan_build(spec, layout, on_cluster=client is not None) as plan:
-        needed = (writer := EntryWriter(plan.layout, plan.request, plan.info)).needed()
+    with plan_build(spec, layout, on_cluster=client is not None, dry_run=True) as plan:
+        entries = {site: EntryWriter(plan.layout, *each) for site, each in plan.entries.items()}
+        needed, (request, info) = needed_space(entries), next(iter(plan.entries.values()))
+        weights, free = plan.model.weight_bytes() or (None, None)
         return replace(
-            _of_corpus(plan.layout, plan.source, plan.request.corpus),
-            model=plan.request.model_name,
-            layers=plan.request.layers_among(plan.info.widths),
+            _of_corpus(plan.layout, plan.source, plan.corpus),
+            model=request.model_name,
+            layers=request.layers_among(info.widths),
             needed_bytes=needed.least,
             most_needed_bytes=needed.most,
-            rows=plan.request.name.rows,
-            row_count=writer.row_count,
-            text=_first_text(plan),
+            rows=request.name.rows,
+            row_count=entries[request.name.site].row_count,
+            text=_first_text(plan.layout, request, info),
+            weight_bytes=weights,
+            memory_bytes=weights and weights * 5 // 4 + _BYTES_BESIDE_THE_WEIGHTS,
+            free_memory_bytes=free,
         )
 
 
-def _first_text(plan: BuildPlan) -> list[str] | None:
-    if (rows := plan.info.rows) is None:
+def _first_text(layout: Layout, request: EntryRequest, info: ModelInfo) -> list[str] | None:
+    if info.rows is None:
         return None
-    stored = plan.layout.table(plan.layout.entry(plan.request.entry_id), rows.text_table)
-    table = next(iter(plan.info.tables), stored)
+    stored = layout.table(layout.entry(request.entry_id), info.rows.text_table)
+    table = next(iter(info.tables), stored)
     return [table.column(n, range(1))[0].as_py() for n in ("text", "text_pair") if n in table.names]
 
 

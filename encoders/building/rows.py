@@ -5,18 +5,21 @@ So a text that is too long, or a span without tokens, stops the build before the
 
 import logging
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from encoders.models.protocol import TextReader
 from encoders.spec import RowOptions
 from encoders.tokens.texts import WORD_LEVEL, Cut, TextRows, Tokens
 from featstore import progress
-from featstore.corpus.texts import Text, Texts
-from featstore.errors import InputError, SettingError
+from featstore.corpus.lines import read_lines
+from featstore.corpus.texts import Text
+from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.fingerprints import ListFingerprint, fingerprint
 from featstore.storage.entry_rows import SPAN_LABEL
 from featstore.storage.records import RowsRecord
@@ -47,10 +50,24 @@ def usual_pooling(reader: TextReader) -> str:
     return "last" if reader.causal else "mean"
 
 
+def with_sources(texts: Iterable[Text], corpus: Corpus, path: Path) -> Iterator[Text]:
+    """Each after its line of the file, which follows the order of the corpus's own files."""
+    if not path.is_file():
+        raise NotFoundError(f"There is no file {path}. Check --source.")
+    lines = [line for _, line in read_lines(path, lone_cr_is_space=True)]
+    if len(lines) != corpus.sentence_count:
+        raise InputError(
+            f"{path} has {len(lines):,} lines, and {corpus.name} has {corpus.sentence_count:,} "
+            "texts. Give a line for each, in the order train, dev, test."
+        )
+    places = np.argsort(corpus.source_order()).tolist()
+    return (text.after(lines[place]) for text, place in zip(texts, places, strict=True))
+
+
 def tokenise(
     reader: TextReader,
     corpus: Corpus,
-    texts: Texts,
+    texts: Iterable[Text],
     options: RowOptions,
     pooling: str | None,
     folder: Path,
@@ -114,6 +131,10 @@ def _within_window(reader: TextReader, text: Text, cut: Cut | None) -> Tokens:
     tokens = reader.tokenize(text, cut)
     if not tokens.strings:
         raise ValueError("the tokenizer gives no token for this text. Drop the line.")
+    if tokens.source_ids and max(len(tokens.source_ids), len(tokens.ids)) > (
+        reader.window or np.inf
+    ):
+        raise ValueError(f"its source or target has over {reader.window:,} tokens. Drop the line.")
     if reader.window and len(tokens.strings) > reader.window:
         raise ValueError(
             f"this text has {len(tokens.strings):,} tokens, and the window holds "
@@ -125,6 +146,8 @@ def _within_window(reader: TextReader, text: Text, cut: Cut | None) -> Tokens:
 
 def _line(tokens: Tokens, pooled: list[list[int]], reads_words: bool) -> dict[str, Any]:
     """Of the table of texts."""
+    if source := tokens.source_ids:  # It comes last, so that the places of the rows stay.
+        tokens.ids, tokens.types = tokens.ids + source, [0] * len(tokens.ids) + [1] * len(source)
     return dict(zip(("text", "text_pair"), tokens.texts, strict=False)) | {
         "tokens": len(tokens.strings),
         "token_ids": tokens.ids,

@@ -13,7 +13,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from encoders.models.lstm.folder import WEIGHTS, SavedModel, read_weights
-from encoders.models.lstm.network import Dropout, EncoderDecoder, TrainableNetwork, new_model
+from encoders.models.lstm.network import EncoderDecoder, TrainableNetwork, load_network
 from encoders.models.lstm.shape import BACKWARD
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, SPECIAL, Padded, composed
 from encoders.tokens.batching import Batcher
@@ -24,7 +24,7 @@ from encoders.training.learner import mean_loss
 from encoders.training.preprocessing import detokenizer, language_of, tokenizer
 from featstore import progress
 from featstore.compute.devices import resolve_device
-from featstore.compute.runtime import exact_inference, seeded
+from featstore.compute.runtime import exact_inference
 from featstore.errors import InputError
 from featstore.paths import scratch_folder
 from featstore.rows import Indices
@@ -50,15 +50,7 @@ class LoadedModel:
         tensors = load(read_weights(folder, weights, "evaluation"))
         self._saved, self._networks = saved, dict[str, TrainableNetwork]()
         for prefix in saved.shape.prefixes:
-            with seeded(0):
-                network = new_model(saved, Dropout())
-            try:
-                network.load_state_dict({n: tensors[prefix + n] for n in network.state_dict()})
-            except (KeyError, RuntimeError):
-                raise InputError(
-                    f"{folder / WEIGHTS} does not match the model's other files. Copy it again."
-                ) from None
-            self._networks[prefix] = network.to(self.device).eval()
+            self._networks[prefix] = load_network(saved, tensors, prefix).to(self.device)
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"{folder / WEIGHTS} holds NaN or infinity. Train the model again.")
 

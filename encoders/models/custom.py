@@ -11,7 +11,15 @@ import torch
 from torch import nn
 
 from encoders.models.network import largest_difference
-from encoders.models.protocol import Activations, Capture, Encoder, Model, TextReader, are_sentences
+from encoders.models.protocol import (
+    Activations,
+    Capture,
+    Encoder,
+    HookPoint,
+    Model,
+    TextReader,
+    are_sentences,
+)
 from encoders.tokens.batching import Batcher
 from encoders.tokens.pooling import pool_word_rows
 from encoders.tokens.texts import words_as_tokens
@@ -23,7 +31,7 @@ from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
-    from encoders.models.protocol import Batch
+    from encoders.models.protocol import Batch, HookPoint
     from featstore.storage.entry_rows import TokenizedText
 
 log = logging.getLogger(__name__)
@@ -103,7 +111,8 @@ class CustomModel(Model):
 
         def encode(numbers: Indices) -> Activations:
             vectors = self._right_vectors([batch[n].forms for n in numbers], capture.layers)
-            return Activations(spread(edges[numbers], edges[numbers + 1]), vectors)
+            by_point = {HookPoint(layer): each for layer, each in vectors.items()}
+            return Activations(spread(edges[numbers], edges[numbers + 1]), by_point)
 
         return self._batcher.map(lengths, encode)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from featstore.errors import InputError, NotFoundError, SettingError, listed, require_extra
 from featstore.paths import PathLike, absolute
@@ -35,6 +35,7 @@ _WEIGHTS = {
     "pytorch_model.bin.index.json": ("pytorch_model*-of-*.bin",),
 }
 """In the order that transformers prefers them, each with the names of its shards."""
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _NOT_ABOUT_VALUES = ("_name_or_path", "transformers_version")
 _ADVICE = "Download or save the model again."
 _NAME_SLOT = "{name}"
@@ -55,7 +56,7 @@ def is_hub_name(name: object) -> bool:
 def holds_transformer(folder: Path) -> bool:
     with suppress(OSError, ValueError, TypeError):
         return "model_type" in json.loads((folder / CONFIG).read_bytes())
-    return False
+    return (folder / ADAPTER).is_file()
 
 
 def nearby_models(folder: Path) -> str:
@@ -108,7 +109,7 @@ def _matches(pattern: str) -> list[str]:
     if path.exists() or not glob.has_magic(pattern):
         return [pattern]
     found = sorted(glob.glob(str(path), recursive=True), key=in_number_order)  # noqa: PTH207
-    models = [each for each in found if Path(each, CONFIG).is_file()]
+    models = [each for each in found if any(Path(each, n).is_file() for n in (CONFIG, ADAPTER))]
     if not models:
         raise NotFoundError(f"No model folder matches {pattern}. Check the pattern.")
     if others := [each for each in found if each not in models and Path(each).is_dir()]:
@@ -137,12 +138,6 @@ class Folder:
                 f"{self.label} is not a text model of the transformers library: its {CONFIG} has "
                 "no model_type. For another PyTorch model, use encoders.TappedModel from Python."
             )
-        if config.get("quantization_config"):
-            raise InputError(
-                f"{self.label} is quantised, so it cannot run in float32 and may fetch kernels. "
-                "Name the unquantised model, or load this one yourself and pass it to "
-                "encoders.build."
-            )
         reads_text = any("vocab" in key or key == "text_config" for key in config)
         senses = ("num_channels", "image_size", "patch_size", "num_mel_bins", "conv_kernel")
         if not reads_text and any(key in config for key in senses):
@@ -161,8 +156,8 @@ class Folder:
     def weight_files(self) -> list[Path]:
         if (self.path / ADAPTER).exists():
             raise InputError(
-                f"{self.label} holds an adapter. Merge it into its model and save that, or pass "
-                "the loaded model to encoders.build."
+                f"{self.label} holds an adapter beside whole weights, which may have it merged in "
+                "already. Move the adapter's files to a folder of their own."
             )
         if not (names := _weight_names(self._names())):
             raise InputError(
@@ -178,6 +173,37 @@ class Folder:
         if absent := [shard for shard in shards if not shard.is_file()]:
             raise InputError(f"{absent[0]} is missing. {_ADVICE}")
         return [main, *sorted(shards)]
+
+    def has_weights(self) -> bool:
+        """Whether they need no download."""
+        return True
+
+    def is_adapter(self) -> bool:
+        return bool(self.files([ADAPTER])) and not _weight_names(self._offered())
+
+    def base(self) -> "Folder":
+        """Of an adapter."""
+        settings = _read_object(self.path / ADAPTER)
+        if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
+            raise InputError(
+                f"{self.label} holds an adapter that is not plain LoRA. Load it with peft, and "
+                "pass that model to encoders.build."
+            )
+        advice = f"Correct base_model_name_or_path in {self.path / ADAPTER}."
+        if not isinstance(name := settings.get("base_model_name_or_path"), str) or not name:
+            raise InputError(f"The adapter {self.label} names no base model. {advice}")
+        try:
+            return locate(name, settings.get("revision"))
+        except NotFoundError as error:
+            raise NotFoundError(f"{self.label} needs its base model. {error} {advice}") from None
+
+    def adapter_files(self) -> list[Path]:
+        if not (names := [name for name in _ADAPTER_WEIGHTS if name in self._offered()]):
+            raise InputError(f"{self.path / _ADAPTER_WEIGHTS[0]} is missing. {_ADVICE}")
+        return self.files([ADAPTER, names[0]])
+
+    def _offered(self) -> list[str]:
+        return self._names()
 
     def _names(self) -> list[str]:
         return [path.name for path in self.path.iterdir() if path.is_file()]
@@ -218,7 +244,13 @@ class HubFolder(Folder):
         purpose = f"{name} is not a model folder.{self._nearby} Downloading it from the Hub"
         require_extra("huggingface_hub", "hf", purpose)
         self._hub = import_module("huggingface_hub")
-        self.path = self._download(CONFIG, revision).parent
+        try:
+            self.path = self._download(CONFIG, revision).parent
+        except NotFoundError as error:
+            try:
+                self.path = self._download(ADAPTER, revision).parent
+            except NotFoundError:
+                raise error from error.__cause__
         self.commit = self.path.name  # The cache keeps each commit's files in such a folder.
         self._unreached: Exception | None = None
         try:
@@ -240,6 +272,12 @@ class HubFolder(Folder):
             raise self._explained(self._unreached) from self._unreached
         self.files([ADAPTER, *names])
         return super().weight_files()
+
+    def has_weights(self) -> bool:
+        return all((self.path / name).exists() for name in _weight_names(self._on_hub))
+
+    def _offered(self) -> list[str]:
+        return self._on_hub
 
     def _download(self, file: str, revision: str | None) -> Path:
         try:
@@ -287,3 +325,16 @@ def locate(name: PathLike, revision: str | None = None) -> Folder:
     if revision:
         raise SettingError(f"--revision is for a name on the Hub, and {path} is a folder.")
     return Folder(path, str(path))
+
+
+class ModelFolders(NamedTuple):
+    model: Folder
+    tokenizer: Folder
+    adapter: Folder | None
+
+    @classmethod
+    def of(cls, name: PathLike, revision: str | None, tokenizer: PathLike | None) -> "ModelFolders":
+        named = locate(name, revision)
+        model, adapter = (named.base(), named) if named.is_adapter() else (named, None)
+        own = named if named.files(VOCABULARY) else model
+        return cls(model, locate(tokenizer) if tokenizer else own, adapter)

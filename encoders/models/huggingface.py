@@ -1,46 +1,43 @@
-"""Loads a transformers model safely, and computes its hidden states no deeper than wanted."""
+"""Computes the hidden states of a transformers model, and its sites, no deeper than wanted."""
 
 import inspect
 import logging
-import os
-import pickle
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
-from unittest.mock import patch
 
 import torch
-import transformers
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from encoders.models.folders import CHAT_TEMPLATE, CODE, Folder, not_a_text_model
-from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
+from encoders.models.folders import not_a_text_model
+from encoders.models.hooks import Call, Tap, are_same, watching
+from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.network import (
     Network,
     StopEarly,
     TokenBatch,
-    TokenModel,
     largest_difference,
-    run_padded,
 )
-from encoders.models.protocol import Capture, ModelOptions
-from featstore.compute.devices import is_out_of_memory, resolve_device
-from featstore.compute.runtime import exact_inference, seeded
-from featstore.errors import FeatstoreError, InputError, listed
+from encoders.models.protocol import Capture, HookPoint, ModelOptions, Site
+from encoders.models.sites import find_sites
+from featstore.compute.devices import is_out_of_memory
+from featstore.errors import InputError
+from featstore.storage.options import BLOCK_SITES, HEADS
 
 log = logging.getLogger(__name__)
 
-Call = tuple[nn.Module, int]
-"""A block, and which of its calls in one pass: ALBERT runs the same block for every layer."""
 Seen = list[tuple[Call, Tensor]]
 
 
 class HiddenStates(Network):
     def __init__(self, model: Any, tokenizer: HuggingFaceTokenizer, label: str) -> None:
-        self.model, self._types, self._label = text_side(model, label), tokenizer.types, label
-        self.device = next(self.model.parameters()).device
-        self.limit = position_limit(self.model, model.config)
+        self.model, self._types, self._label = self._part(model, label), tokenizer.types, label
+        self.device, self._side = _first_device(self.model), self.side_of(model, label)
+        self.limit = position_limit(self._side, model.config)
+        self.is_coarse = getattr(model, "is_quantized", False) or model.dtype != torch.float32
+        self._heads = getattr(model.config.get_text_config(), "num_attention_heads", None)
+        self.has_decoder = has_decoder(model)
+        self._taps: dict[HookPoint, Tap] = {}
         # LongRoPE scales all positions by the longest sequence of the batch.
         self.takes_mask = "longrope" not in str(getattr(model.config, "rope_parameters", ""))
         self._vocabulary = _vocabulary_size(self.model)
@@ -55,6 +52,15 @@ class HiddenStates(Network):
                 label,
                 f"{self._vocabulary:,}",
             )
+
+    @staticmethod
+    def side_of(model: Any, label: str) -> Any:
+        """That whose blocks give the layers."""
+        return text_side(model, label)
+
+    def _part(self, model: Any, label: str) -> Any:
+        """That which is run."""
+        return text_side(model, label)
 
     def find_layers(self, ids: Tensor) -> Capture:
         """Finds, by its value, the block that each hidden state goes into.
@@ -72,49 +78,69 @@ class HiddenStates(Network):
             self._places.insert(0, -1)
         self._inputs, later = [], iter(seen)
         for state in states:
-            call = next((call for call, given in later if _same(given, state)), None)
+            call = next((call for call, given in later if are_same(given, state)), None)
             if call is None:
                 break
             self._inputs.append(call)
-        return Capture(range(len(states)))
+        self._taps = {HookPoint(n): Tap(call, is_input=True) for n, call in enumerate(self._inputs)}
+        return Capture.of(range(len(states)))
 
-    def run(self, batch: TokenBatch, capture: Capture) -> dict[int, Tensor]:
-        layers = capture.layers
-        wanted = {self._inputs[layer]: layer for layer in layers if layer < len(self._inputs)}
-        states, stops = {}, len(wanted) == len(layers)
+    def find_sites(self, ids: Tensor) -> dict[str, Site]:
+        layers, batch = range(len(self._places)), TokenBatch(ids, torch.ones_like(ids))
+        blocks = self._inputs[: layers[-1]]
+        found = find_sites(blocks, lambda: self._forward(batch), ids.numel(), self._heads)
+        self._taps |= {point: each.tap for point, each in found.items()}
+        sites = {}
+        for site in (site for site in BLOCK_SITES if any(site == point.site for point in found)):
+            own = [found.get(HookPoint(layer, site)) for layer in layers]
+            heads = [each.heads if each else 0 for each in own] if site == HEADS else None
+            sites[site] = Site([each.width if each else 0 for each in own], heads)
+        return sites
 
-        def keep(call: Call, state: Tensor) -> None:
-            if call in wanted:
-                # No trial has shown that the model leaves an unreported state as it is.
-                states[wanted[call]] = state.clone() if self._places[wanted[call]] < 0 else state
-                if stops and len(states) == len(wanted):
+    def enters(self, calls: list[Call]) -> bool:
+        """Whether the layers from 0 on are the inputs of just these."""
+        return self._inputs[: len(calls)] == calls
+
+    def run(self, batch: TokenBatch, capture: Capture) -> dict[HookPoint, Tensor]:
+        wanted = {self._taps[point]: point for point in capture.points if point in self._taps}
+        reported = [layer for layer in capture.layers if HookPoint(layer) not in self._taps]
+        states = {}
+
+        def keep(tap: Tap, state: Tensor) -> None:
+            if point := wanted.get(tap):
+                # Only of a reported state has a trial shown that the model leaves it as it is.
+                if point.site in BLOCK_SITES:
+                    state = state.reshape(*batch.ids.shape, state.shape[-1]).clone()
+                states[point] = state.clone() if self._places[point.layer] < 0 else state
+                if not reported and len(states) == len(wanted):
                     raise StopEarly
 
-        with _watching({block for block, _ in wanted}, keep), suppress(StopEarly):
-            every = self._forward(batch, output_hidden_states=not stops).hidden_states
-            states |= {n: every[self._places[n]] for n in layers if n >= len(self._inputs)}
+        with watching((tap.call.module for tap in wanted), keep), suppress(StopEarly):
+            every = self._forward(batch, output_hidden_states=bool(reported))
+            states |= {HookPoint(layer): every[self._places[layer]] for layer in reported}
         return states
 
     def _trial(self, ids: Tensor) -> tuple[Seen, list[Tensor]]:
         """What goes into each block, and the hidden states that the model reports."""
         seen: Seen = []
-        blocks = {block for blocks in self._lists() for block in blocks if block is not None}
-        with _watching(blocks, lambda call, state: seen.append((call, state.clone()))):
+
+        def keep(tap: Tap, state: Tensor) -> None:
+            if tap.is_input:
+                seen.append((tap.call, state.clone()))
+
+        lists = block_lists(self._side).values()
+        with watching((block for blocks in lists for block in blocks if block is not None), keep):
             return seen, self._first_pass(ids)
 
-    def _lists(self) -> list[nn.ModuleList]:
-        return [each for each in self.model.modules() if isinstance(each, nn.ModuleList)]
-
     def _doors(self, seen: Seen) -> list[Tensor]:
-        """The inputs of the main blocks, which are those with the most weights."""
-        weights = {each: sum(p.numel() for p in each.parameters()) for each in self._lists()}
-        main = set(max(weights, key=weights.__getitem__, default=nn.ModuleList()))
+        """The inputs of the main blocks."""
+        main = set(next(iter(block_lists(self._side).values()), nn.ModuleList()))
         return [state for (block, _), state in seen if block in main]
 
     def _unreported_embedding(self, ids: Tensor, seen: Seen, states: list[Tensor]) -> Tensor | None:
         """Mamba and RWKV report only their blocks' outputs, so their first state has context."""
         doors = self._doors(seen)
-        if doors and _same(doors[0], states[0]):
+        if doors and are_same(doors[0], states[0]):
             return None
         changed, place = ids.clone(), (ids.shape[1] - 1) // 2
         # Not one of the first ids: padding would move the positions of RoBERTa and its kin.
@@ -126,7 +152,7 @@ class HiddenStates(Network):
             is_by_token = state.shape[:-1] == ids.shape and state.is_floating_point()
             return is_by_token and largest_difference(state[0, others], again[0, others]) < 1e-4
 
-        is_a_blocks_output = any(_same(door, states[0]) for door in doors)
+        is_a_blocks_output = any(are_same(door, states[0]) for door in doors)
         if not is_a_blocks_output and has_no_context(states[0], states_again[0]):
             return None
         if doors and has_no_context(doors[0], self._doors(seen_again)[0]):
@@ -138,8 +164,8 @@ class HiddenStates(Network):
 
     def _first_pass(self, ids: Tensor) -> list[Tensor]:
         try:
-            output = self._forward(TokenBatch(ids, torch.ones_like(ids)), output_hidden_states=True)
-            return list(output.hidden_states)
+            batch = TokenBatch(ids, torch.ones_like(ids))
+            return list(self._forward(batch, output_hidden_states=True))
         except Exception as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
@@ -149,6 +175,7 @@ class HiddenStates(Network):
             ) from error
 
     def _forward(self, batch: TokenBatch, **options: object) -> Any:
+        """Returns the hidden states, if the options ask for them."""
         ids, mask, types = batch
         if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
             raise InputError(
@@ -161,13 +188,65 @@ class HiddenStates(Network):
             options["token_type_ids"] = types
         elif self._types:
             options["token_type_ids"] = _token_types(mask, *self._types)
-        return self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
+        output = self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
+        return output.hidden_states
+
+
+class DecoderStates(HiddenStates):
+    """A sequence is what the decoder reads, and then, with token type 1, what the encoder does."""
+
+    @staticmethod
+    def side_of(model: Any, label: str) -> Any:
+        return model.base_model.get_decoder()
+
+    def _part(self, model: Any, label: str) -> Any:
+        return model.base_model
+
+    def run(self, batch: TokenBatch, capture: Capture) -> dict[HookPoint, Tensor]:
+        states, length = super().run(batch, capture), batch.ids.shape[1]
+        return {p: pad(each, (0, 0, 0, length - each.shape[1])) for p, each in states.items()}
+
+    def _forward(self, batch: TokenBatch, **options: object) -> Any:
+        ids, mask, types = batch
+        source, source_mask = (
+            ids.new_full((len(ids), 2), 3),
+            ids.new_ones(len(ids), 2),
+        )  # In a trial.
+        if types is not None:
+            mask, lengths = mask - types, types.sum(dim=1, keepdim=True)
+            steps, ends = torch.arange(int(lengths.max()), device=ids.device), mask.sum(1, True)
+            source_mask = (steps < lengths).long()
+            source = ids.gather(1, (ends + steps) * source_mask)
+            ids, mask = ids[:, : int(ends.max())], mask[:, : int(ends.max())]
+        options |= {"decoder_input_ids": ids * mask, "decoder_attention_mask": mask}
+        output = self.model(source, source_mask, use_cache=False, return_dict=True, **options)
+        return output.decoder_hidden_states
+
+
+def network_kind(model: Any, options: ModelOptions) -> type[HiddenStates]:
+    return DecoderStates if options.decodes and has_decoder(model) else HiddenStates
+
+
+def has_decoder(model: Any) -> bool:
+    return "decoder_input_ids" in inspect.signature(model.base_model.forward).parameters
+
+
+def block_lists(side: nn.Module) -> dict[str, nn.ModuleList]:
+    """By their names. The main blocks, which are those with the most weights, come first."""
+    found = [(n, each) for n, each in side.named_modules() if isinstance(each, nn.ModuleList)]
+    return dict(sorted(found, key=lambda pair: -sum(p.numel() for p in pair[1].parameters())))
+
+
+def _first_device(model: nn.Module) -> torch.device:
+    """Weights that accelerate keeps elsewhere until they are needed are on none."""
+    devices = (each.device for each in model.parameters() if not each.is_meta)
+    return next(devices, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
 
 def text_side(model: Any, label: str) -> Any:
     """The model without its head and, if it has an encoder and a decoder, without the decoder."""
     model, kind = model.base_model, model.config.model_type
-    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
+    if has_decoder(model):
         model = model.get_encoder()
     if "input_ids" not in inspect.signature(model.forward).parameters:
         raise not_a_text_model(label, kind)
@@ -204,154 +283,3 @@ def _token_types(mask: Tensor, before: list[int], inside: int, after: list[int])
     types[:, : len(before)] = mask.new_tensor(before)
     ends = mask.sum(dim=1, keepdim=True) + torch.arange(-len(after), 0, device=mask.device)
     return types.scatter(1, ends, mask.new_tensor(after).expand_as(ends))
-
-
-def _same(given: Tensor, state: object) -> bool:
-    return isinstance(state, Tensor) and torch.equal(given.to(state.device), state)
-
-
-@contextmanager
-def _watching(
-    blocks: Iterable[nn.Module], on_input: Callable[[Call, Tensor], None]
-) -> Iterator[None]:
-    calls = Counter[nn.Module]()
-
-    def hook(block: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        state = next((each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)), None)
-        calls[block] += 1
-        if state is not None:
-            on_input((block, calls[block]), state)
-
-    with ExitStack() as stack:
-        for block in blocks:
-            stack.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
-        yield
-
-
-def load_saved(
-    folder: Folder, tokenizer_folder: Folder, options: ModelOptions, description: dict[str, object]
-) -> TokenModel:
-    """It runs no code of the model's own, unless the options allow that."""
-    device = resolve_device(options.device, torch.cuda.device_count())
-    log.info("Loading %s.", folder.label)
-    # Some architectures would fetch compiled kernels from the Hub.
-    with _loading(folder), seeded(options.seed), patch.dict(os.environ, USE_HUB_KERNELS="NO"):
-        model, missing = _load_model(folder, options)
-    loaded = load_tokenizer(tokenizer_folder, options)
-    tokenizer = HuggingFaceTokenizer(loaded, options, model.config)
-    model.eval().requires_grad_(False)
-    text_side(model, folder.label).to(device)
-    network = HiddenStates(model, tokenizer, folder.label)
-    if missing:
-        _refuse_if_used(network, model, missing, folder)
-    return TokenModel(network, tokenizer, options, description, distrust=options.trust_remote_code)
-
-
-def load_tokenizer(folder: Folder, options: ModelOptions) -> Any:
-    folder.tokenizer_files()  # Checks them, and like the next call, downloads them.
-    folder.files(CHAT_TEMPLATE + (CODE if options.trust_remote_code else ()))
-    with _loading(folder):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder.path, trust_remote_code=options.trust_remote_code, local_files_only=True
-        )
-    if len(tokenizer) <= len(added_tokens(tokenizer)) + 1:
-        raise InputError(
-            f"The tokenizer of {folder.label} knows no words: its vocabulary file is missing. "
-            "Name the model or folder that has it with --tokenizer."
-        )
-    return tokenizer
-
-
-def _load_model(folder: Folder, options: ModelOptions) -> tuple[Any, list[str]]:
-    trust = {"trust_remote_code": options.trust_remote_code}
-    settings = transformers.AutoConfig.from_pretrained(folder.path, local_files_only=True, **trust)
-    # A config can name a kernel to download and run, or another file of weights.
-    settings._attn_implementation = settings._experts_implementation = None
-    vars(settings).pop("transformers_weights", None)
-    auto = _auto_class(settings, options.trust_remote_code)
-    if options.untrained:
-        return auto.from_config(settings, dtype=torch.float32, **trust), []
-    model, report = auto.from_pretrained(
-        folder.path,
-        config=settings,
-        dtype=torch.float32,
-        local_files_only=True,
-        use_safetensors="safetensors" in folder.weight_files()[0].name,
-        weights_only=True,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,
-        **trust,
-    )
-    missing = (name for name in report["missing_keys"] if not _is_computed(name, model))
-    return model, sorted({*missing, *(name for name, *_ in report["mismatched_keys"])})
-
-
-def _is_computed(name: str, model: Any) -> bool:
-    """As Marian's positions are. The class that saved the model says what it leaves out."""
-    savers = (getattr(transformers, each, None) for each in model.config.architectures or [])
-    unsaved = (
-        key for each in savers for key in getattr(each, "_keys_to_ignore_on_save", None) or []
-    )
-    return any(key in (name, f"{model.base_model_prefix}.{name}") for key in unsaved)
-
-
-def _auto_class(settings: Any, trusted: bool) -> Any:
-    """Some models, and most with code of their own, come only with a head."""
-    own = [name for name in getattr(settings, "auto_map", {}) if name.startswith("AutoModel")]
-    usual = "AutoModelForSeq2SeqLM" if settings.model_type == "encoder-decoder" else "AutoModel"
-    return getattr(transformers, min(own) if own and trusted else usual)
-
-
-def _refuse_if_used(network: HiddenStates, model: Any, missing: list[str], folder: Folder) -> None:
-    """transformers fills absent weights at random. As NaN, they show whether they matter."""
-    tensors = model.state_dict()
-    for name in missing:
-        if tensors[name].is_floating_point():
-            tensors[name].fill_(torch.nan)
-    with exact_inference():
-        ids = [1] * min(8, network.limit or 8)
-        every = network.find_layers(torch.tensor([ids], device=network.device))
-        states = run_padded(network, [ids], every)
-    if any(state.isnan().any() for state in states.values()):
-        raise InputError(
-            f"The weights of {folder.label} do not fit its config. These are missing or of another "
-            f"shape, and would be random: {listed(missing, 4)}. Save the model with "
-            "save_pretrained, or pass it to encoders.build from memory."
-        )
-
-
-@contextmanager
-def _loading(folder: Folder) -> Iterator[None]:
-    """Without the library's reports of unused heads, and with errors that say what to do."""
-    settings = transformers.utils.logging
-    level, bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # transformers raises errors of many kinds.
-        if isinstance(error, FeatstoreError) or is_out_of_memory(error):
-            raise
-        raise InputError(_explained(error, folder.label)) from error
-    finally:
-        settings.set_verbosity(level)
-        if bars:
-            settings.enable_progress_bar()
-
-
-def _explained(error: Exception, label: str) -> str:
-    if isinstance(error, pickle.UnpicklingError):
-        return (
-            f"The pickled weights of {label} hold more than tensors, or are damaged. Loading them "
-            "could run code, so it was refused. Use a copy in safetensors format."
-        )
-    if "trust_remote_code" in str(error):
-        return (
-            f"{label} needs Python code of its own, which was not run. "
-            "Read that code, and if you trust it pass --trust-remote-code."
-        )
-    reason = " ".join(str(error).split())[:300]
-    return (
-        f"transformers {transformers.__version__} cannot load {label} ({reason}). "
-        "Check that its files are whole; a new kind of model may need a newer transformers."
-    )

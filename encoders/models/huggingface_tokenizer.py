@@ -12,7 +12,7 @@ import tokenizers
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import Encoding, Tokenizer
 from encoders.tokens.chat import render
-from encoders.tokens.texts import Cut, Place, Tokens, whole
+from encoders.tokens.texts import Cut, Place, Tokens, target_tokens, whole
 from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError, listed
 
@@ -50,6 +50,7 @@ class HuggingFaceTokenizer(Tokenizer):
         self.types = (types[:start], types[start], types[stop:]) if any(types) else None
         """The token types before, in and after a sentence, unless all are 0."""
         self._added_start: list[int] = []
+        self._decoding_config = model_config if options.decodes else None
         if options.bos and not self.before:
             self.before = self._added_start = [_start_token(tokenizer, model_config)]
             self.types = self.types and ([types[0]], *self.types[1:])
@@ -74,6 +75,8 @@ class HuggingFaceTokenizer(Tokenizer):
         ]
 
     def tokenize(self, text: Text, cut: Cut | None) -> Tokens:
+        if self._decoding_config:
+            return target_tokens(text, self._as_target, self._ids_of)
         texts, segments = text.segments, whole(text.segments)
         if text.messages:
             written, segments = render(self._tokenizer, text.messages)
@@ -98,6 +101,26 @@ class HuggingFaceTokenizer(Tokenizer):
             special in segment for segment in text.segments for special in self._spellings
         )
         tokens.audit["glued_pairs"] = bool(texts[1:]) and self._glues_pairs
+        return tokens
+
+    def _ids_of(self, text: str) -> list[int]:
+        return list(self._tokenizer(text, verbose=False)["input_ids"])
+
+    def _as_target(self, text: Text, _: Cut | None) -> Tokens:
+        """As in training: after the start token, and without the end, which is only predicted."""
+        start = getattr(self._decoding_config, "decoder_start_token_id", None)
+        if start is None or hasattr(self._tokenizer, "set_src_lang_special_tokens"):
+            raise InputError(
+                "This model's decoder begins with a language, or its config has no "
+                "decoder_start_token_id, so --site decoder cannot tell what it should read."
+            )
+        given = {"text_target": text.segments[0], "return_offsets_mapping": self._fast}
+        encoded = self._tokenizer(**given, verbose=False)
+        tokens = self._tokens(text.segments, whole(text.segments), encoded, [start])
+        if tokens.ids[1:][-1:] == [self._tokenizer.eos_token_id]:
+            del tokens.ids[-1], tokens.strings[-1]
+            tokens.places = tokens.places and tokens.places[:-1]
+        tokens.audit["texts_with_unknown_tokens"] = self._has_unknown(tokens)
         return tokens
 
     def _tokens(

@@ -27,7 +27,7 @@ from featstore.errors import InputError, SettingError
 from featstore.fingerprints import ID_LENGTH, ListFingerprint, canonical, fingerprint
 from featstore.storage.row_table import Corpus
 
-_FOR_SAVED_MODELS = ("revision", "untrained", "precision")
+_FOR_SAVED_MODELS = ("revision", "untrained", "precision", "weights")
 _NOT_ABOUT_VALUES = {"_name_or_path", "transformers_version", "architectures", "dtype", "use_cache"}
 _CAPTURING = "_output_capturing_hooks_installed"
 
@@ -89,8 +89,9 @@ def _is(value: object, kind: str) -> bool:
 
 
 def _transformer(model: Any, options: ModelOptions) -> Model:
-    from encoders.models.huggingface import HiddenStates, load_tokenizer
+    from encoders.models.huggingface import network_kind
     from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
+    from encoders.models.loading import load_tokenizer
 
     given = options.tokenizer
     if is_saved(given):
@@ -103,7 +104,7 @@ def _transformer(model: Any, options: ModelOptions) -> Model:
             "set_attention_type('original_full') on it or on a copy, or build its saved folder."
         )
     tokenizer = HuggingFaceTokenizer(given, options, model.config)
-    network = HiddenStates(model, tokenizer, class_name(model))
+    network = network_kind(model, options)(model, tokenizer, class_name(model))
     settings = {k: v for k, v in model.config.to_dict().items() if k not in _NOT_ABOUT_VALUES}
     description = {"type": model.config.model_type, "class": class_name(model)}
     adapter = InMemoryModel(network, tokenizer, options, description)

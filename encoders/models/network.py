@@ -15,7 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.models.protocol import Activations, Capture, ModelOptions, TextReader, are_sentences
+from encoders.models.protocol import (
+    Activations,
+    Capture,
+    HookPoint,
+    ModelOptions,
+    Site,
+    TextReader,
+    are_sentences,
+)
 from encoders.tokens.alignment import (
     WORD_AUDIT,
     Alignment,
@@ -40,6 +48,7 @@ from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError, SettingError
 from featstore.rows import Indices
 from featstore.storage.entry_rows import TokenizedText
+from featstore.storage.options import DECODER, RESIDUAL
 from featstore.storage.records import Record
 from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
@@ -53,7 +62,9 @@ BATCH_TOKENS = {"packed": 384, "cpu": 768, "other": 8192}
 packed beforehand, each product packs them anew, which takes more rows to pay for."""
 USUAL_WINDOW = 4096
 """For a model and a tokenizer that state no limit."""
-_MOST_BYTES_COPIED = 2 << 30
+_MOST_BYTES_COPIED = 512 << 20
+_CAPTURED_BYTES = {"packed": 128 << 20, "cpu": 128 << 20, "other": 2 << 30}
+"""For one batch, unless a single sequence takes more."""
 
 Sequences = Sequence[Sequence[int]]
 
@@ -75,12 +86,21 @@ class Network(Protocol):
     """The most tokens that it has positions for."""
     takes_mask: bool
     device: torch.device
+    depth: int | None = None
+    """Where only the first blocks are loaded, their number. Higher layers have only their shape."""
+    has_decoder: bool = False
+    is_coarse: bool = False
+    """It computes in fewer bits than float32."""
 
     def find_layers(self, ids: Tensor) -> Capture:
         """All that it has, found by running one sequence. It comes before any `run`."""
 
-    def run(self, batch: TokenBatch, capture: Capture) -> dict[int, Tensor]:
-        """(sequences, tokens, width) for each layer."""
+    def find_sites(self, ids: Tensor) -> dict[str, Site]:
+        """Likewise, after `find_layers`."""
+        return {}
+
+    def run(self, batch: TokenBatch, capture: Capture) -> dict[HookPoint, Tensor]:
+        """(sequences, tokens, width) for each point."""
 
 
 class StopEarly(BaseException):
@@ -132,10 +152,14 @@ class TokenModel:
         widths, causal = self._behaviour.widths, self._behaviour.causal
         return TextReader(self._tokenizer.tokenize, widths, self._described(), causal, self._window)
 
+    def sites(self, corpus: Corpus) -> dict[str, Site]:
+        self.load(corpus)
+        return self._sites | ({DECODER: Site([])} if self._network.has_decoder else {})
+
     def _described(self, **alignment: str) -> Record:
         options = self._options
         reading = {"window": self._window, **options.changed_among("bos", "language")}
-        encoder = self._description | options.changed_among("precision")
+        encoder = self._description | options.changed_among("precision", "weights")
         return {"encoder": encoder, "alignment": alignment | reading}
 
     def load(self, corpus: Corpus) -> None:
@@ -146,7 +170,9 @@ class TokenModel:
         length = np.clip((network.limit or self._window) - self._special, 2, TRIAL_TOKENS)
         sample = np.resize([token for aligned in first for token in aligned.ids], length).tolist()
         with exact_inference():
-            self._behaviour = _try_out(network, self._tokenizer, sample)
+            self._behaviour, self._sites = _try_out(network, self._tokenizer, sample), {}
+            if options.looks_inside:
+                self._sites = _try_sites(network, self._tokenizer, sample)
         kind = "cpu" if network.device.type == "cpu" else "other"
         # After the trial, which needs float32 to tell what padding does.
         if options.is_bf16:
@@ -154,8 +180,10 @@ class TokenModel:
         if (options.is_bf16 or not distrust) and _speed_up(network.model, bf16=options.is_bf16):
             kind = "packed"
         self._batcher = Batcher(BATCH_TOKENS[kind], pads=self._behaviour.pads)
+        self._captured_bytes = _CAPTURED_BYTES[kind]
         # Batches that run at once need modules of their own, for their hooks and caches.
-        self._uses_pool = not distrust and has_thread_pool(network.device)
+        is_plain = not distrust and not hasattr(network.model, "hf_device_map")
+        self._uses_pool = is_plain and has_thread_pool(network.device)
         self._idle = SimpleQueue[Network]()
         self._idle.put(network)
         for _ in range(POOL_SIZE - 1 if self._uses_pool else 0):
@@ -163,6 +191,11 @@ class TokenModel:
             self._idle.put(copy.deepcopy(network, shared))
 
     def run(self, batch: "Batch", capture: Capture) -> Iterator[Activations]:
+        if capture.depth > (self._network.depth or capture.depth):
+            raise ValueError(f"Block {capture.depth} was not loaded.")
+        sites = self._sites | {RESIDUAL: Site(self._behaviour.widths)}
+        width = sum(sites[site].widths[layer] for layer, site in capture.points)
+        self._batcher.limit(self._captured_bytes // (4 * width))
         if are_sentences(batch):
             return self._run_words(batch, capture)
         return self._run_texts(cast("Sequence[TokenizedText]", batch), capture)
@@ -216,7 +249,7 @@ class TokenModel:
 
     def _states(
         self, sequences: Sequences, capture: Capture, types: Sequences = ()
-    ) -> dict[int, Tensor]:
+    ) -> dict[HookPoint, Tensor]:
         network = self._idle.get()
         try:
             states = run_padded(network, sequences, capture, types)
@@ -229,14 +262,15 @@ class TokenModel:
                     network, [sequences[number]], capture, types[number : number + 1]
                 )
                 batched = [states[layer][number, : len(sequences[number])] for layer in alone]
-                _require_same(batched, [s[0] for s in alone.values()], coarse=self._options.is_bf16)
+                coarse = self._options.is_bf16 or network.is_coarse
+                _require_same(batched, [s[0] for s in alone.values()], coarse=coarse)
             self._largest_checked = len(sequences)
         return states
 
 
 def run_padded(
     network: Network, sequences: Sequences, capture: Capture, types: Sequences = ()
-) -> dict[int, Tensor]:
+) -> dict[HookPoint, Tensor]:
     lengths = [len(sequence) for sequence in sequences]
     longest = max(lengths)
 
@@ -247,7 +281,7 @@ def run_padded(
     ids, mask = padded(sequences), (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
     batch = TokenBatch(ids, upload(mask, network.device), padded(types) if any(types) else None)
     states = network.run(batch, capture)
-    for layer, state in states.items():
+    for (layer, _), state in states.items():
         shape = tuple(getattr(state, "shape", ()))
         if shape[:-1] != ids.shape:
             raise InputError(
@@ -271,30 +305,47 @@ class Behaviour:
 def _try_out(network: Network, tokenizer: Tokenizer, sample: Sequence[int]) -> Behaviour:
     """Nothing is assumed of an architecture that a few short sequences can show."""
     half, before, after = (len(sample) + 1) // 2, tokenizer.before, tokenizer.after
-    long, other, short = ([*before, *x, *after] for x in (sample, sample[::-1], sample[:half]))
+    changed = [*sample[:half], *(abs(token - 1) for token in sample[half:])]
+    long, other, short, changed = (
+        [*before, *each, *after] for each in (sample, sample[::-1], sample[:half], changed)
+    )
     every = network.find_layers(torch.tensor([long], device=network.device))
-
-    def last_of(sequences: Sequences) -> list[Tensor]:
-        states = run_padded(network, sequences, every)
-        return [states[layer][-1, : len(sequences[-1])] for layer in every.layers]
-
-    alone, shorter = last_of([long]), last_of([short])
-    coarse = _is_coarse(alone)
-    _require_same(last_of([other, long]), alone)
-    shared = len(before) + half
-    ahead = _difference([s[:shared] for s in shorter], [s[:shared] for s in alone])
+    loaded = Capture(every.points[: (network.depth or every.depth) + 1])
+    whole, shorter = _last_of(network, every, [long]), _last_of(network, loaded, [short])
+    alone, coarse = whole[: len(shorter)], network.is_coarse or _is_coarse(whole)
+    _require_same(_last_of(network, loaded, [other, long]), alone, coarse=coarse)
+    # Of the same length, so that both round alike. Coarse rounding would still grow with depth.
+    shared, looked_at = len(before) + half, Capture(every.points[: 2 if coarse else None])
+    starts = (
+        [s[:shared] for s in each] for each in (_last_of(network, looked_at, [changed]), whole)
+    )
     pads = network.takes_mask and not coarse
     return Behaviour(
-        widths=[state.shape[-1] for state in alone],
-        causal=ahead < (2e-2 if coarse else 1e-4),
-        pads=pads and _difference(last_of([long, short]), shorter) < 5e-5,
-        signature=[_signature(state) for state in alone],
+        widths=[state.shape[-1] for state in whole],
+        causal=_difference(*starts) < (2e-3 if coarse else 1e-4),
+        pads=pads and _difference(_last_of(network, loaded, [long, short]), shorter) < 5e-5,
+        signature=[_signature(state) for state in whole],
     )
+
+
+def _try_sites(network: Network, tokenizer: Tokenizer, sample: Sequence[int]) -> dict[str, Site]:
+    long, other = ([*tokenizer.before, *x, *tokenizer.after] for x in (sample, sample[::-1]))
+    sites = network.find_sites(torch.tensor([long], device=network.device))
+    first = Capture([HookPoint(list(map(bool, s.widths)).index(True), n) for n, s in sites.items()])
+    if sites:
+        batched, alone = (_last_of(network, first, each) for each in ([other, long], [long]))
+        _require_same(batched, alone, coarse=network.is_coarse)
+    return sites
+
+
+def _last_of(network: Network, capture: Capture, sequences: Sequences) -> list[Tensor]:
+    states = run_padded(network, sequences, capture)
+    return [states[point][-1, : len(sequences[-1])] for point in capture.points]
 
 
 def largest_difference(found: Tensor, expected: Tensor) -> float:
     """Over the rows, as a share of the row's norm. NaN is left for the build to report."""
-    found, expected = found.nan_to_num().double(), expected.nan_to_num().double()
+    found, expected = (each.cpu().double().nan_to_num() for each in (found, expected))
     norms = expected.norm(dim=-1).clamp(min=torch.finfo(torch.float32).tiny)
     return float(((found - expected).norm(dim=-1) / norms).max())
 

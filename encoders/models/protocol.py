@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 from featstore.compute.devices import check_device, device_setting
-from featstore.errors import SettingError
+from featstore.errors import SettingError, require_choice
 from featstore.fingerprints import ListFingerprint
 from featstore.spec import Spec, flag_of, setting
+from featstore.storage.options import DECODER, RESIDUAL, SITES
 
 if TYPE_CHECKING:
     from encoders.tokens.texts import Tokenize
@@ -33,14 +34,28 @@ TOKEN_ALGORITHM = "pieces-1"
 """Change it when the same model of tokens, words and settings would give other values."""
 
 
+def _parse_sites(flag: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else list(given)
+    for name in names or [""]:
+        require_choice(flag, name, SITES)
+    return tuple(dict.fromkeys(names))
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Spec):
     """How a model is found and run. Each adapter refuses the settings that it has no use for.
 
     `tokenizer`, `revision`, `untrained`, `seed` and `trust_remote_code` have no key: they choose
-    files or weights, and the fingerprint has those.
+    files or weights, and the fingerprint has those. Each `site` is an entry of its own.
     """
 
+    site: tuple[str, ...] = setting(
+        (RESIDUAL,),
+        f"Where in each block to read, one or several: {', '.join(SITES)}.",
+        metavar="NAMES",
+        shown=RESIDUAL,
+        parse=_parse_sites,
+    )
     pooling: str | None = setting(
         None,
         "How tokens make a row's vector.",
@@ -64,6 +79,11 @@ class ModelOptions(Spec):
     window: int | None = setting(
         None, "The most tokens in one pass.", least=1, key="changed", shown="the model's"
     )
+    weights: str = setting(
+        "float32",
+        "The type that a transformer is loaded and run in. The others take half the memory.",
+        choices=("float32", "bfloat16", "float16", "saved"),
+    )
     precision: str = setting(
         "float32",
         "Of the model's arithmetic. bf16 is faster and coarser.",
@@ -79,13 +99,25 @@ class ModelOptions(Spec):
     untrained: bool = setting(False, "Random weights, stored as NAME-untrained.")
     seed: int = setting(0, "For --untrained.", least=0)
     trust_remote_code: bool = setting(False, "Run Python code that the model brings.")
-    device: str = device_setting()
+    device: str = device_setting(mps=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.seed and not self.untrained:
             raise SettingError("--seed chooses random weights, so it needs --untrained.")
-        check_device(self.device)
+        if self.decodes and self.site[1:]:
+            raise SettingError("The decoder has other rows than the encoder. Build it on its own.")
+        if self.weights != "float32":
+            self.refuse(f"--weights {self.weights}", "precision")
+        check_device(self.device, mps=True)
+
+    @property
+    def decodes(self) -> bool:
+        return DECODER in self.site
+
+    @property
+    def looks_inside(self) -> bool:
+        return self.site != (RESIDUAL,)
 
     @property
     def name_suffix(self) -> str:
@@ -105,7 +137,7 @@ class ModelOptions(Spec):
             raise SettingError(f"{flag_of(name)} does not apply to {model}. Leave it out.")
 
     def refuse_all_but(self, model: str, *names: str) -> None:
-        self.refuse(model, *self.changed().keys() - {*names, "trust_remote_code", "device"})
+        self.refuse(model, *self.changed().keys() - {*names, "site", "trust_remote_code", "device"})
 
     def token_key(self, corpus: Corpus) -> dict[str, object]:
         """Their share of the fingerprint of any model that reads tokens."""
@@ -128,15 +160,30 @@ def _spacing_fingerprint(corpus: Corpus) -> str:
     return content.result()
 
 
+class HookPoint(NamedTuple):
+    layer: int
+    site: str = RESIDUAL
+    """A model that runs its decoder has that decoder's stream as its residual."""
+
+
 @dataclass(frozen=True)
 class Capture:
     """What a run keeps. It reaches the hooks as it is, and a run goes no deeper than it needs."""
 
-    layers: Sequence[int]
+    points: Sequence[HookPoint]
+
+    @classmethod
+    def of(cls, layers: Iterable[int]) -> Capture:
+        return cls(list(map(HookPoint, layers)))
+
+    @property
+    def layers(self) -> list[int]:
+        """Of the residual stream."""
+        return [layer for layer, site in self.points if site == RESIDUAL]
 
     @property
     def depth(self) -> int:
-        return max(self.layers)
+        return max(self.points).layer
 
 
 class Activations(NamedTuple):
@@ -144,8 +191,15 @@ class Activations(NamedTuple):
 
     rows: Indices
     """Which these are, counted from 0 through the whole batch."""
-    layers: Mapping[int, Vectors]
-    """For each captured layer, shape (len(rows), width)."""
+    vectors: Mapping[HookPoint, Vectors]
+    """Each has the shape (len(rows), width)."""
+
+
+class Site(NamedTuple):
+    widths: list[int]
+    """Of each layer, from 0 on. 0 where a layer lacks the site, as the embedding does."""
+    heads: list[int] | None = None
+    """How many each layer has, side by side."""
 
 
 class TextReader(NamedTuple):
@@ -182,6 +236,14 @@ class Model(Protocol):
 
     def text_reader(self, corpus: Corpus) -> TextReader:
         """Instead of `info`, for other rows than words."""
+
+    def sites(self, corpus: Corpus) -> dict[str, Site]:
+        """Those that it has beside the residual stream. A decoder's widths need not be known."""
+        return {}
+
+    def weight_bytes(self) -> tuple[int, int] | None:
+        """What its weights would take when loaded, and what is free for them, if it can tell."""
+        return None
 
     def chat_fingerprint(self) -> str | None:
         """Of the files of its chat template, if files tell."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from encoders.models.network import Network, StopEarly, TokenBatch
-from encoders.models.protocol import Capture
+from encoders.models.protocol import Capture, HookPoint
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 
 
@@ -81,7 +81,7 @@ class TappedNetwork(Network):
 
     def find_layers(self, ids: Tensor) -> Capture:
         """Tells each output's axes apart by how they follow the size of the input."""
-        every = Capture(range(len(self._taps)))
+        every = Capture.of(range(len(self._taps)))
         inputs = ids.repeat(2, 1), ids[:, 1:].repeat(3, 1)
         outputs = [self._outputs(each, every, stop_early=False) for each in inputs]
         self._axes = []
@@ -110,14 +110,14 @@ class TappedNetwork(Network):
         changed[0, 0] = ids.min() if ids[0, 0] == ids.max() else ids.max()
         before, after = (self.run(TokenBatch(each, mask), every) for each in (ids, changed))
         for layer, tap in enumerate(self._taps):
-            moved = (before[layer] != after[layer]).any(dim=-1)[0]
+            moved = (before[HookPoint(layer)] != after[HookPoint(layer)]).any(dim=-1)[0]
             if moved[-1] and not moved[:-1].any():
                 raise InputError(
                     f"The submodule {tap!r} gives its vectors in reversed order. Pass them through "
                     "an nn.Identity once they are flipped back, and tap that."
                 )
 
-    def run(self, batch: TokenBatch, capture: Capture) -> dict[int, Tensor]:
+    def run(self, batch: TokenBatch, capture: Capture) -> dict[HookPoint, Tensor]:
         types = {} if batch.types is None else {"token_type_ids": batch.types}
         if types and not self._takes_types:
             raise InputError(
@@ -127,7 +127,7 @@ class TappedNetwork(Network):
         outputs, layers = self._outputs(batch.ids, capture, True, **types), capture.layers
         if idle := [self._taps[layer] for layer in layers if len(outputs[layer]) != 1]:
             raise InputError(f"{idle[0]!r} does not run once for every batch. Tap another.")
-        return {layer: outputs[layer][0].permute(self._axes[layer]) for layer in layers}
+        return {HookPoint(n): outputs[n][0].permute(self._axes[n]) for n in layers}
 
     def _outputs(
         self, ids: Tensor, capture: Capture, stop_early: bool, **inputs: Tensor

@@ -89,6 +89,9 @@ class Batcher:
     def __init__(self, budget: int, *, pads: bool = True) -> None:
         self._budget, self._pads = budget, pads
 
+    def limit(self, budget: int) -> None:
+        self._budget = min(self._budget, budget)
+
     def map(
         self,
         lengths: Sequence[int],
@@ -106,7 +109,7 @@ class Batcher:
                 except Exception as error:
                     if len(batch) == 1 or not is_out_of_memory(error):
                         raise
-                self._budget = min(self._budget, padded // 2)
+                self.limit(padded // 2)
                 log.warning("Out of memory with a batch of %s. Trying half as many.", len(batch))
             return [done for half in np.array_split(batch, 2) for done in attempt(half)]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from encoders.models.protocol import Activations, Capture
+from encoders.models.protocol import Activations, Capture, HookPoint
 from encoders.tokens.batching import Window
 from featstore.compute.runtime import download, upload
 from featstore.corpus.sentences import Sentence
@@ -17,12 +17,12 @@ from featstore.storage.entry_rows import TokenizedText
 
 _WORDS_AT_ONCE = 8192
 
-Pooled = tuple[Indices, dict[int, Tensor]]
+Pooled = tuple[Indices, dict[HookPoint, Tensor]]
 """Some rows, and their vectors in each layer."""
 
 
 def pool_words(
-    states: Mapping[int, Tensor],
+    states: Mapping[HookPoint, Tensor],
     windows: list[list[Window]],
     before: int,
     pooling: str | None,
@@ -42,7 +42,7 @@ def pool_words(
 
 
 def pool_texts(
-    states: Mapping[int, Tensor],
+    states: Mapping[HookPoint, Tensor],
     texts: Sequence[tuple[TokenizedText, int, int]],
     device: torch.device,
 ) -> Pooled:
@@ -69,14 +69,16 @@ def row_count(text: TokenizedText) -> int:
 
 
 def _pooled(
-    states: Mapping[int, Tensor],
+    states: Mapping[HookPoint, Tensor],
     tokens: Indices,
     sizes: Indices,
     by_max: bool,
     device: torch.device,
-) -> dict[int, Tensor]:
+) -> dict[HookPoint, Tensor]:
+    if device.type == "mps":  # Most versions of torch have no embedding_bag there.
+        device = torch.device("cpu")
     chosen, bags = upload(tokens, device), upload(np.cumsum(sizes) - sizes, device)
-    flat = ((n, each.flatten(0, -2).to(device, torch.float32)) for n, each in states.items())
+    flat = ((n, each.flatten(0, -2).to(device).float()) for n, each in states.items())
     if not by_max:
         return {n: embedding_bag(chosen, state, bags, mode="mean") for n, state in flat}
     # Its maximum passes over NaN, which the build must see. The mean keeps it.
@@ -99,7 +101,7 @@ def pool_word_rows(
         words += len(text.words or ())
         if words < _WORDS_AT_ONCE and number < len(texts):
             continue
-        states: dict[int, Tensor] = {}
+        states: dict[HookPoint, Tensor] = {}
         for rows, layers in run([Sentence(each.words or []) for each, *_ in group], capture):
             for layer, vectors in layers.items():
                 if layer not in states:

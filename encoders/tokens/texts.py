@@ -4,7 +4,7 @@ import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from featstore.corpus.lines import split_words
@@ -39,6 +39,8 @@ class Tokens:
     uncut_length: int = 0
     """Where tokens were left out, how many there were before."""
     audit: Counter[str] = field(default_factory=Counter)
+    source_ids: list[int] | None = None
+    """Where the tokens are a decoder's, what its encoder reads."""
 
 
 class Cut(NamedTuple):
@@ -65,6 +67,22 @@ def words_as_tokens(text: Text, split: Callable[[str], list[str]] = split_words)
     else:
         places = _places_of(words := split(text.segments[0]), text.segments[0])
     return Tokens(text.segments, whole(text.segments), [], words, [*places])
+
+
+def target_tokens(text: Text, tokenize: Tokenize, ids_of: Callable[[str], list[int]]) -> Tokens:
+    """A decoder's, for the pair of a source and a target. Only the target gets rows."""
+    if text.messages or len(text.segments) != 2:
+        raise ValueError(
+            "--site decoder needs a source and a target. Give --text-column SOURCE,TARGET, or "
+            "the sources as the lines of --source FILE."
+        )
+    words = [word._replace(segment=0) for word in text.words]
+    tokens = tokenize(replace(text, segments=text.segments[1:], words=words), None)
+    tokens.texts, tokens.segments = text.segments, whole(text.segments)
+    tokens.places = tokens.places and [place and place._replace(half=1) for place in tokens.places]
+    if not (ids := ids_of(text.segments[0])):
+        raise ValueError("the tokenizer gives no token for its source. Drop the line.")
+    return replace(tokens, source_ids=ids, types=None)
 
 
 def _places_of(words: list[str], text: str) -> list[Place]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,18 +18,24 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-def device_setting() -> str:
+def device_setting(*, mps: bool = False) -> str:
     """The field of each spec that has a device."""
-    return setting("auto", "cpu, cuda or cuda:N; auto prefers CUDA.")
+    return setting("auto", f"cpu, {'mps, ' * mps}cuda or cuda:N; auto prefers CUDA.")
 
 
-def check_device(device: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", str(device)):
-        raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+def check_device(device: str, *, mps: bool = False) -> None:
+    """Only builds run on Apple's GPUs, which lack the float64 that the rest needs."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?" + "|mps" * mps, str(device)):
+        known = f"auto, cpu, {'mps, ' * mps}cuda or cuda:N"
+        raise SettingError(f"device must be {known}, not {device!r}.")
 
 
 def resolve_device(device: str, gpus: int) -> str:
     """`gpus` is how many torch finds."""
+    if device == "mps":
+        if not sys.modules["torch"].backends.mps.is_available():
+            raise InputError("torch finds no Apple GPU (mps) here. Use --device cpu.")
+        return device
     if device in ("auto", "cuda") and gpus > 1 and WORKER_NUMBER in os.environ:
         return f"cuda:{int(os.environ[WORKER_NUMBER]) % gpus}"
     if device == "auto":
@@ -52,6 +59,6 @@ def memory_explained(job_and_advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not is_out_of_memory(error):
+        if isinstance(error, OutOfMemoryError) or not is_out_of_memory(error):
             raise
         raise OutOfMemoryError(f"There is too little memory for {job_and_advice}") from error

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from featstore.rows import Vectors
 
 POOL_SIZE = 2
 
+K = TypeVar("K")
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 """As the built-in `map`. Items begin in order."""
 
@@ -99,21 +100,22 @@ def upload(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and tensor.is_cpu:
         # torch reuses a pinned block only after the copies that read it.
-        return tensor.pin_memory().to(device, non_blocking=True)
+        with torch.cuda.device(device):  # Or pinning would take memory on the first card.
+            return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
-def download(layers: Mapping[int, Tensor]) -> Mapping[int, Vectors]:
+def download(layers: Mapping[K, Tensor]) -> Mapping[K, Vectors]:
     """From a GPU, the copies run beside later work, and the first look at one waits for them."""
     if all(values.is_cuda for values in layers.values()):
         return _Arriving(layers)
     return {layer: values.cpu().numpy() for layer, values in layers.items()}
 
 
-class _Arriving(Mapping[int, Vectors]):
-    def __init__(self, layers: Mapping[int, Tensor]) -> None:
+class _Arriving(Mapping[K, Vectors]):
+    def __init__(self, layers: Mapping[K, Tensor]) -> None:
         (device,) = {values.device for values in layers.values()}
-        stream, self._pinned = _copying_stream(device), dict[int, Tensor]()
+        stream, self._pinned = _copying_stream(device), dict[K, Tensor]()
         stream.wait_stream(torch.cuda.current_stream(device))
         with torch.cuda.stream(stream):
             for layer, values in layers.items():
@@ -122,11 +124,11 @@ class _Arriving(Mapping[int, Vectors]):
                 values.record_stream(stream)  # Or the next batch could be given its memory.
         self._arrived = stream.record_event()
 
-    def __getitem__(self, layer: int) -> Vectors:
+    def __getitem__(self, layer: K) -> Vectors:
         self._arrived.synchronize()
         return self._pinned[layer].numpy()
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[K]:
         return iter(self._pinned)
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ No tokenizer has a part in it yet, so it is the same for every model.
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from featstore.corpus.chats import Message, alternating, structured
@@ -42,6 +42,15 @@ class Text:
     """Whether those words are all of it, and were given as words."""
     source: str = ""
     """Its file and line."""
+
+    def after(self, first: str) -> "Text":
+        """As the second of a pair."""
+
+        def moved(spans: list[Span]) -> list[Span]:
+            return [span._replace(segment=span.segment + 1) for span in spans]
+
+        segments, spans = [first, *self.segments], list(map(moved, self.spans))
+        return replace(self, segments=segments, spans=spans, words=moved(self.words))
 
 
 class Texts:

@@ -46,7 +46,7 @@ def cached(layout: Layout) -> ServiceLayout | BucketLayout:
 def contents(choice: Choice) -> Record:
     cache = Cache.here()
     layers = [
-        {"store": service, "model": name.model, "corpus": name.corpus, "rows": name.rows}
+        {"store": service, **name.parts}
         | {"layer": number, "blocks": -(-layer.generation.rows // block_rows(layer.generation))}
         | {"cached_blocks": blocks, "bytes": size_of(folder)}
         for service, name, number, layer in _known_layers(cache, choice)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from featstore.fingerprints import ID, is_id
-from featstore.storage.options import ROW_KINDS
+from featstore.storage.options import ROW_KINDS, SITES
 from featstore.storage.paths import StorePath
-from featstore.storage.records import EntryName, is_table_name
+from featstore.storage.records import SCALES, EntryName, is_table_name
 
 NAMES = "v1/names"
 RESULTS = "v1/results"
@@ -59,7 +59,7 @@ def _is_generation(value: Any) -> bool:
     sizes = ("rows", "width", "part_rows", "chunk_rows")
     return (
         _fits(value, {"id": is_id, "format": str, **dict.fromkeys(sizes, _is_count)})
-        and value.get("dtype") in ("float16", "float32")
+        and value.get("dtype") in list(SCALES)
         and all(value[size] for size in sizes)
         and value["part_rows"] % value["chunk_rows"] == 0
         and 4 * value["width"] * value["chunk_rows"] <= MOST_ROW_BYTES
@@ -86,6 +86,7 @@ _SHAPES: dict[str, Shape] = {
         **{"model": str, "corpus": str, "meta": dict, "entry": _or_none(_is_entry)},
         "pending": _or_none({"id": is_id, "words_id": is_id, "format": str, "layers": [_is_count]}),
         "rows": (None, *ROW_KINDS).__contains__,
+        "site": (None, *SITES).__contains__,
     },
     f"names/corpora/{ID}-{ID}.json": {
         **{"name": str, "words_id": is_id, "words": _is_count, "sentences": _is_count},
@@ -121,7 +122,8 @@ def _fits(value: Any, shape: Shape) -> bool:
         return False
     if str in shape:
         return all(_fits(each, shape[str]) for each in value.values())
-    # Only an entry of other rows than words has that key.
+    # Only an entry of other rows than words, or of another site, has those keys.
     return all(
-        (key in value or key == "rows") and _fits(value.get(key), shape[key]) for key in shape
+        (key in value or key in ("rows", "site")) and _fits(value.get(key), shape[key])
+        for key in shape
     )

@@ -167,9 +167,7 @@ def result_row(
     key, scores = record["key"], record["scores"]
     row = {
         "id": record["id"],
-        "model": name.model,
-        "corpus": name.corpus,
-        "rows": name.rows,
+        **name.parts,
         "layer": key["layers"][0] if len(key["layers"]) == 1 else None,
         **{each: key[each] for each in ("layers", "task", "probe", "seed", "algorithm")},
         "penalty": record.get("penalty"),

@@ -258,7 +258,7 @@ def zarr_array(address: LayerParameter) -> dict[str, Any]:
         "zarr_format": 3,
         "node_type": "array",
         "shape": [generation.rows, generation.width],
-        "data_type": generation.dtype,
+        "data_type": _zarr_dtype(generation).name,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": "NaN",
@@ -276,12 +276,16 @@ async def zarr_chunk(address: LayerParameter, chunk: Annotated[int, Path(ge=0)])
         if chunk not in part_numbers(generation.rows, step):
             raise HTTPException(400, "This chunk lies past the array's end.")
         span = rows_of_part(chunk, generation.rows, step)
-        values = np.full((step, generation.width), np.nan, generation.stored_dtype)
+        values = np.full((step, generation.width), np.nan, _zarr_dtype(generation))
         address.fill(parts, span, values[: len(span)])
-        data = values.tobytes()
+        data = (values * generation.scale if generation.scale != 1 else values).tobytes()
         return checked(data + crc32c(data).to_bytes(4, "little"), f"{address.version}-c{chunk}")
 
     return await anyio.to_thread.run_sync(answer, limiter=address.store.reads)
+
+
+def _zarr_dtype(generation: Generation) -> np.dtype[np.floating]:
+    return generation.stored_dtype if generation.scale == 1 else np.dtype("<f4")
 
 
 def _chunk_rows(generation: Generation) -> int:

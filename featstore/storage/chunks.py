@@ -86,6 +86,8 @@ class LayerReader(ABC):
         if indices[0] < 0 or indices[-1] >= self.generation.rows:
             raise IndexError(f"Rows must be from 0 to {self.generation.rows - 1}.")
         self.fill(indices, values)
+        if (scale := self.generation.scale) != 1:
+            values *= scale
         return values
 
     def stored(self, rows: range) -> Stored:
@@ -96,7 +98,7 @@ class LayerReader(ABC):
 
     @abstractmethod
     def fill(self, rows: Indices, values: Stored) -> None:
-        """`rows` ascend, and there is at least one."""
+        """With what is stored, before any scale. `rows` ascend, and there is at least one."""
 
 
 def portions_of(rows: Indices, values: Stored, file_rows: int) -> list[Portion]:

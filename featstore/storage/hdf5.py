@@ -39,8 +39,21 @@ class Hdf5Backend:
 
     def encode_part(self, values: Stored) -> bytes:
         chunks = (min(self._generation.chunk_rows, len(values)), self._generation.width)
-        settings = {"data": values, "chunks": chunks, "fillvalue": np.nan}
-        return file_image(lambda file: file.create_dataset(ARRAY, **settings))
+
+        def fill(file: h5py.File) -> None:
+            settings = {"chunks": chunks, "fillvalue": np.nan}
+            dataset = file.create_dataset(ARRAY, values.shape, self._type, **settings)
+            dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, values, self._type.id)
+
+        return file_image(fill)
+
+    @property
+    def _type(self) -> h5py.Datatype:
+        """A scale is another bias of the exponent, so HDF5 itself gives readers the true values."""
+        generation = self._generation
+        kind = h5py.h5t.py_create(generation.stored_dtype).copy()
+        kind.set_ebias(kind.get_ebias() + 1 - generation.scale.bit_length())
+        return h5py.Datatype(kind)
 
     def finish(self) -> None:
         """Join the parts in a virtual dataset, for outside readers only."""
@@ -56,15 +69,13 @@ class Hdf5Backend:
 
     def _join(self, file: h5py.File) -> None:
         generation = self._generation
-        layout = h5py.VirtualLayout((generation.rows, generation.width), generation.stored_dtype)
+        layout = h5py.VirtualLayout((generation.rows, generation.width), self._type.dtype)
         for part in generation.parts:
             rows = generation.rows_of(part)
             source, shape = (self.part_path(part).name, ARRAY), (len(rows), generation.width)
             if len(generation.parts) > MOST_OPEN_PARTS:
                 source = ".", f"parts/{part}"
-                file.create_dataset(
-                    source[1], shape, generation.stored_dtype, external=self._byte_ranges(part)
-                )
+                file.create_dataset(source[1], shape, self._type, external=self._byte_ranges(part))
             layout[rows.start : rows.stop] = h5py.VirtualSource(*source, shape=shape)
         file.create_virtual_dataset(ARRAY, layout, fillvalue=np.nan)
 
@@ -138,7 +149,7 @@ class Hdf5Backend:
             dataset, generation = file[ARRAY], self._generation
             # A damaged header can change the meaning of intact bytes.
             shape = (len(generation.rows_of(part)), generation.width)
-            if (dataset.dtype, dataset.shape) != (generation.stored_dtype, shape):
+            if (dataset.id.get_type(), dataset.shape) != (self._type.id, shape):
                 raise ValueError(f"it holds {dataset.dtype} of shape {dataset.shape}")
             offsets: list[int] = []
             dataset.id.chunk_iter(lambda chunk: offsets.append(chunk.byte_offset))

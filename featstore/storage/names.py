@@ -12,7 +12,7 @@ from typing import NamedTuple
 from featstore.errors import DamageError, NotFoundError, listed, require_choice
 from featstore.fingerprints import fingerprint, is_id
 from featstore.storage.layout import Layout
-from featstore.storage.options import ROW_KINDS, WORD
+from featstore.storage.options import RESIDUAL, ROW_KINDS, SITES, WORD
 from featstore.storage.paths import StorePath
 from featstore.storage.records import (
     CorpusName,
@@ -39,6 +39,7 @@ class EntryChoice(NamedTuple):
     model: str | None = None
     corpus: str | None = None
     rows: str | None = None
+    site: str | None = None
 
     def takes(self, name: EntryName) -> bool:
         return all(given in (None, getattr(name, key)) for key, given in self._asdict().items())
@@ -56,23 +57,31 @@ def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[Entry
     for path in layout.find(layout.entry_names, NAME_FILES):
         with suppress(DamageError) if skip_damaged else nullcontext():
             names.append(entry_name_at(layout, path))
-    return sorted(filter(None, names), key=lambda name: (name.model, name.corpus, name.rows))
+    return sorted(filter(None, names), key=lambda name: tuple(name.parts.values()))
 
 
 def matching_names(layout: Layout, choice: EntryChoice) -> list[EntryName]:
     """At least one, unless the store is empty and nothing was named."""
-    found = _named(layout, choice, [choice.rows] if choice.rows else ROW_KINDS)
-    return found or among(layout, all_entry_names(layout), choice)
+    return _named(layout, choice, ROW_KINDS, SITES) or among(
+        layout, all_entry_names(layout), choice
+    )
 
 
-def _named(layout: Layout, choice: EntryChoice, kinds: Sequence[str]) -> list[EntryName]:
+def _named(
+    layout: Layout, choice: EntryChoice, kinds: Sequence[str], sites: Sequence[str]
+) -> list[EntryName]:
     """Without a listing, which would take longer the more the store holds."""
-    if choice.rows is not None:
-        require_choice("--rows", choice.rows, ROW_KINDS)
+    for flag, given, known in (("--rows", choice.rows, ROW_KINDS), ("--site", choice.site, SITES)):
+        if given is not None:
+            require_choice(flag, given, known)
     if choice.model is None or choice.corpus is None:
         return []
     layout.refresh()
-    paths = (layout.entry_name(EntryName(choice.model, choice.corpus, rows=k)) for k in kinds)
+    paths = (
+        layout.entry_name(EntryName(choice.model, choice.corpus, rows=rows, site=site))
+        for rows in ([choice.rows] if choice.rows else kinds)
+        for site in ([choice.site] if choice.site else sites)
+    )
     return list(filter(None, (entry_name_at(layout, path) for path in paths)))
 
 
@@ -84,20 +93,26 @@ def among(layout: Layout, names: list[EntryName], choice: EntryChoice) -> list[E
     return matches
 
 
-def only_name(layout: Layout, choice: EntryChoice, *, words_first: bool = True) -> EntryName:
-    """Where a model and corpus have several kinds of rows, words are the default."""
-    kinds = [choice.rows or WORD] * words_first
-    if not (names := _named(layout, choice, kinds) or matching_names(layout, choice)):
+def only_name(layout: Layout, choice: EntryChoice, *, usual_first: bool = True) -> EntryName:
+    """Where a model and corpus have several entries, words and the residual are the default."""
+    usual = _named(layout, choice, [WORD], [RESIDUAL]) if usual_first else []
+    if not (names := usual or matching_names(layout, choice)):
         raise NotFoundError(f"{layout} is empty. Add an entry with featstore build.")
     is_one_pair = len({(name.model, name.corpus) for name in names}) == 1
-    if is_one_pair and words_first:
-        names = [name for name in names if name.rows == WORD] or names
+    if is_one_pair and usual_first:
+        names = the_usual(names)
     if len(names) > 1:
-        flags = "--rows" if is_one_pair else "--model and --corpus"
+        flags = "--rows or --site" if is_one_pair else "--model and --corpus"
         raise NotFoundError(
             f"{layout} holds several entries: {listed(names)}. Choose one with {flags}."
         )
     return names[0]
+
+
+def the_usual(names: list[EntryName]) -> list[EntryName]:
+    """Those of the residual stream if there are any, and of them those of words."""
+    names = [name for name in names if name.site == RESIDUAL] or names
+    return [name for name in names if name.rows == WORD] or names
 
 
 def write_entry_name(layout: Layout, name: EntryName) -> None:
@@ -111,14 +126,18 @@ def write_entry_name(layout: Layout, name: EntryName) -> None:
         del record["scores"]
     if name.entry:
         record["entry"]["layers"] = {str(k): v for k, v in record["entry"]["layers"].items()}
-    _write_with_rows(path, record, are_words=name.rows == WORD)
+    if name.site == RESIDUAL:
+        del record["site"]
+    is_scaled = any(layer.generation.scale != 1 for layer in name.layers.values())
+    stamp = {"version": 4} if is_scaled or "site" in record else {}
+    _write_with_rows(path, record | stamp, are_words=name.rows == WORD)
 
 
 def _write_with_rows(path: StorePath, record: Record, *, are_words: bool) -> None:
     """An earlier reader would take any rows for words."""
     if are_words:
         del record["rows"]
-    write_record(path, record if are_words else record | {"version": 3})
+    write_record(path, record if are_words else {"version": 3} | record)
 
 
 def read_corpus_name(layout: Layout, name: str, words_id: str) -> CorpusName | None:

@@ -15,6 +15,10 @@ from featstore.spec import Spec, plain_scalar, setting
 FORMATS = ("hdf5", "zarr")
 WORD = "word"
 ROW_KINDS = (WORD, "token", "text", "span")
+RESIDUAL, HEADS, DECODER = "residual", "heads", "decoder"
+BLOCK_SITES = ("attention", HEADS, "mlp", "neurons")
+LSTM_SITES = ("cell", "input-gate", "forget-gate", "output-gate")
+SITES = (RESIDUAL, *BLOCK_SITES, *LSTM_SITES, DECODER)
 
 MetaValue = str | int | float | bool
 
@@ -42,6 +46,13 @@ class WriteOptions(Spec):
         object.__setattr__(self, "meta", checked_meta(self.meta or {}))
         if self.corpus_name is not None:
             require_name("corpus", self.corpus_name)
+
+
+def kind_text(rows: str | None, site: str | None) -> str:
+    """To follow an entry's model and corpus. Words of the residual stream need none."""
+    parts = [f"{rows} rows"] * (rows not in (None, WORD))
+    parts += [f"{site} site"] * (site not in (None, RESIDUAL))
+    return f" ({', '.join(parts)})" * bool(parts)
 
 
 def require_name(kind: str, name: object) -> None:

@@ -64,7 +64,8 @@ class Parts(LayerReader):
 
     def begin(self) -> None:
         self.backend.create()
-        stamp = {"home": _home(self.folder)}
+        stamp: Record = {"home": _home(self.folder)}
+        stamp |= {"version": 4} if self.generation.scale != 1 else {}
         write_record(self.folder / GENERATION, asdict(self.generation) | stamp)
 
     def missing(self) -> list[int]:
@@ -100,7 +101,8 @@ class Parts(LayerReader):
 
     def checksum(self) -> str:
         """Of all the layer's values."""
-        return fingerprint(in_bulk(self.folder, self.checksums, self.generation.parts))
+        parts, scale = self.generation.parts, self.generation.scale
+        return fingerprint([*in_bulk(self.folder, self.checksums, parts), *[scale] * (scale != 1)])
 
     def verify(self, part: int) -> None:
         """Checks the whole file, also the bytes that no read of featstore's would touch."""

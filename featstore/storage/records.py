@@ -12,10 +12,13 @@ import numpy as np
 from featstore.errors import REPAIR, DamageError, StoreError
 from featstore.fingerprints import canonical, fingerprint, is_id
 from featstore.rows import part_numbers, rows_of_part
-from featstore.storage.options import WORD, MetaValue
+from featstore.storage.options import RESIDUAL, WORD, MetaValue, kind_text
 from featstore.storage.paths import StorePath, blocks_of, write_file
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+SCALES = {"float16": 1, "float16x32": 32, "float16x1024": 1024, "float32": 1}
+"""The types of a layer, from the narrowest. A value is what is stored times its type's scale."""
 
 _STAMP = {"version": 1}
 """A record has the lowest version that can read it, so that a lab need not upgrade all at once."""
@@ -144,7 +147,11 @@ class Generation:
 
     @property
     def stored_dtype(self) -> np.dtype[np.floating]:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return np.dtype(self.dtype.partition("x")[0]).newbyteorder("<")
+
+    @property
+    def scale(self) -> int:
+        return SCALES[self.dtype]
 
     @property
     def row_bytes(self) -> int:
@@ -207,15 +214,22 @@ class EntryName:
     scores: list[Record] = field(default_factory=list)
     """The model's own, from `featstore evaluate`: a record per test text, the latest last."""
     rows: str = WORD
-    """Entries with other kinds of rows live side by side under one model and corpus."""
+    site: str = RESIDUAL
+    """Entries with other rows or sites live side by side under one model and corpus."""
 
     def __str__(self) -> str:
-        return f"{self.model} on {self.corpus}" + f" ({self.rows} rows)" * (self.rows != WORD)
+        return f"{self.model} on {self.corpus}{kind_text(self.rows, self.site)}"
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """Of the name, as JSON has them."""
+        return {"model": self.model, "corpus": self.corpus, "rows": self.rows, "site": self.site}
 
     @property
     def key(self) -> str:
         """Stands for it in its file's name, its lock and its routes."""
-        return fingerprint([self.model, self.corpus, *[self.rows] * (self.rows != WORD)])
+        unusual = [each for each in (self.rows, self.site) if each not in (WORD, RESIDUAL)]
+        return fingerprint([self.model, self.corpus, *unusual])
 
     @property
     def layers(self) -> dict[int, Layer]:

@@ -36,16 +36,8 @@ from featstore.storage.row_table import Corpus
 from featstore.storage.tables import Table
 
 COLUMNS = (
-    "kind",
-    "model",
-    "corpus",
-    "rows",
-    "layer",
-    "part",
-    "path",
-    "problem",
-    "repaired",
-    "then",
+    *("kind", "model", "corpus", "rows", "site", "layer", "part"),
+    *("path", "problem", "repaired", "then"),
 )
 
 _BUILD_AGAIN = "Run the build or import again."
@@ -63,6 +55,7 @@ class Owner(NamedTuple):
     model: str | None = None
     corpus: str | None = None
     rows: str | None = None
+    site: str | None = None
     layer: int | None = None
     part: int | None = None
 
@@ -201,7 +194,11 @@ def _check_current_entry(layout: Layout, listed: EntryName, bar: progress.Bar) -
 
 
 def _check_entry(layout: Layout, name: EntryName, bar: progress.Bar) -> Iterator[Damage]:
-    owner, entry, pending = Owner(name.model, name.corpus, name.rows), name.entry, name.pending
+    owner, entry, pending = (
+        Owner(name.model, name.corpus, name.rows, name.site),
+        name.entry,
+        name.pending,
+    )
     if entry:
         yield from _check_plan(layout, entry.id, owner, finished=True)
         yield from _check_corpus(layout, name.corpus, entry)
@@ -329,7 +326,10 @@ def _check_finished(
     layout: Layout, name: EntryName, number: int, bar: progress.Bar
 ) -> Iterator[Damage]:
     layer, parts = name.layers[number], layout.parts(name, number)
-    owner, record = Owner(name.model, name.corpus, name.rows, number), parts.folder / GENERATION
+    owner, record = (
+        Owner(name.model, name.corpus, name.rows, name.site, number),
+        parts.folder / GENERATION,
+    )
     # begin stamps a generation of an earlier release, for the build to know it without a name.
     unfinish: Steps = [parts.begin, partial(_unfinish, layout, layer.generation.id, number)]
     if problem := _problem_of(record, partial(read_generation, parts.folder)):

@@ -53,7 +53,7 @@ class ZarrBackend:
         zarr.create_group(MemoryStore(documents), zarr_format=3).create_array(
             ARRAY,
             shape=(generation.rows, generation.width),
-            dtype=generation.dtype,
+            dtype=generation.stored_dtype,
             chunks=(generation.chunk_rows, generation.width),
             shards=(generation.part_rows, generation.width),
             chunk_key_encoding={"name": "default", "separator": "."},
@@ -62,6 +62,9 @@ class ZarrBackend:
             dimension_names=("word", f"unit_{generation.width}"),
         )
         wanted = {self.public_path / key: each.to_bytes() for key, each in documents.items()}
+        if generation.scale != 1:
+            array = self.public_path / ARRAY / "zarr.json"
+            wanted[array] = _scaled(wanted[array], generation.scale)
         return {path: content for path, content in wanted.items() if not _says(path, content)}
 
     def encode_part(self, values: Stored) -> bytes:
@@ -80,7 +83,8 @@ class ZarrBackend:
     @contextmanager
     def open_part(self, part: int) -> Iterator[ReadRows]:
         generation, path = self._generation, self.part_path(part)
-        if self._shape_and_type != ([generation.rows, generation.width], generation.dtype):
+        read_as = generation.dtype if generation.scale == 1 else "float32"
+        if self._shape_and_type != ([generation.rows, generation.width], read_as):
             raise ValueError("its array has another shape or type")
         step = generation.chunk_rows
         index = np.empty((generation.part_rows // step, 2), "<u8")
@@ -123,6 +127,19 @@ class ZarrBackend:
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
             advice = "Run featstore verify --repair, which restores it."
             raise DamageError.at(path, "is missing or damaged", advice) from error
+
+
+def _scaled(document: bytes, scale: int) -> bytes:
+    """An array of float32, whose codecs give outside readers the true values."""
+    array = json.loads(document) | {"data_type": "float32"}
+    steps = {
+        "fixedscaleoffset": {"offset": 0, "scale": 1 / scale, "dtype": "<f4", "astype": "<f4"},
+        "astype": {"encode_dtype": "<f2", "decode_dtype": "<f4"},
+    }
+    array["codecs"][0]["configuration"]["codecs"][:0] = (
+        {"name": f"numcodecs.{name}", "configuration": each} for name, each in steps.items()
+    )
+    return json.dumps(array, indent=2).encode()
 
 
 def _with_checksum(array: NDArray[Any]) -> list[bytes | memoryview]:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from featstore import Features
-from featstore.errors import InputError, SettingError, listed
+from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
-from featstore.paths import PathLike, output_path
+from featstore.paths import PathLike
 from featstore.rows import as_indices
-from featstore.storage.paths import write_file
 from probes.outliers import find_outliers
 from probes.reporting.content import Dots, Scatter
+from probes.reporting.single import figure_path, save_figure
 from probes.stored.access import chosen_layer
 from probes.tasks.labels import where_rows
 from probes.tasks.spec import GivenWhere, TaskSpec
@@ -21,7 +21,6 @@ from probes.tasks.spec import GivenWhere, TaskSpec
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMATS = (".png", ".pdf", ".svg")
 _ROWS_AT_ONCE = 2048
 _MOST_COLOURS = 14
 
@@ -40,8 +39,7 @@ def pca(
     """
     if not isinstance(features, Features):
         raise SettingError("PCA needs store.features(model, corpus).")
-    if (path := None if out is None else output_path(out)) and path.suffix.lower() not in _FORMATS:
-        raise SettingError(f"{path} must end in one of {listed(_FORMATS)}, which sets the format.")
+    path = None if out is None else figure_path(out)
     (entry, selected), task = unwrap(features), color if color in features.tasks else None
     reader = entry.reader(layer := chosen_layer(features, layer, task))
     rows = as_indices(where_rows(entry, selected, TaskSpec.parse(where=where)))
@@ -63,12 +61,9 @@ def pca(
     shares = (variances[:-3:-1] / (variances.sum() or 1)).tolist()
     frame.attrs |= {"variance": shares, "outliers": int(is_huge.sum()), "layer": layer}
     if path:
-        from probes.reporting.drawing import render
-
         x, y = (f"PC {n} ({share:.1%} of the variance)" for n, share in enumerate(shares, 1))
         title = f"{entry.name}, layer {layer}"
-        chart = Scatter(x, y, _dots(frame, colours), color or "", title=title)
-        write_file(path, render(chart)[0][path.suffix.lower()[1:]])
+        save_figure(Scatter(x, y, _dots(frame, colours), color or "", title=title), path)
     return frame
 
 

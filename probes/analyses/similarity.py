@@ -105,6 +105,7 @@ def similarity(
         return {
             **{"id": record["id"], "model": entry.name.model, "other_model": second.name.model},
             **{"corpus": entry.name.corpus, "rows": entry.name.rows},
+            **{"site": entry.name.site, "other_site": second.name.site},
             **{"layer": a, "other_layer": b, **record["scores"]},
             **{**record["counts"], "where": where_text(spec.where)},
             "cached": stored[pair] is not None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from featstore.storage.options import WORD
+from featstore.storage.options import WORD, kind_text
 from probes.grouping import grouped
 from probes.parsing import parse_names
 from probes.reporting.content import (
@@ -25,7 +25,7 @@ from probes.spec import ProbeSpec
 from probes.stored.listing import Analysis, StoredResult
 from probes.stored.rows import EARLIER
 from probes.tasks.spec import TaskSpec, where_text
-from probes.wording import OUTLIERS, rows_text, shortened
+from probes.wording import OUTLIERS, shortened
 
 _MEASURES = {"cka": "linear CKA", "svcca": "SVCCA"}
 _RANKINGS = {
@@ -36,12 +36,13 @@ _RANKINGS = {
 
 
 def is_chosen(analysis: Analysis, selectors: Mapping[str, Any]) -> bool:
-    """By model, corpus, rows and task. Any other flag speaks of probes alone."""
+    """By model, corpus, rows, site and task. Any other flag speaks of probes alone."""
     sides = analysis.entry.name, analysis.other.name
     own = {
         "model": {side.model for side in sides},
         "corpus": {sides[0].corpus},
         "rows": {sides[0].rows},
+        "site": {side.site for side in sides},
         "task": {analysis.key["task"]},
     }
     return all(
@@ -163,11 +164,12 @@ def _similarity(pairs: list[Analysis]) -> Section:
         cells |= {(a, b): scores} if pair.entry.name == first else {}
         cells |= {(b, a): scores} if pair.other.name == first else {}
     rows, columns = (sorted(set(side)) for side in zip(*cells, strict=True))
+    sides = [each.model + kind_text(None, each.site) for each in (first, other)]
     items: list[Item] = []
     for measure, name in _MEASURES.items():
         values = [[cells.get((a, b), {}).get(measure) for b in columns] for a in rows]
         chart = HeatMap(
-            *(f"layer of {first.model}", f"layer of {other.model}", f"{name}, %"),
+            *(f"layer of {sides[0]}", f"layer of {sides[1]}", f"{name}, %"),
             *(list(map(str, rows)), list(map(str, columns))),
             [[None if value is None else 100 * value for value in line] for line in values],
         )
@@ -177,8 +179,9 @@ def _similarity(pairs: list[Analysis]) -> Section:
         ]
         items += [Figure(name[0].upper() + name[1:], chart)]
         items += [Table(f"Table of {name}", ["layer", *map(str, columns)], lines, folded=True)]
-    models = " and ".join(dict.fromkeys([first.model, other.model]))
-    title = f"Similarity of {models} on {first.corpus}{rows_text(vars(first))}{_words(pairs[0])}"
+    models = " and ".join(dict.fromkeys(sides))
+    title = f"Similarity of {models} on {first.corpus}{kind_text(first.rows, None)}"
+    title += _words(pairs[0])
     note = f"On {pairs[0].record['counts']['words']:,} {first.rows}s."
     if (chance := max(scores.get("cka_baseline") or 0 for scores in cells.values())) >= 0.01:
         note += f" On so few, unrelated layers would have a CKA of up to {chance:.2f}."

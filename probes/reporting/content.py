@@ -128,7 +128,9 @@ class HeatMap:
     rows: list[str]
     columns: list[str]
     values: list[list[float | None]]
-    """From 0 to 100."""
+    limits: tuple[float, float] = (0, 100)
+    """Of the colours."""
+    title: str = ""
 
 
 @dataclass(frozen=True)

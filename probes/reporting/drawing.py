@@ -149,10 +149,12 @@ def _bars(figure: Figure, chart: Bars) -> None:
 def _heat_map(figure: Figure, chart: HeatMap) -> None:
     axes, values = figure.add_subplot(), np.array(chart.values, float)
     few = max(values.shape) <= 8
-    mesh = axes.pcolormesh(np.ma.masked_invalid(values), cmap="Blues", vmin=0, vmax=100)
+    low, high = chart.limits
+    mesh = axes.pcolormesh(np.ma.masked_invalid(values), cmap="Blues", vmin=low, vmax=high)
     for (row, column), value in np.ndenumerate(values):
-        if value >= (0 if few else 0.5):
-            text, ink = f"{value:.{int(few)}f}", "white" if value > 60 else "black"
+        if abs(value) >= (0 if few else 0.5):
+            text = f"{value:.{int(few)}f}"
+            ink = "white" if value > low + 0.6 * (high - low) else "black"
             size = 9 if few else 6
             axes.text(column + 0.5, row + 0.5, text, color=ink, size=size, ha="center", va="center")
     labels = [[_label(name, 24) for name in names] for names in (chart.rows, chart.columns)]
@@ -162,6 +164,8 @@ def _heat_map(figure: Figure, chart: HeatMap) -> None:
     axes.set_xticks(np.arange(len(chart.columns)) + 0.5, labels[1], size=size, rotation=turned)
     axes.set(xlabel=chart.column_label, ylabel=chart.row_label)
     axes.invert_yaxis()
+    if chart.title:
+        axes.set_title(textwrap.fill(_label(chart.title, 150), 76), size=9)
     figure.colorbar(mesh, label=chart.value_label, fraction=0.04, aspect=30)
     longest = max(map(len, labels[1])) if turned else 0
     _finish(figure, 1 + len(chart.rows) * (0.45 if few else 0.19) + 0.055 * longest, [])

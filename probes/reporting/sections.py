@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from featstore.errors import InputError, listed
 from probes.grouping import grouped
 from probes.reporting.content import Item, Section
 from probes.reporting.errors import error_items
+from probes.reporting.heads import head_maps
 from probes.reporting.layers import curve_items, layer_items, scores_table
 from probes.reporting.predictions import prediction_items
 from probes.reporting.special import identity_items, transfer_items, tree_items
@@ -34,7 +36,8 @@ class Outline:
     details: bool
 
     def sections(self, chosen: list[StoredResult]) -> list[Section]:
-        probed = [result for result in chosen if result.facets.probe != TAGGER]
+        heads = [result.row() for result in chosen if result.spec.head is not None]
+        probed = [r for r in chosen if r.facets.probe != TAGGER and r.spec.head is None]
         trees = [result for result in probed if result.spec.is_structural]
         probed = [result for result in probed if not result.spec.is_structural]
         at_home = [result for result in probed if not result.facets.test_corpus]
@@ -50,6 +53,8 @@ class Outline:
                 if any(result.facets.test_corpus for result in group)
             ),
         ]
+        if heads:
+            sections.append(Section("Attention heads", [], list(chain(*head_maps(heads)))))
         if self.classes and not any(self._covers(self.classes, result) for result in tagging):
             raise InputError(
                 f"--classes {self.classes.name} does not have all the tags of any task here. "

@@ -6,7 +6,13 @@ from collections.abc import Iterable
 from featstore.errors import InputError, NotFoundError, listed
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryChoice, all_entry_names, matching_names, only_name
+from featstore.storage.names import (
+    EntryChoice,
+    all_entry_names,
+    matching_names,
+    only_name,
+    the_usual,
+)
 from featstore.storage.options import WORD
 from featstore.storage.records import EntryName, Record
 from featstore.storage.row_table import Corpus
@@ -19,7 +25,7 @@ _OF_THE_TEXTS = ("template", "chat", "system", "role", "keep")
 """A probe may be tested on other prompts, but its user is told."""
 _OF_THE_CORPUS = (
     *("words", "dtype", "spacing", "documents", "data", "names", "overwrites", "language"),
-    *("texts", "tokens", "span", "chat_template", "outputs", *_OF_THE_TEXTS),
+    *("texts", "tokens", "span", "chat_template", "outputs", "source", *_OF_THE_TEXTS),
 )
 """The parts of an entry's fingerprint that the same model may have otherwise on other words."""
 
@@ -38,27 +44,36 @@ class Entries:
             entry.corpus = self._corpora.setdefault((name.corpus, entry.corpus.id), entry.corpus)
         return self._entries[name.key]
 
-    def named(self, model: str | None, corpus: str | None, rows: str | None) -> OpenEntry:
-        return self.open(only_name(self.layout, EntryChoice(model, corpus, rows)))
+    def beside(
+        self, entry: OpenEntry, *, model: str = "", corpus: str = "", site: str = ""
+    ) -> OpenEntry:
+        """The entry that differs from this one only in what is given."""
+        own = entry.name
+        choice = EntryChoice(model or own.model, corpus or own.corpus, own.rows, site or own.site)
+        return self.open(only_name(self.layout, choice))
 
-    def chosen(self, model: Names, corpus: Names, rows: str | None = None) -> list[OpenEntry]:
+    def chosen(
+        self, model: Names, corpus: Names, rows: str | None = None, site: str | None = None
+    ) -> list[OpenEntry]:
         """Each model on each corpus. What is not named must be the only choice."""
-        every = list(filter(EntryChoice(rows=rows).takes, all_entry_names(self.layout)))
+        every = list(filter(EntryChoice(rows=rows, site=site).takes, all_entry_names(self.layout)))
         models, corpora = self.names("model", model), self.names("corpus", corpus)
         if len(models) < 2 and len(corpora) < 2:
-            only = self.named(next(iter(models), None), next(iter(corpora), None), rows).name
+            choice = EntryChoice(next(iter(models), None), next(iter(corpora), None), rows, site)
+            only = only_name(self.layout, choice)
             wanted = [(only.model, only.corpus)]
         else:
             models = models or _only("model", [n.model for n in every if n.corpus in corpora])
             corpora = corpora or _only("corpus", [n.corpus for n in every if n.model in models])
             wanted = [(model, corpus) for model in models for corpus in corpora]
-        kinds = sorted({name.rows for name in every if (name.model, name.corpus) in wanted})
-        if WORD in kinds and (others := [kind for kind in kinds if kind != WORD]):
+        usual = the_usual(fitting := [n for n in every if (n.model, n.corpus) in wanted])
+        for part in ("rows", "site"):
+            if len(kinds := sorted({name.parts[part] for name in usual})) > 1:
+                raise NotFoundError(f"These have several entries. Give --{part}: {listed(kinds)}.")
+        others = sorted({name.rows for name in fitting if name.site == usual[0].site} - {WORD})
+        if others and usual[0].rows == WORD:
             log.warning("This probes word rows. For the %s rows, give --rows.", listed(others))
-        elif len(kinds) > 1:
-            raise NotFoundError(f"These have several kinds of rows. Give --rows: {listed(kinds)}.")
-        kind = WORD if WORD in kinds else next(iter(kinds), None)
-        stored = {(n.model, n.corpus): n for n in every if n.entry and n.rows == kind}
+        stored = {(name.model, name.corpus): name for name in usual if name.entry}
         absent = listed(" on ".join(pair) for pair in wanted if pair not in stored)
         if not stored.keys() & wanted:
             raise NotFoundError(f"None of these is built: {absent}. It holds: {listed(every)}.")

@@ -110,7 +110,7 @@ class Job:
         is_own = "vocabulary_id" in self.spec.where_columns or self.entry.table.kind != WORD
         model = [self.entry.id, self.tested.id] if is_own else None
         settings, seed = self.spec.key(), self.seed if self.spec.is_drawn else None
-        settings.pop("units", None)
+        settings = {name: each for name, each in settings.items() if name not in ("units", "head")}
         return canonical(
             [corpora, self.selection.record, settings, model, not self.test_entry, seed]
         )

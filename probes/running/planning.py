@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
+
 from featstore.errors import InputError, NotFoundError, SettingError
 from featstore.results.tasks import NoWordsError
 from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
-from featstore.storage.options import WORD
+from featstore.storage.options import HEADS, RESIDUAL, WORD
 from featstore.wording import size_text
 from probes.estimators.base import Estimator
 from probes.estimators.builtin import MIX, STRUCTURAL, estimator_for
-from probes.parsing import parse_units
+from probes.parsing import Layers, parse_units
 from probes.running.entries import (
     Entries,
     encoder_metadata,
@@ -79,16 +81,28 @@ def plan(
         ):
             estimator = _estimator(task, spec, widths(entry, layers), is_transfer=other is not None)
             sampled = replace(task, train_fraction=fraction)
-            job = Job(entry, selection, layers, sampled, estimator, seed, other)
-            line = _with_companions(entries, job, spec)
-            if skips.passes((task.task, fraction, "words"), _prepare, line, cache, spec.memory):
-                lines.append(line)
+            for own in _of_each_head(entry, layers, sampled) if spec.by_head else [sampled]:
+                job = Job(entry, selection, layers, own, estimator, seed, other)
+                line = _with_companions(entries, job, spec)
+                if skips.passes((task.task, fraction, "words"), _prepare, line, cache, spec.memory):
+                    lines.append(line)
     skips.finish()
     if not lines:
         raise NotFoundError(
             "No entry has both these layers and these tasks. Check the notes above."
         )
     return lines
+
+
+def _of_each_head(entry: OpenEntry, layers: Layers, task: TaskSpec) -> list[TaskSpec]:
+    if entry.name.site != HEADS:
+        raise SettingError(f"--by-head needs an entry built with --site heads, not {entry.name}.")
+    if layers[1:] or task.tree or task.pooling == ATTENTION:
+        raise SettingError("--by-head is for single layers, and not for trees, mix or attention.")
+    plan, (width,) = entry.plan(), widths(entry, layers)
+    spans, count = plan.rows.side_by_side if plan.rows else 1, plan.description["site"]["heads"]
+    by_head = np.arange(width).reshape(spans, count[layers[0]], -1).swapaxes(0, 1)
+    return [replace(task, head=n, units=(*u.ravel().tolist(),)) for n, u in enumerate(by_head)]
 
 
 def _task_spec(entry: OpenEntry, rows: Rows, name: str, spec: ProbeSpec) -> TaskSpec:
@@ -167,12 +181,14 @@ def _test_entries(
     names = entries.names("corpus", spec.test_corpus) or [entry.name.corpus]
     if selection.record and names != [entry.name.corpus]:
         raise SettingError("A selection of rows says nothing of another corpus. Use where=...")
-    model, rows = entry.name.model, entry.name.rows
+
+    def on(corpus: str) -> OpenEntry:
+        return entries.beside(entry, corpus=corpus)
+
     return [
-        None if name == entry.name.corpus else entries.named(model, name, rows)
+        None if name == entry.name.corpus else on(name)
         for name in names
-        if name == entry.name.corpus
-        or skips.passes((name, "test"), entries.named, model, name, rows)
+        if name == entry.name.corpus or skips.passes((name, "test"), on, name)
     ]
 
 
@@ -182,7 +198,7 @@ def _with_companions(entries: Entries, job: Job, spec: ProbeSpec) -> Line:
         line["control"] = replace(job, spec=replace(job.spec, control=True))
     if spec.mdl:
         line |= {f"{role}_mdl": replace(j, test_entry=None, mdl=True) for role, j in line.items()}
-    if job.spec.units and (spec.untrained or spec.skipgram):
+    if job.spec.units and (spec.skipgram or (spec.untrained and not spec.by_head)):
         raise SettingError(
             "--units means nothing in another model. Leave out --untrained and --skipgram."
         )
@@ -203,8 +219,9 @@ def _with_companions(entries: Entries, job: Job, spec: ProbeSpec) -> Line:
 
 def _on_model(entries: Entries, job: Job, model: str, flag: str) -> Job:
     try:
-        entry = entries.named(model, job.entry.name.corpus, rows := job.entry.name.rows)
-        tested = job.test_entry and entries.named(model, job.test_entry.name.corpus, rows)
+        site = RESIDUAL if flag == "--skipgram" else job.entry.name.site
+        entry = entries.beside(job.entry, model=model, site=site)
+        tested = job.test_entry and entries.beside(job.test_entry, model=model, site=site)
     except NotFoundError as error:
         raise NotFoundError(f"{flag} needs a build of its model. {error}") from None
     require_same_words(job.entry, entry)

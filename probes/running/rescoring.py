@@ -17,6 +17,7 @@ from featstore.results.predictions import Guesses, Predictions
 from featstore.results.result import Weights, new_record, row_metrics
 from featstore.rows import Rows, Vectors
 from featstore.storage.entry import OpenEntry
+from featstore.storage.options import RESIDUAL
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, results_of
 from featstore.storage.row_table import Corpus
@@ -139,7 +140,7 @@ def _tagged(entries: Entries, model: str, job: Job) -> pa.Table | None:
     if spec.tree or spec.pooling or spec.one_tag is not None or spec.cv or spec.has_numbers:
         return None
     try:
-        tagger = entries.named(model, job.tested.name.corpus, job.tested.name.rows)
+        tagger = entries.beside(job.tested, model=model, site=RESIDUAL)
     except NotFoundError:
         return None
     require_same_words(job.tested, tagger)

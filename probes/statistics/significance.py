@@ -33,7 +33,7 @@ NEEDS_SEEDS = (
 
 _TRIALS_AT_ONCE = 1 << 20
 _DESCRIBING = (
-    *("model", "corpus", "rows", "test_corpus", "layer", "layers", "task", "selection"),
+    *("model", "corpus", "rows", "site", "test_corpus", "layer", "layers", "task", "selection"),
     *TaskSpec().columns(),
     *("probe", "probe_options", "metric", "algorithm"),
 )

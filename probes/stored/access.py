@@ -147,6 +147,7 @@ def chosen_layer(features: Features, layer: int | str, task: str | None) -> int:
         return layer_number(int(layer) if isinstance(layer, str) and layer.isdecimal() else layer)
     entry = unwrap(features)[0]
     names = {"model": [features.model], "corpus": [features.corpus], "rows": features.row_kind}
+    names["site"] = features.site
     single = [each for each in stored_results(entry.layout) if len(each.facets.layers) == 1]
     return only_result(single, names | {"layers": BEST, "task": task}).facets.layers[0]
 

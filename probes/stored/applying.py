@@ -113,6 +113,7 @@ def build_settings(stored: StoredResult) -> Record:
     settings = {name: made_from[name] for name in _OF_A_BUILD if name in made_from}
     settings |= {"model": model.get("name"), "revision": model.get("revision")}
     settings |= {"tokenizer": model.get("tokenizer_name"), "rows": stored.entry.name.rows}
+    settings |= {"site": stored.entry.name.site, "weights": made_from.get("weights_dtype")}
     if made_from.get("weights") == "untrained":
         settings |= {"untrained": True, "seed": made_from["seed"]}
     return settings | {"layers": stored.facets.layers, "dtype": "float32"}

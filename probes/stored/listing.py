@@ -27,7 +27,7 @@ from featstore.results.tasks import Task
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
-from featstore.storage.options import WORD
+from featstore.storage.options import RESIDUAL, WORD
 from featstore.storage.records import Record
 from featstore.storage.results import all_results, load_predictions
 from probes.estimators.builtin import options_of
@@ -61,6 +61,7 @@ class Facets(NamedTuple):
     algorithm: int = ALGORITHM
     """Those of two versions are never averaged or paired, unless their ids are given."""
     rows: str = WORD
+    site: str = RESIDUAL
 
     def by_name(self) -> dict[str, Hashable]:
         """With each of the task's settings on its own, as flags name them."""
@@ -70,7 +71,8 @@ class Facets(NamedTuple):
 
 PLAIN = Facets("", "", ()).by_name()
 _FIRST = (
-    *("model", "corpus", "layers", "task", "rows", "test_corpus", "where", "selection", "missing"),
+    *("model", "corpus", "layers", "task", "rows", "site"),
+    *("test_corpus", "where", "selection", "missing"),
     *("label_map", "target_counts", "train_fraction", "train_words", "probe", "probe_options"),
     *("pooling", "one_tag", "units"),
 )
@@ -138,6 +140,7 @@ class StoredResult:
             probe_options=f"beam={key['settings']['beam']}" if is_tagger else options_of(key),
             algorithm=ALGORITHM if is_tagger else key["algorithm"],
             rows=name.rows,
+            site=name.site,
         )
 
     @cached_property

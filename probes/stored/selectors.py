@@ -26,7 +26,7 @@ Test = Callable[[StoredResult], bool]
 Tests = dict[str, Test]
 """By the facet that each looks at."""
 
-CHOSEN_BY = ("model", "corpus", "rows", *SELECTORS, "meta")
+CHOSEN_BY = ("model", "corpus", "rows", "site", *SELECTORS, "meta")
 NONE = "none"
 """As the value of a setting that a probe can go without: the results without it."""
 
@@ -37,6 +37,7 @@ _LISTS: dict[str, Callable[[str, Any], Iterable[Any] | None]] = {
     "seed": parse_seeds,
     "probe": parse_names,
     "rows": parse_names,
+    "site": parse_names,
 }
 """The selectors of which each item must be found."""
 _NAMED = ("model", "corpus", "test_corpus")
@@ -161,7 +162,7 @@ def _items(name: str, value: Any, results: list[StoredResult]) -> Iterable[Any]:
 
 def settled(results: list[StoredResult], given: Collection[str]) -> list[StoredResult]:
     """A flag that is not given has its default, or else the only value that is stored."""
-    for name in dict.fromkeys(["model", "corpus", "rows", "task", "probe", *FACETS]):
+    for name in dict.fromkeys(["model", "corpus", "rows", "site", "task", "probe", *FACETS]):
         if name in (*given, "layers"):
             continue
         values = {result.by_name[name] for result in results}

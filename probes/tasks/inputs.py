@@ -44,7 +44,9 @@ class _WithHeads(LayerReader):
 
     def __init__(self, words: LayerReader, heads: Indices) -> None:
         self._words, self._heads = words, heads
-        self.generation = replace(words.generation, width=2 * words.generation.width)
+        self.generation = replace(
+            words.generation, width=2 * words.generation.width, dtype="float32"
+        )
 
     @property
     def identity(self) -> str:
@@ -68,7 +70,8 @@ class _Pooled(LayerReader):
         weights: Weights,
     ) -> None:
         self._words, self._boundaries, self._pooling = words, boundaries, pooling
-        self._pooled, self._weights, self.generation = pooled, weights, words.generation
+        self._pooled, self._weights = pooled, weights
+        self.generation = replace(words.generation, dtype="float32")
         self._edges = boundaries if pooled is None else np.searchsorted(pooled, boundaries)
 
     @property

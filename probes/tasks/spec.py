@@ -128,6 +128,8 @@ class TaskSpec(Spec):
     """`task` is one of TREE_TASKS, and not a column that happens to be named so."""
     control: bool = setting(False, key="changed")
     train_fraction: float = setting(1.0, key="changed")
+    head: int | None = setting(None, key="changed")
+    """The attention head, from 0, whose `units` these are."""
     metric: str | None = setting(
         None,
         "accuracy, macro_f1, mcc, auroc, entity_f1, r2 or spearman. Dev chooses by it.",
@@ -211,16 +213,8 @@ class TaskSpec(Spec):
         changed, task = self.changed(), self.task
         if self.pooling not in (None, NO_POOLING) and (self.tree or self.shift is not None):
             raise SettingError(f"--pooling is for a label per sentence, and not for {task}.")
-        for name in (
-            "where",
-            "missing",
-            "label_map",
-            "one_tag",
-            "control",
-            "metric",
-            "cv",
-            "group",
-        ):
+        of_rows = ("where", "missing", "label_map", "one_tag", "control", "metric", "cv", "group")
+        for name in of_rows:
             if name in changed and self.is_structural:
                 flag = flag_of(name) + " class" * (name == "missing")
                 raise SettingError(f"{task} is measured on whole trees. Leave out {flag}.")
@@ -252,7 +246,7 @@ class TaskSpec(Spec):
 
     def columns(self) -> dict[str, Any]:
         """Of a result's row, where train_words counts the words and metric may be a tree's."""
-        cells = self.cells() | {"train_fraction": self.train_fraction}
+        cells = self.cells() | {"train_fraction": self.train_fraction, "head": self.head}
         cells["train_word_limit"] = cells.pop("train_words")
         del cells["metric"]
         return cells | ({"target_counts": None} if self.shift is None else {})

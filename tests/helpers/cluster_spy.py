@@ -80,8 +80,8 @@ def dask_setup(_):
         return "0.0.1" if state.fault == "other version" else version()
 
     @_around(building_parts, "open_saved")
-    def _(open_saved, model, config):
-        return open_saved(model + "-unmounted" * (state.fault == "no model"), config)
+    def _(open_saved, model, *more):
+        return open_saved(model + "-unmounted" * (state.fault == "no model"), *more)
 
     @_around(LstmModel, "fingerprint")
     def _(fingerprint, *given):

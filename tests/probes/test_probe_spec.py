@@ -25,24 +25,15 @@ CHANGED = {
 
 def test_the_flags_and_the_keywords_are_the_settings():
     flags = {option.name for option in probe.params if option.expose_value}
-    own = {
-        "model",
-        "corpus",
-        "rows",
-        "details",
-        "workers",
-        "scheduler",
-        "results",
-        "store",
-        "as_json",
-    }
+    own = {"model", "corpus", "rows", "site", "details", "out", "workers", "scheduler", "results"}
+    own |= {"store", "as_json"}
     assert (
         flags - own == SETTINGS == signature(probes.run).parameters.keys() - {"features", "client"}
     )
 
 
 @pytest.mark.parametrize(
-    "given", [{}, CHANGED, {"task": "word@1", "target_counts": "2-3", "cv": 3}]
+    "given", [{}, CHANGED, {"task": "word@1", "target_counts": "2-3", "cv": 3, "by_head": True}]
 )
 def test_each_keyword_reaches_its_setting(given, monkeypatch):
     specs = []
@@ -52,7 +43,7 @@ def test_each_keyword_reaches_its_setting(given, monkeypatch):
     parts = (spec, spec.task_settings, spec.estimator_settings)
     assert {name for part in parts for name in part.changed()} == given.keys()
     assert spec == ProbeSpec.parse(**given) == pickle.loads(pickle.dumps(spec))
-    assert SETTINGS - CHANGED.keys() == {"target_counts", "cv"}
+    assert SETTINGS - CHANGED.keys() == {"target_counts", "cv", "by_head"}
 
 
 def test_a_task_comes_back_from_its_key():

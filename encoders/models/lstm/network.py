@@ -8,10 +8,11 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from encoders.models.lstm.folder import SavedModel
+from encoders.models.lstm.folder import WEIGHTS, SavedModel
 from encoders.models.lstm.shape import Output, Shape
 from encoders.models.lstm.vocabulary import Padded
 from featstore.compute.runtime import seeded
+from featstore.errors import InputError
 
 UNIFORM_RANGE = 0.1
 _CUTOFFS = (1_000, 5_000, 20_000)
@@ -51,14 +52,14 @@ class StackedLstm(nn.Module):
             output, state = block(below, states[number] if states else None)
             if self.backward_blocks:
                 assert lengths is not None
-                backward, _ = self.backward_blocks[number](_mirrored(below, lengths))
-                output = torch.cat([output, _mirrored(backward, lengths)], dim=-1)
+                backward, _ = self.backward_blocks[number](mirrored(below, lengths))
+                output = torch.cat([output, mirrored(backward, lengths)], dim=-1)
             layers.append(output + layers[-1] if self.shape.residual and number else output)
             last.append(state)
         return layers, last
 
 
-def _mirrored(padded: Tensor, lengths: Tensor) -> Tensor:
+def mirrored(padded: Tensor, lengths: Tensor) -> Tensor:
     """Each sentence reversed, with its padding still at the end."""
     times = torch.arange(len(padded), device=padded.device)[:, None]
     sources = torch.where(times < lengths, lengths - 1 - times, times)
@@ -280,6 +281,20 @@ def new_model(saved: SavedModel, dropout: Dropout) -> TrainableNetwork:
     if saved.objective.decodes:
         return EncoderDecoder(saved.shape, saved.output, len(saved.vocabularies.predicted), dropout)
     return LanguageModel(saved.shape, saved.output, dropout)
+
+
+def load_network(
+    saved: SavedModel, tensors: dict[str, Tensor], prefix: str = ""
+) -> TrainableNetwork:
+    with seeded(0):
+        network = new_model(saved, Dropout())
+    try:
+        network.load_state_dict({name: tensors[prefix + name] for name in network.state_dict()})
+    except (KeyError, RuntimeError):
+        raise InputError(
+            f"The model's {WEIGHTS} does not match its other files. Copy it again."
+        ) from None
+    return network.eval()
 
 
 def _tensors(padded: Padded, device: torch.device) -> list[Tensor]:

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from encoders.models.lstm.network import StackedLstm, State
+from encoders.models.lstm.sites import run_stack
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded, Vocabulary
-from encoders.models.protocol import Activations, Capture
+from encoders.models.protocol import Activations, Capture, HookPoint, ModelOptions
 from encoders.tokens.batching import Batcher
 from featstore.compute.products import Dense
 from featstore.compute.runtime import download, thread_pool, upload
@@ -32,10 +33,12 @@ Run = Callable[[Sequence[Sentence], Capture], Iterator[Activations]]
 _States = SimpleQueue[State | None]
 
 
-def by_sentence(stacks: list[StackedLstm], vocabulary: Vocabulary, *, bf16: bool) -> Run:
+def by_sentence(stacks: list[StackedLstm], vocabulary: Vocabulary, options: ModelOptions) -> Run:
     one_way_on_cpu = stacks[0].embedding.weight.is_cpu and not stacks[0].backward_blocks
     forward, *backward = [
-        PrefixTreeRunner(stack, bf16=bf16) if one_way_on_cpu else PaddedRunner(stack)
+        PrefixTreeRunner(stack, bf16=options.is_bf16)
+        if one_way_on_cpu and not options.looks_inside
+        else PaddedRunner(stack)
         for stack in stacks
     ]
 
@@ -95,19 +98,20 @@ class PaddedRunner:
             embedded = self._network.embedding(upload(pad_sequence(bounded), device))
             times, columns = np.nonzero(np.arange(len(embedded) - 2)[:, None] < lengths[batch])
             sizes = upload(lengths[batch] + 2, device)
-            outputs, _ = self._network(embedded, None, capture.depth, sizes)
+            outputs, _ = run_stack(self._network, embedded, capture, capture.depth, None, sizes)
             rows = starts[batch][columns] + times
-            return Activations(rows, _taken(outputs, capture, times + 1, columns))
+            return Activations(rows, _taken(outputs, times + 1, columns))
 
         return self._batcher.map(lengths.tolist(), encode)
 
 
 def _taken(
-    outputs: Sequence[Tensor], capture: Capture, times: Indices, columns: Indices
-) -> Mapping[int, Vectors]:
+    outputs: Mapping[HookPoint, Tensor], times: Indices, columns: Indices
+) -> Mapping[HookPoint, Vectors]:
     """The real words of padded outputs."""
-    places = upload(times * outputs[0].shape[1] + columns, outputs[0].device)
-    return download({n: outputs[n].flatten(0, 1).index_select(0, places) for n in capture.layers})
+    first = next(iter(outputs.values()))
+    places = upload(times * first.shape[1] + columns, first.device)
+    return download({p: each.flatten(0, 1).index_select(0, places) for p, each in outputs.items()})
 
 
 class Documents(NamedTuple):
@@ -164,32 +168,32 @@ class DocumentRunner:
 
             def encode(batch: Indices, ready: Indices = ready) -> Activations:
                 chosen = np.sort(ready[batch])
-                outputs = self._read(chosen)
+                outputs = self._read(chosen, capture)
                 words = np.flatnonzero(np.isin(stretches, chosen))
                 times = places[words] - self._starts[stretches[words]]
                 columns = np.searchsorted(chosen, stretches[words])
-                return Activations(words, _taken(outputs, capture, times, columns))
+                return Activations(words, _taken(outputs, times, columns))
 
             yield from self._batcher.map(self._lengths[ready].tolist(), encode)
 
     def _can_start(self, stretch: int) -> bool:
         return not self._numbers[stretch] or not self._depth or stretch in self._known
 
-    def _read(self, stretches: Indices) -> list[Tensor]:
+    def _read(self, stretches: Indices, capture: Capture) -> dict[HookPoint, Tensor]:
         network, device = self._network, self._network.embedding.weight.device
         ids = Padded.cut_from(self._ids, self._starts[stretches], self._lengths[stretches]).ids
         zero = network.embedding.weight.new_zeros(self._depth, 2, 1, network.shape.width)
         before = torch.stack([self._known.get(int(n), zero) for n in stretches], dim=3)
         states: list[State] = [(hidden, cell) for hidden, cell in before]
         embedded = network.embedding(upload(ids, device))
-        outputs, states = network(embedded, states, self._depth)
+        outputs, states = run_stack(network, embedded, capture, self._depth, states)
         # A stretch that has a successor is full, so no padding has touched its last state.
         for column, following in enumerate(stretches + 1):
             if states and following < len(self._numbers) and self._numbers[following]:
                 self._known[int(following)] = torch.stack(
                     [torch.stack([part[:, column] for part in state]) for state in states]
                 )
-        return list(outputs)
+        return outputs
 
 
 class _Step(NamedTuple):
@@ -253,7 +257,7 @@ class PrefixTreeRunner:
             offsets = np.cumsum([0] + [len(step.types) for step in group])
             nodes = np.concatenate([step.nodes + offsets[n] for n, step in enumerate(group)])
             words = np.concatenate([step.words for step in group])
-            return Activations(words, {n: outputs[n].numpy()[nodes] for n in capture.layers})
+            return Activations(words, {p: outputs[p.layer].numpy()[nodes] for p in capture.points})
 
         with thread_pool(embedded.device) as each:
             yield from each(encode, range(len(groups)))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ class Padded(NamedTuple):
         return cls(np.where(times < lengths, chosen, BOUNDARY_ID).astype(np.int64), lengths)
 
 
+@cache
 def splitter(moses_language: str | None) -> Callable[[str], list[str]]:
     """From a text to words such as the model was trained on."""
     if moses_language is None:

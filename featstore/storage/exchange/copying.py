@@ -86,7 +86,7 @@ def _copy(
     info = ModelInfo(plan.widths, plan.description, plan.audit, plan.rows, entry.own_tables())
     with write_entry(target, request, info) as writer:
         copied = writer.copied_bytes
-    names = {"model": model, "corpus": record.name, "rows": name.rows}
+    names = name.parts | {"model": model, "corpus": record.name}
     return names | {"layers": layers, "words": writer.row_count, "copied_bytes": copied}
 
 

@@ -45,9 +45,7 @@ class Export:
 
     @property
     def metadata(self) -> dict[str, str]:
-        name, layers = self.entry.name, format_layers(self.widths)
-        names = {"model": name.model, "corpus": name.corpus, "rows": name.rows}
-        return names | {LAYERS_ATTRIBUTE: layers}
+        return self.entry.name.parts | {LAYERS_ATTRIBUTE: format_layers(self.widths)}
 
     @property
     def offsets(self) -> list[int]:

@@ -58,7 +58,7 @@ log = logging.getLogger(__name__)
 _RUN = "run"
 """A file in the entry's folder that names the run whose workers may write. A build removes it."""
 _SECONDS_BETWEEN_LOOKS = 0.1
-_OVERFLOW = "Layer %s has values too large or too fine for float16. It is encoded again as float32."
+_OVERFLOW = "Layer %s has values too large or too fine for its type. It is encoded in a wider one."
 
 
 @contextmanager
@@ -144,8 +144,10 @@ class EntryWriter:
             )
         self.row_count = info.rows.count if info.rows else corpus.words
         tokens_per_row = max(info.rows.tokens // info.rows.count, 1) if info.rows else 1
-        self._part_rows = (
-            known.part_rows if known else choose_part_rows(info.widths, tokens_per_row)
+        self.part_rows = (
+            known.part_rows
+            if known
+            else choose_part_rows(info.widths, tokens_per_row, self.row_count)
         )
         self._run = random_id()
         self._layers = {n: self._writer(n, asked or formats.get(n, usual)) for n in wanted}
@@ -157,7 +159,7 @@ class EntryWriter:
         return self._plan.audit if self._plan else {}
 
     def rows_of(self, part: int) -> range:
-        return rows_of_part(part, self.row_count, self._part_rows)
+        return rows_of_part(part, self.row_count, self.part_rows)
 
     def table(self, corpus: Corpus) -> RowTable:
         """Of its rows, once it has begun."""
@@ -195,8 +197,8 @@ class EntryWriter:
         return Needed(tables + sum(least), tables + sum(most))
 
     def write(self, part: int, values: Mapping[int, Vectors], narrow: Narrow) -> None:
-        for layer, vectors in values.items():
-            if self._layers[layer].write(part, vectors, narrow):
+        for layer in values:
+            if self._layers[layer].write(part, values[layer], narrow):
                 log.warning(_OVERFLOW, layer)
             self._wrote = True
 
@@ -291,7 +293,7 @@ class EntryWriter:
             folder,
             rows=self.row_count,
             width=self.widths[layer],
-            part_rows=self._part_rows,
+            part_rows=self.part_rows,
             format=format,
             dtype=self._request.options.dtype,
             published=published.generation.id if published else None,
@@ -329,7 +331,7 @@ class EntryWriter:
             request.fingerprint,
             info.description,
             info.widths,
-            self._part_rows,
+            self.part_rows,
             table,
             audit,
             info.rows,

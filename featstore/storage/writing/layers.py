@@ -1,11 +1,9 @@
 """Writes one layer part by part, in a safe precision, going on from what an earlier build left."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import fingerprint
@@ -13,11 +11,12 @@ from featstore.rows import Vectors, part_numbers, rows_of_part, rows_within
 from featstore.storage.chunks import LayerReader, Stored
 from featstore.storage.parts import Parts, read_generation
 from featstore.storage.paths import PARTIAL, StorePath
-from featstore.storage.records import Generation, Layer
+from featstore.storage.records import SCALES, Generation, Layer
+from featstore.storage.writing.precision import safe_dtype, unscaled, wider_dtype
 
 CHUNK_BYTES = 128 << 10
 PART_BYTES = 384 << 20
-"""At most this much float32 for one part of all of a model's layers."""
+"""Of float32, for one part of all of a model's layers. A larger part is gathered on disk."""
 PART_ROWS = (1 << 10, 1 << 15)
 """Least and most: enough sentences to batch by length, few enough that a kill loses little."""
 
@@ -28,19 +27,10 @@ _MARK = 12
 """A copy's id ends with this much of the original's checksum. So a stopped one is known again."""
 
 _LEAST_POOLED_ROWS = 128
-
-_FLOAT16 = np.finfo(np.float16)
-_FLOAT16_MAX = float(_FLOAT16.max)
-_HEADROOM = 4
-_LARGEST_ERROR, _LARGEST_POOLED_ERROR = 1e-3, 1e-2
-"""Of the spread. Texts that end alike have most of their vector in common, so their spread is small
-beside their values. Rounding then still adds under a ten-thousandth to their variance."""
-_SAMPLE_ROWS = 2048
-_LEAST_STEPS = 64
-"""Of float16, between a unit's lowest and highest value."""
-_LEAST_ROWS = 64
-_COMPARED_ROWS = 256
-_LEAST_MERGED = 4
+_MANY_PARTS = 25_000
+"""In all layers together. To have fewer files, parts grow."""
+_MOST_LAYER_BYTES = 512 << 20
+"""Of float32, for one part of one layer, which is in memory while it is written."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +57,10 @@ class LayerWriter:
     def __init__(self, target: LayerTarget, earlier: list[Parts]) -> None:
         self._target = target
 
-        def preference(parts: Parts) -> tuple[bool, bool]:
-            # Beside float16, float32 is the one that an overflow called for.
-            return parts.generation.id != target.published, parts.generation.dtype != "float32"
+        def preference(parts: Parts) -> tuple[bool, int]:
+            # Of two types, the wider is the one that an overflow called for.
+            generation = parts.generation
+            return generation.id != target.published, -list(SCALES).index(generation.dtype)
 
         found = sorted(earlier, key=preference)
         self._parts = next((p for p in found if p.generation.format == target.format), None)
@@ -112,14 +103,15 @@ class LayerWriter:
 
     def catch_up(self) -> bool:
         """Takes up what other processes of this build began. True if a layer had overflowed."""
-        folders = {d: self._target.folder / self._id(d) for d in ("float32", "float16")}
-        for dtype, folder in folders.items():
+        folders = {dtype: self._target.folder / self._id(dtype) for dtype in SCALES}
+        while folders:
+            dtype, folder = folders.popitem()
             if self._parts and self._parts.generation.dtype == dtype:
                 break
             if generation := read_generation(folder):
-                was_narrow = self.has_begun or read_generation(folders["float16"]) is not None
+                was_narrower = self.has_begun or any(map(read_generation, folders.values()))
                 self._parts = Parts(folder, generation)
-                return was_narrow and dtype == "float32"
+                return was_narrower
         return False
 
     def copy(self, part: int) -> int:
@@ -133,7 +125,7 @@ class LayerWriter:
         return values.nbytes
 
     def write(self, part: int, values: Vectors, narrow: Narrow) -> bool:
-        """True if the layer outgrew float16. Then `missing` lists the earlier parts again."""
+        """True if the layer outgrew its type. Then `missing` lists the earlier parts again."""
         shape, dtype = (len(self._rows_of(part)), self._target.width), self._target.dtype
         if values.shape != shape:
             raise ValueError(f"Part {part} must have shape {shape}, not {values.shape}.")
@@ -141,10 +133,10 @@ class LayerWriter:
         if self._parts is None:
             dtype = safe_dtype(values, self._target.is_pooled) if dtype == "auto" else dtype
             self._parts = self._begin(self._new(dtype))
-        elif self._parts.generation.dtype == "float16" and outgrows_float16(values):
-            overflowed, self._parts = True, self._begin(self._new("float32"))
-        wide = self._parts.generation.dtype == "float32"
-        self._parts.write(part, values if wide else narrow(values))
+        elif wider := wider_dtype(values, self._parts.generation.dtype, self._target.is_pooled):
+            overflowed, self._parts = True, self._begin(self._new(wider))
+        dtype = self._parts.generation.dtype
+        self._parts.write(part, values if dtype == "float32" else narrow(unscaled(values, dtype)))
         return overflowed
 
     def finish(self) -> Layer:
@@ -223,50 +215,23 @@ class LayerCopier(LayerWriter):
         return super()._id(dtype)[:-_MARK] + self._checksum[:_MARK]
 
 
-def choose_part_rows(widths: Iterable[int], tokens_per_row: int = 1) -> int:
+def choose_part_rows(widths: Sequence[int], tokens_per_row: int = 1, rows: int = 0) -> int:
     """Row counts are powers of two, so that chunks and parts nest."""
     least, most = PART_ROWS
     # A row that takes a whole text to make is more work to lose.
-    most = max(rows_within(most, tokens_per_row), min(least, _LEAST_POOLED_ROWS))
-    return min(max(rows_within(PART_BYTES, 4 * sum(widths)), least), most)
+    quick = max(rows_within(most, tokens_per_row), min(least, _LEAST_POOLED_ROWS))
+    chosen = min(max(rows_within(PART_BYTES, 4 * sum(widths)), least), quick)
+    most, layers = (
+        min(most, rows_within(_MOST_LAYER_BYTES, 4 * max(widths))),
+        sum(map(bool, widths)),
+    )
+    while chosen < most and rows * layers > chosen * _MANY_PARTS:
+        chosen *= 2
+    return chosen
 
 
 def choose_chunk_rows(width: int, dtype: str, part_rows: int) -> int:
     # Half as much again, to get the power of two nearest to CHUNK_BYTES.
-    return min(rows_within(CHUNK_BYTES * 3 // 2, width * np.dtype(dtype).itemsize), part_rows)
-
-
-def safe_dtype(values: Vectors, is_pooled: bool = False) -> str:
-    """For a layer's first part: float16 if it has room to spare, and its rounding is small."""
-    if _largest(values) * _HEADROOM > _FLOAT16_MAX or _loses_a_unit(values):
-        return "float32"
-    sample = values[:: -(-len(values) // _SAMPLE_ROWS)].astype(np.float64)
-    error = np.square(sample.astype(np.float16) - sample).mean(axis=0)
-    allowed = (_LARGEST_POOLED_ERROR if is_pooled else _LARGEST_ERROR) ** 2 * sample.var(axis=0)
-    # Most units must pass on their own too: a few huge ones could hide the loss in the rest.
-    safe = error.sum() <= allowed.sum() and np.mean(error <= allowed) >= 0.9
-    return "float16" if safe else "float32"
-
-
-def outgrows_float16(values: Vectors) -> bool:
-    """For a later part. A few last rows may lie close together by chance."""
-    return _largest(values) > _FLOAT16_MAX or (len(values) >= _LEAST_ROWS and _loses_a_unit(values))
-
-
-def _largest(values: Vectors) -> float:
-    return max(float(values.max()), -float(values.min()))
-
-
-def _loses_a_unit(values: Vectors) -> bool:
-    """Whether rounding would erase what some unit tells, as of one that is 1 +/- 0.0001."""
-    low, high = values.min(axis=0), values.max(axis=0)
-    size = np.maximum(high, -low)
-    # Also one that is constant here, as it may be by a hair another constant in the next part.
-    step = np.maximum(size * _FLOAT16.eps, _FLOAT16.smallest_subnormal)
-    if np.any((size > 0) & (high - low < _LEAST_STEPS * step)):
-        return True
-    # Outliers widen a unit's range, so its rows must also stay distinct from each other.
-    sample = values[:: -(-len(values) // _COMPARED_ROWS)]
-    rounded, differ = sample.astype(np.float16).view(np.int16), sample[1:] != sample[:-1]
-    merged = (differ & (rounded[1:] == rounded[:-1])).sum(axis=0)
-    return bool(np.any((2 * merged > differ.sum(axis=0)) & (merged >= _LEAST_MERGED)))
+    return min(
+        rows_within(CHUNK_BYTES * 3 // 2, width * (4 if dtype == "float32" else 2)), part_rows
+    )

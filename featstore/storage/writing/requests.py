@@ -14,7 +14,7 @@ from featstore.fingerprints import fingerprint
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout
 from featstore.storage.names import corpus_names, read_entry_name, read_plan
-from featstore.storage.options import WORD, WriteOptions, require_name
+from featstore.storage.options import RESIDUAL, WORD, WriteOptions, kind_text, require_name
 from featstore.storage.paths import StorePath
 from featstore.storage.records import EntryName, Record, RowsRecord
 from featstore.storage.row_table import Corpus
@@ -69,7 +69,8 @@ class EntryRequest:
     def name(self) -> EntryName:
         """Pointing at nothing."""
         rows = str(self.model_fingerprint.get("rows", WORD))
-        return EntryName(self.model_name, self.corpus_name, rows=rows)
+        site = str(self.model_fingerprint.get("site", RESIDUAL))
+        return EntryName(self.model_name, self.corpus_name, rows=rows, site=site)
 
     @property
     def fingerprint(self) -> Record:
@@ -88,7 +89,8 @@ class EntryRequest:
         existing = [layer for layer, width in enumerate(widths) if width]
         if absent := set(self.layers or []) - set(existing):
             raise NotFoundError(
-                f"{self.model_name} has no layer {format_layers(absent)}. "
+                f"{self.model_name} has no layer {format_layers(absent)}"
+                f"{kind_text(None, self.name.site)}. "
                 f"Choose --layers from {format_layers(existing)}."
             )
         return list(self.layers or existing)

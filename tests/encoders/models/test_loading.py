@@ -134,7 +134,7 @@ def test_a_config_cannot_choose_a_kernel_to_download(bert, key):
         (lambda f: (f / "model.safetensors").unlink(), "no PyTorch weights"),
         (lambda f: (f / "tokenizer.json").write_text("{"), "files are whole"),
         (lambda f: (f / "config.json").write_text("{"), "config.json is missing or damaged"),
-        (lambda f: edit_config(f, quantization_config={"bits": 4}), "is quantised"),
+        (lambda f: edit_config(f, quantization_config={"bits": 4}), "cannot load"),
         (lambda f: (f / "adapter_config.json").write_text("{}"), "holds an adapter"),
     ],
 )

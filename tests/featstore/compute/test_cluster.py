@@ -116,13 +116,23 @@ def test_workers_build_and_probe_texts_and_tokens(build, bert, client):
             assert found["fold_scores"][0] == probes.run(alone, **settings)["fold_scores"][0]
 
 
+def test_workers_build_several_sites_in_one_pass(build, client):
+    for store, cluster in (("store", client), ("alone", None)):
+        build(store=store, site="residual,cell", client=cluster)
+    assert sum(each["parts"] for each in client.run(watched).values()) == PARTS
+    assert_same_entry("store")
+    np.testing.assert_allclose(
+        *(featstore.open(s).features(site="cell").layer(2) for s in ("store", "alone")), atol=2e-3
+    )
+
+
 def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client, corpus, caplog):
     late = (corpus / "test.conllu").read_text().replace("\tthe\t", "\tzebra\t")
     (corpus / "test.conllu").write_text(late)
     assert "zebra" not in vocabulary(model)
     change_embedding(model, lambda weights: weights[0].fill(1e6))
     build(client=client)
-    assert caplog.text.count("Layer 0 has values too large or too fine for float16") == 1
+    assert caplog.text.count("Layer 0 has values too large or too fine for its type") == 1
     assert len(list(Path().glob("store/features/*/0/*"))) == 1
     build(store="alone")
     assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import encoders
-from encoders.building.parts import Buffers
+from encoders.building.buffers import Buffers
 from encoders.models.lstm import runners
 from encoders.models.lstm.folder import read_model
 from encoders.models.lstm.network import load_stacks
-from encoders.models.protocol import Activations, Capture
+from encoders.models.protocol import Activations, Capture, HookPoint
 from encoders.models.saved import LstmModel
 from featstore import InputError, NotFoundError
 from featstore.compute.devices import resolve_device
@@ -38,14 +38,14 @@ def test_no_vector_depends_on_its_batch(model, monkeypatch, runner, sentences, l
     (network,) = load_stacks(saved.shape, (model / "model.safetensors").read_bytes())
     batches = list(
         runner(network).run(
-            [saved.vocabularies.source.number(s) for s in sentences], Capture(layers)
+            [saved.vocabularies.source.number(s) for s in sentences], Capture.of(layers)
         )
     )
     words = np.concatenate([batch.rows for batch in batches])
     assert sorted(words) == list(range(sum(map(len, sentences))))
     expected = plain_layers(model, sentences)
     for layer in layers:
-        vectors = np.concatenate([batch.layers[layer] for batch in batches])
+        vectors = np.concatenate([batch.vectors[HookPoint(layer)] for batch in batches])
         np.testing.assert_allclose(vectors, expected[layer][words], atol=1e-6)
 
 
@@ -103,17 +103,17 @@ def test_the_fast_cast_gives_numpys_bits():
     ties = (bits & np.uint32(0xFFFFE000)) | np.uint32(0x1000)
     values = np.concatenate([bits, ties]).view(np.float32)
     values = values[np.abs(values) <= 65_504]
-    assert Buffers([]).to_float16(values).tobytes() == values.astype(np.float16).tobytes()
+    assert Buffers(None).to_float16(values).tobytes() == values.astype(np.float16).tobytes()
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (
-            lambda b: Activations(b.rows[1:], {n: v[1:] for n, v in b.layers.items()}),
+            lambda b: Activations(b.rows[1:], {n: v[1:] for n, v in b.vectors.items()}),
             "0 rows instead",
         ),
-        (lambda b: Activations(b.rows, {n: v[:1] for n, v in b.layers.items()}), "gave shape"),
+        (lambda b: Activations(b.rows, {n: v[:1] for n, v in b.vectors.items()}), "gave shape"),
     ],
 )
 def test_an_encoder_that_loses_a_word_stores_nothing(model, corpus, monkeypatch, spoil, message):

@@ -6,7 +6,7 @@ import encoders
 import featstore
 import probes
 from featstore.storage.chunks import widen
-from featstore.storage.writing.layers import safe_dtype
+from featstore.storage.writing.precision import safe_dtype
 from probing_support import one_word_sentences, plant_arrays
 from support import SENTENCES, SPLITS, change_embedding, plain_layers, write_corpus
 
@@ -75,7 +75,7 @@ def test_a_late_overflow_encodes_only_that_layer_again(build, model, corpus, enc
     values = build().features.layer(0).compute()
     np.testing.assert_array_equal(values, plain_layers(model, [*SENTENCES, ["zebra"]])[0])
     assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
-    assert "Layer 0 has values too large or too fine for float16" in caplog.text
+    assert "Layer 0 has values too large or too fine for its type" in caplog.text
     assert encoder_calls.layers[-1] == [0]
     assert build().encoded_sentences == 0
     assert len(list(featstore.open().path.glob("features/*/0/*"))) == 1
