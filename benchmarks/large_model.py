@@ -1,4 +1,4 @@
-"""Peak memory of builds with a random model of 1.4 billion weights, saved in bfloat16. Linux only."""
+"""Peak memory with a random model of 1.4 billion weights, saved in bfloat16. Linux only."""
 
 import argparse
 import sys

@@ -4,7 +4,7 @@ import logging
 import os
 import pickle
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 from unittest.mock import patch
@@ -99,7 +99,8 @@ class Skeleton:
         options, folder = self._options, self._folder
         devices = place(self.needs(depth), self.needs(1), options, folder.label)
         dtype = getattr(torch, options.weights)
-        with _loading(folder), seeded(options.seed), _cut(type(self._model), self._lengths(depth)):
+        cut = _cut(type(self._model), self._lengths(depth))
+        with _loading(folder), seeded(options.seed), cut, ExitStack() as stack:
             if options.untrained:
                 model = self._auto.from_config(self._settings(), dtype=torch.float32, **self._trust)
                 return model.to("cuda" if devices == "auto" else devices, dtype), []
@@ -109,6 +110,8 @@ class Skeleton:
                 return type(self._model).from_pretrained(None, **given), []
             if devices != "cpu":
                 require_extra("accelerate", "hf", f"Loading onto --device {options.device}")
+            is_copied = devices != "cpu" or (self._settings().dtype or torch.float32) != dtype
+            stack.enter_context(_unmapped() if is_copied else nullcontext())
             model, report = self._auto.from_pretrained(
                 folder.path,
                 config=self._settings(),
@@ -147,6 +150,16 @@ def _cut(kind: Any, lengths: Mapping[str, int]) -> Iterator[None]:
 
     with patch.object(kind, "__init__", shortened):
         yield
+
+
+def _unmapped() -> AbstractContextManager[object]:
+    """transformers keeps all its files mapped to the end, beside their converted copies."""
+    mapped = transformers.modeling_utils.safe_open
+
+    def read(*args: Any, **kwargs: Any) -> Any:
+        return mapped(*args, **kwargs | ({"backend": "pread"} if "backend" in kwargs else {}))
+
+    return patch.object(transformers.modeling_utils, "safe_open", read)
 
 
 def load_saved(
