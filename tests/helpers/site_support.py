@@ -55,8 +55,8 @@ def save_architecture(kind, folder=None, auto=None, **changes):
     return folder
 
 
-def assert_sites(model, kind, texts, layers=None):
-    plain, (blocks, *modules) = PlainTexts.load(model), ARCHITECTURES[kind]
+def assert_sites(model, kind, texts, layers=None, plain=None):
+    plain, (blocks, *modules) = plain or PlainTexts.load(model), ARCHITECTURES[kind]
     sites, seen = dict(zip(SITES, modules, strict=False)), {}
     every = range(1, len(plain.model.get_submodule(blocks)) + 1)
     for site, name in sites.items():

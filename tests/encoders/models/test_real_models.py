@@ -10,6 +10,7 @@ from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import align_text
 from featstore.corpus.sentences import Sentence
+from site_support import assert_sites
 from text_support import AWKWARD, PlainTexts, exact, pooled
 from transformer_support import Plain, assert_rows, written_corpus
 
@@ -86,7 +87,9 @@ def test_a_published_model(name, download, tmp_path):
     rows = [state[(offsets[:, 0] < b) & (offsets[:, 1] > a)].mean(axis=0) for a, b in spans]
     assert_rows(text.features, {1: rows}, [1])
     if "multilingual" not in name and "xlm" not in name:  # They are the largest, and add no kind.
-        assert_texts(PlainTexts(plain.whole, tokenizer))
+        assert_texts(plain := PlainTexts(plain.whole, tokenizer))
+        if (kind := plain.whole.config.model_type) != "roberta":
+            assert_sites(name, kind, AWKWARD[:2], [1, 3], plain)
 
 
 def assert_texts(plain):
@@ -115,9 +118,10 @@ def test_a_published_chat_model(download):
     assert_rows(tokens, pooled(states))
     said = tokens.select(role="assistant").table["token_id"]
     assert plain.tokenizer.decode(list(said)) == AWKWARD[3]
+    assert_sites(name, "llama", AWKWARD[:2], [1, 12], plain)
 
 
-def test_layers_that_overflow_float16_are_stored_as_float32(download):
+def test_layers_that_overflow_float16_take_a_scale(download):
     name = download("google/flan-t5-small")
     sentences = [SENTENCES[0], ["A", "dog", "sat", "on", "the", "mat", ",", "and", "slept", "."]]
     built = encoders.build("store", name, sentences, pooling="first")
@@ -125,5 +129,5 @@ def test_layers_that_overflow_float16_are_stored_as_float32(download):
     assert_rows(built.features, expected, within=1e-3)
     dtypes = featstore.open("store").catalog()["dtype"]
     too_large = [np.abs(rows).max() > 65_504 for rows in expected]
-    assert set(dtypes[too_large]) == {"float32"}
+    assert set(dtypes[too_large]) == {"float16x32"}
     assert "float16" in set(dtypes)
