@@ -30,6 +30,8 @@ COMMANDS = {
     "similarity": "probes.commands:similarity",
     "plot": "probes.commands:plot",
     "predict": "cli:predict",
+    "surprisal": "encoders.interventions.commands:surprisal",
+    "intervene": "encoders.interventions.commands:intervene",
     "report": "probes.commands:report",
     "label": "featstore.commands:label",
     "ls": "featstore.commands:ls",

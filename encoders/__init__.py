@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from encoders.building.build import BuildResult, build
     from encoders.building.preview import Preview, preview
     from encoders.evaluation.run import EvaluateResult, evaluate
+    from encoders.interventions.own_model import edited
+    from encoders.interventions.run import intervene
     from encoders.models.protocol import Encoder
     from encoders.models.tapped import TappedModel
+    from encoders.scoring.run import SurprisalResult, surprisal
     from encoders.training.run import TrainResult, train
 
 __all__ = [
@@ -17,11 +20,15 @@ __all__ = [
     "Encoder",
     "EvaluateResult",
     "Preview",
+    "SurprisalResult",
     "TappedModel",
     "TrainResult",
     "build",
+    "edited",
     "evaluate",
+    "intervene",
     "preview",
+    "surprisal",
     "train",
 ]
 
@@ -37,4 +44,8 @@ __getattr__, __dir__ = lazy_exports(
     evaluate="evaluation.run",
     preview="building.preview",
     train="training.run",
+    edited="interventions.own_model",
+    intervene="interventions.run",
+    surprisal="scoring.run",
+    SurprisalResult="scoring.run",
 )

@@ -3,7 +3,8 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from featstore.compute.devices import check_device, device_setting
 from featstore.corpus.options import CorpusSpec, ReadOptions, TextOptions
 from featstore.errors import SettingError, listed
 from featstore.spec import Spec, flag_of, plain_scalar, setting
-from featstore.storage.options import ROW_KINDS, WORD, WriteOptions, require_name
+from featstore.storage.options import ROW_KINDS, SITES, WORD, WriteOptions, require_name
 from featstore.wording import LayerChoice, parse_layers
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,49 @@ class RowOptions(Spec):
             raise SettingError("--role is for --chat, with --rows text or token.")
 
 
+def _parse_scales(flag: str, given: Any) -> tuple[float, ...]:
+    items = given.split(",") if isinstance(given, str) else given
+    with suppress(ValueError, TypeError):
+        scales = [float(each) + 0 for each in (items if isinstance(items, Iterable) else [items])]
+        if scales and all(map(math.isfinite, scales)):
+            return tuple(dict.fromkeys(scales))
+    raise SettingError(f"Cannot read {given!r} as {flag}. Write it as 4 or -4,4.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditSpec(Spec):
+    """A change to a model while it runs, and the stored rows that it is fitted on."""
+
+    erase: str | None = setting(None, "Remove what is linear in this label.", metavar="TASK")
+    steer: str | None = setting(None, "Add the direction of this stored probe.", metavar="ID")
+    scale: tuple[float, ...] = setting(
+        (), "How far, in spreads of the layer, as in -4,4.", metavar="NUMBERS", parse=_parse_scales
+    )
+    toward: str | None = setting(
+        None, "The class or number to steer for.", metavar="NAME", shown="the second of two"
+    )
+    ablate: Any = setting(
+        None,
+        "Set these to their mean: units, heads at that site, or the id of a ranking.",
+        metavar="UNITS",
+    )
+    top: int | None = setting(None, "So many of that ranking's units.", least=1, shown="10")
+    fit_corpus: str | None = setting(
+        None, "The stored corpus to fit on.", metavar="NAME", shown="this one, or the only one"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.changed()
+        if len(kinds := given.keys() & {"erase", "steer", "ablate"}) != bool(given):
+            raise SettingError("Give one of --erase, --steer and --ablate.")
+        if self.steer is not None and not self.scale:
+            raise SettingError("--steer needs --scale, as in --scale -4,4.")
+        for name, kind in {"scale": "steer", "toward": "steer", "top": "ablate"}.items():
+            if name in given and kind not in kinds:
+                raise SettingError(f"{flag_of(name)} is for --{kind}. Leave it out.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildSpec(Spec):
     """Its settings and those of the specs within it are the flags of `featstore build`."""
@@ -88,6 +132,13 @@ class BuildSpec(Spec):
     source: Any = setting(
         None, "For --site decoder: what the encoder reads, a line for each text.", metavar="FILE"
     )
+    editing: EditSpec = field(default_factory=EditSpec)
+    edit_layer: int | None = setting(
+        None, "Where to edit.", least=0, shown="that of the probe or ranking"
+    )
+    edit_site: str | None = setting(
+        None, "Likewise.", choices=SITES, metavar="NAME", shown="that, else residual"
+    )
     model_name: str | None = setting(
         None,
         "{name} in it stands for the default.",
@@ -101,7 +152,11 @@ class BuildSpec(Spec):
         object.__setattr__(self, "layers", parse_layers(self.layers))
         if self.model_name is not None:
             require_name("model", self.model_name)
-        rows = self.row_settings
+        rows, is_edited = self.row_settings, bool(self.editing.changed())
+        if not is_edited and (self.edit_layer is not None or self.edit_site):
+            raise SettingError("--edit-layer and --edit-site need --erase, --steer or --ablate.")
+        if self.editing.scale[1:] or (is_edited and self.running.decodes):
+            raise SettingError("A build takes one --scale, and no edit with --site decoder.")
         if self.source is not None and not self.running.decodes:
             raise SettingError("--source is for --site decoder. Leave it out.")
         if self.running.decodes:

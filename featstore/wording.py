@@ -1,9 +1,10 @@
 """Layers, sizes and text as people write and read them."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from featstore.errors import SettingError
 
@@ -117,3 +118,34 @@ def html_environment(*, strict: bool = False) -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def whole_number(flag: str, given: object, least: int = 1) -> int:
+    value = plain_number(given)
+    if not (value.is_integer() and value >= least):
+        raise SettingError(f"{flag} must be a whole number, {least} or more, not {given!r}.")
+    return int(value)
+
+
+def parse_units(flag: str, given: Any, width: int | None = None) -> tuple[int, ...]:
+    """Ascending. From 7, "3,7,10-12" or any iterable."""
+    units: set[int] = set()
+    items = given.split(",") if isinstance(given, str) else given
+    for item in items if isinstance(items, Iterable) else [items]:
+        if isinstance(item, str) and (ends := re.fullmatch(r" *([0-9]{1,6})-([0-9]{1,6}) *", item)):
+            units.update(range(int(ends[1]), int(ends[2]) + 1) or [whole_number(flag, item, 0)])
+        else:
+            units.add(whole_number(f"Each of {flag}", item, 0))
+    if not units:
+        raise SettingError(f"{flag} is empty. Write it as 3,7,10-12.")
+    if width is not None and max(units) >= width:
+        raise SettingError(f"{flag} has {max(units)}, but the units are 0 to {width - 1}.")
+    return tuple(sorted(units))
+
+
+def plain_number(given: Any) -> float:
+    """NaN for anything else, which fails every comparison."""
+    try:
+        return math.nan if isinstance(given, bool) else float(given)
+    except (TypeError, ValueError):
+        return math.nan

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, SupportsIndex
 
 from featstore.errors import SettingError, require_choice
-from featstore.wording import layer_number, parse_layers
+from featstore.wording import layer_number, parse_layers, plain_number
 
 BEST = "best"
 
@@ -33,27 +33,6 @@ def parse_names(flag: str, given: Names, known: Collection[str] = ()) -> list[st
     if not names or not all(isinstance(name, str) and name for name in names):
         raise SettingError(f"{flag} is empty, or has an item that is no name. Write a or a,b.")
     return list(dict.fromkeys(names))
-
-
-def parse_units(flag: str, given: Any, width: int | None = None) -> tuple[int, ...]:
-    """Ascending. From 7, "3,7,10-12" or any iterable."""
-    units: set[int] = set()
-    for item in (
-        given.split(",")
-        if isinstance(given, str)
-        else given
-        if isinstance(given, Iterable)
-        else [given]
-    ):
-        if isinstance(item, str) and (ends := re.fullmatch(r" *([0-9]{1,6})-([0-9]{1,6}) *", item)):
-            units.update(range(int(ends[1]), int(ends[2]) + 1) or [whole_number(flag, item, 0)])
-        else:
-            units.add(whole_number(f"Each of {flag}", item, 0))
-    if not units:
-        raise SettingError(f"{flag} is empty. Write it as 3,7,10-12.")
-    if width is not None and max(units) >= width:
-        raise SettingError(f"{flag} has {max(units)}, but the units are 0 to {width - 1}.")
-    return tuple(sorted(units))
 
 
 def parse_layer_sets(flag: str, choice: LayerSets) -> tuple[Layers, ...] | None:
@@ -112,7 +91,7 @@ def parse_seeds(flag: str, seed: int | str | Iterable[int]) -> tuple[int, ...]:
 
 def parse_fractions(flag: str, choice: float | str | Iterable[float]) -> tuple[float, ...]:
     given = choice.split(",") if isinstance(choice, str) else choice
-    fractions = [_number(item) for item in (given if isinstance(given, Iterable) else [given])]
+    fractions = [plain_number(item) for item in (given if isinstance(given, Iterable) else [given])]
     if not fractions or not all(0 < fraction <= 1 for fraction in fractions):
         raise SettingError(
             f"Cannot read {choice!r} as {flag}. Give shares above 0 and up to 1, as in 0.01,0.1,1."
@@ -120,15 +99,8 @@ def parse_fractions(flag: str, choice: float | str | Iterable[float]) -> tuple[f
     return tuple(dict.fromkeys(fractions))
 
 
-def whole_number(flag: str, given: object, least: int = 1) -> int:
-    value = _number(given)
-    if not (value.is_integer() and value >= least):
-        raise SettingError(f"{flag} must be a whole number, {least} or more, not {given!r}.")
-    return int(value)
-
-
 def number_below(flag: str, given: object, limit: float = math.inf) -> float:
-    value = _number(given)
+    value = plain_number(given)
     if not 0 <= value < limit:
         below = f" and below {limit:g}" if limit < math.inf else ""
         raise SettingError(f"{flag} must be a number, 0 or more{below}, not {given!r}.")
@@ -138,11 +110,3 @@ def number_below(flag: str, given: object, limit: float = math.inf) -> float:
 def parse_truth(flag: str, given: object) -> bool:
     require_choice(flag, str(given).lower(), ["true", "false"])
     return str(given).lower() == "true"
-
-
-def _number(given: Any) -> float:
-    """NaN for anything else, which fails every comparison."""
-    try:
-        return math.nan if isinstance(given, bool) else float(given)
-    except (TypeError, ValueError):
-        return math.nan

@@ -17,8 +17,8 @@ import cli
 import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
+from encoders.models.lstm.saved import LstmModel
 from encoders.models.network import TokenModel
-from encoders.models.saved import LstmModel
 from featstore.remote import retrying
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.writing import layers as layer_writing

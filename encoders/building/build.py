@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from encoders.building.parts import encode_missing
 from encoders.building.plan import plan_build
 from encoders.models.protocol import ModelOptions
-from encoders.spec import BuildSpec, RowOptions
+from encoders.spec import BuildSpec, EditSpec, RowOptions
 from featstore import Features, Store
 from featstore.compute.cluster import Cluster
 from featstore.corpus.options import (
@@ -94,6 +94,15 @@ def build(
     untrained: bool = ModelOptions.untrained,
     seed: int = ModelOptions.seed,
     trust_remote_code: bool = ModelOptions.trust_remote_code,
+    erase: str | None = EditSpec.erase,
+    steer: str | None = EditSpec.steer,
+    scale: float | None = None,
+    toward: str | None = EditSpec.toward,
+    ablate: Any = EditSpec.ablate,
+    top: int | None = EditSpec.top,
+    fit_corpus: str | None = EditSpec.fit_corpus,
+    edit_layer: int | None = BuildSpec.edit_layer,
+    edit_site: str | None = BuildSpec.edit_site,
     format: str | None = WriteOptions.format,
     dtype: str = WriteOptions.dtype,
     model_name: str | None = BuildSpec.model_name,
@@ -146,6 +155,15 @@ def build(
         untrained=untrained,
         seed=seed,
         trust_remote_code=trust_remote_code,
+        erase=erase,
+        steer=steer,
+        scale=scale,
+        toward=toward,
+        ablate=ablate,
+        top=top,
+        fit_corpus=fit_corpus,
+        edit_layer=edit_layer,
+        edit_site=edit_site,
         format=format,
         dtype=dtype,
         model_name=model_name,

@@ -15,6 +15,7 @@ import numpy as np
 
 from encoders.building.buffers import Buffers, MissingPart, PartBuffer, needs_disk
 from encoders.building.plan import BuildPlan, memory_advice
+from encoders.models.edits import Edit
 from encoders.models.folders import is_hub_name
 from encoders.models.protocol import Activations, Capture, HookPoint, Model
 from encoders.models.saved import open_saved
@@ -91,6 +92,7 @@ def _here(entries: Entries, plan: BuildPlan, table: RowTable) -> Iterator[Encode
     """A thread writes one task's parts while the next is encoded, so two are held at most."""
     buffers = _buffers_beside(plan.layout)
     plan.model.load(table.corpus)
+    edit = plan.edit()
 
     def write(filled: list[PartBuffer], files: ExitStack) -> None:
         with files:
@@ -102,7 +104,7 @@ def _here(entries: Entries, plan: BuildPlan, table: RowTable) -> Iterator[Encode
         for task in tasks:
             with ExitStack() as files:
                 own, in_the_way = buffers.of(task, files), None if needs_disk(task) else writing
-                encode_rows(plan.model, table, own, on_words, in_the_way)
+                encode_rows(plan.model, table, own, edit, on_words, in_the_way)
                 if writing:
                     writing.result()
                 writing = writer.submit(write, own, files.pop_all())
@@ -117,6 +119,7 @@ def encode_rows(
     model: Model,
     table: RowTable,
     buffers: Sequence[PartBuffer],
+    edit: Edit | None = None,
     on_words: OnWords = lambda _: None,
     writing: Future[None] | None = None,
 ) -> None:
@@ -132,7 +135,7 @@ def encode_rows(
     times_seen = np.zeros(len(covered), np.int64)
     widths = {_point(part, layer): width for part in parts for layer, width in part.widths.items()}
     with exact_inference():
-        coming = model.run(table.inputs(sentences), Capture(list(widths)))
+        coming = model.run(table.inputs(sentences), Capture(list(widths), edit))
         for words, found in _after(writing, coming) if writing else coming:
             np.add.at(times_seen, words, 1)
             if times_seen[words].max(initial=0) > 1:
@@ -211,7 +214,9 @@ def _on_cluster(cluster: Cluster, entries: Entries, plan: BuildPlan) -> Iterator
 
     with ExitStack() as stack:
         writers = {site: stack.enter_context(entry.shared()) for site, entry in entries.items()}
-        workload = _Workload(_for_workers(plan.spec), made_from, plan.layout, stored, writers)
+        workload = _Workload(
+            _for_workers(plan.spec), made_from, plan.edit(), plan.layout, stored, writers
+        )
         with worker_pool(cluster, "encode", workload, libraries) as pool:
             yield encode
 
@@ -231,6 +236,7 @@ def _for_workers(spec: BuildSpec) -> BuildSpec:
 class _Workload:
     spec: BuildSpec
     made_from: Mapping[str, object]
+    edit: Edit | None
     layout: Layout
     table: RowTable
     writers: Mapping[str, SharedWriter]
@@ -263,7 +269,8 @@ class _Workload:
         started = time.monotonic()
         with ExitStack() as files:
             with memory_advice(self.spec.model):
-                encode_rows(self._model, self.table, filled := self._buffers.of(task, files))
+                filled = self._buffers.of(task, files)
+                encode_rows(self._model, self.table, filled, self.edit)
             # Not for ever: that part's worker may have died, and its task be next in line here.
             patience = time.monotonic() - started + _SECONDS_FOR_THE_FIRST_PART
             for each, part in zip(filled, task, strict=True):

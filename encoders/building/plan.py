@@ -9,6 +9,9 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from encoders.building.rows import ALGORITHM, tokenise, usual_pooling, with_sources
+from encoders.interventions.fitting import Fit
+from encoders.interventions.wishes import Wish
+from encoders.models.edits import Edit
 from encoders.models.folders import is_saved
 from encoders.models.protocol import Model, ModelOptions, Site, TextReader
 from encoders.models.saved import NOT_FETCHED, open_saved
@@ -52,6 +55,29 @@ class BuildPlan(NamedTuple):
     model: Model
     model_fingerprint: Record
     """The model's own share of each request's."""
+    fit: Fit | None
+
+    def edit(self) -> Edit | None:
+        """It reads the stored rows, so only a build that encodes asks."""
+        scale = next(iter(self.spec.editing.scale), None)
+        return self.fit.edits(scale, 0)[0] if self.fit else None
+
+
+class Inputs(NamedTuple):
+    """A model and what it is to read, before any claim on the store."""
+
+    spec: BuildSpec
+    layout: Layout
+    source: Source
+    model: Model
+    model_fingerprint: Record
+    request: EntryRequest
+    """For the residual stream."""
+    describe: Callable[[], ModelInfo]
+    """It may load the model and tokenise the corpus, once."""
+    texts: Texts | None
+    folder: Path | None
+    """Of the tables of other rows than words."""
 
 
 @contextmanager
@@ -62,6 +88,49 @@ def plan_build(
 
     A saved model is loaded only if the store has never seen this fingerprint.
     """
+    wish = None
+    if spec.editing.changed():
+        wish = Wish(layout, spec.editing, spec.edit_site)
+        layer = wish.only_layer(spec.edit_layer)
+        spec = replace(spec, running=replace(spec.running, edited=wish.site))
+    with opened_inputs(spec, layout, on_cluster=on_cluster, dry_run=dry_run) as inputs:
+        spec, layout, source, model, own, request, describe, *_ = inputs
+        fit, entries = None, {}
+        if wish:
+            fit = wish.fit(own, request.corpus, request.model_name, [layer])[layer]
+            request, describe = _edited(spec, request, describe, fit)
+        for site in spec.running.site:
+            at_site = _at_site(spec, layout, request, site)
+            info = stored_model_info(layout, at_site) or _described(model, at_site, describe)
+            at_site.layers_among(info.widths)
+            entries[site] = PlannedEntry(at_site, info)
+        yield BuildPlan(spec, layout, source, request.corpus, entries, model, own, fit)
+
+
+def _edited(
+    spec: BuildSpec, request: EntryRequest, describe: Callable[[], ModelInfo], fit: Fit
+) -> tuple[EntryRequest, Callable[[], ModelInfo]]:
+    (scale,), name = spec.editing.scale or [None], request.model_name
+    made_from = {**request.model_fingerprint, "edit": fit.key(scale)}
+    facts = {"what": fit.title, "layer": fit.point.layer, "site": fit.point.site, "scale": scale}
+    if name == default_name(spec.model) + spec.running.name_suffix:  # That is the plain model's.
+        parts = [name, *fit.title.split(), *([] if scale is None else [f"by{scale:g}"])]
+        name = "-".join(
+            [*parts, *[fit.point.site] * (fit.point.site != RESIDUAL), f"at{fit.point.layer}"]
+        )
+
+    def described() -> ModelInfo:
+        return describe()._replace(description=describe().description | {"edit": facts})
+
+    return replace(
+        request, model_name=name.replace(",", "+"), model_fingerprint=made_from
+    ), described
+
+
+@contextmanager
+def opened_inputs(
+    spec: BuildSpec, layout: Layout, *, on_cluster: bool = False, dry_run: bool = False
+) -> Iterator[Inputs]:
     spec, source = with_source(spec)
     pooling, depth = spec.running.pooling, spec.depth
     spec = replace(spec, running=(options := _model_options(spec)))
@@ -73,7 +142,7 @@ def plan_build(
             )
         options = replace(options, device="cpu")  # The GPUs are the workers'.
         depth = depth if dry_run else 1
-    name = spec.model_name or _default_name(spec.model) + options.name_suffix
+    name = spec.model_name or default_name(spec.model) + options.name_suffix
     layout = writable(layout, spec.writing.format)
     with (
         memory_advice(name),
@@ -90,13 +159,7 @@ def plan_build(
         else:
             request = replace(request, number_words=model.number_words)
             describe = cache(partial(model.info, corpus))
-        entries = {}
-        for site in options.site:
-            at_site = _at_site(spec, layout, request, site)
-            info = stored_model_info(layout, at_site) or _described(model, at_site, describe)
-            at_site.layers_among(info.widths)
-            entries[site] = PlannedEntry(at_site, info)
-        yield BuildPlan(spec, layout, source, corpus, entries, model, own)
+        yield Inputs(spec, layout, source, model, own, request, describe, texts, folder)
 
 
 def _at_site(spec: BuildSpec, layout: Layout, request: EntryRequest, site: str) -> EntryRequest:
@@ -202,7 +265,7 @@ def _of_texts(
     return pooled_by(pooling, tokens=tokens), describe
 
 
-def _default_name(model: object) -> str:
+def default_name(model: object) -> str:
     if is_saved(model):
         return last_part(Path(model).expanduser())
     from encoders.models.in_memory import class_name  # It imports torch.

@@ -2,15 +2,17 @@
 
 import inspect
 import logging
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from encoders.models.edits import Edit
 from encoders.models.folders import not_a_text_model
-from encoders.models.hooks import Call, Tap, are_same, watching
+from encoders.models.hooks import Call, Tap, are_same, editing, watching
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.network import (
     Network,
@@ -18,11 +20,11 @@ from encoders.models.network import (
     TokenBatch,
     largest_difference,
 )
-from encoders.models.protocol import Capture, HookPoint, ModelOptions, Site
+from encoders.models.protocol import Capture, HookPoint, Site
 from encoders.models.sites import find_sites
 from featstore.compute.devices import is_out_of_memory
 from featstore.errors import InputError
-from featstore.storage.options import BLOCK_SITES, HEADS
+from featstore.storage.options import BLOCK_SITES, HEADS, RESIDUAL
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ Seen = list[tuple[Call, Tensor]]
 
 class HiddenStates(Network):
     def __init__(self, model: Any, tokenizer: HuggingFaceTokenizer, label: str) -> None:
-        self.model, self._types, self._label = self._part(model, label), tokenizer.types, label
+        self.model = self.body = self._part(model, label)
+        self._types, self._label = tokenizer.types, label
         self.device, self._side = _first_device(self.model), self.side_of(model, label)
         self.limit = position_limit(self._side, model.config)
         self.is_coarse = getattr(model, "is_quantized", False) or model.dtype != torch.float32
@@ -115,10 +118,27 @@ class HiddenStates(Network):
                 if not reported and len(states) == len(wanted):
                     raise StopEarly
 
-        with watching((tap.call.module for tap in wanted), keep), suppress(StopEarly):
+        watched = watching((tap.call.module for tap in wanted), keep)
+        with self.editing(capture.edit), watched, suppress(StopEarly):
             every = self._forward(batch, output_hidden_states=bool(reported))
             states |= {HookPoint(layer): every[self._places[layer]] for layer in reported}
         return states
+
+    def editing(self, edit: Edit | None) -> AbstractContextManager[None]:
+        if edit is None:
+            return nullcontext()
+        if (tap := self._taps.get(edit.point)) is None and edit.point != (
+            len(self._places) - 1,
+            RESIDUAL,
+        ):
+            raise InputError(f"Layer {edit.point.layer} of {self._label} enters no block to edit.")
+        return editing(self._trunk, tap, edit.apply)
+
+    @property
+    def _trunk(self) -> Any:
+        """What gives the last layer. OPT's head goes past its base model, straight to this."""
+        inner = getattr(self.body, "decoder", None)
+        return inner if isinstance(inner, transformers.PreTrainedModel) else self.body
 
     def _trial(self, ids: Tensor) -> tuple[Seen, list[Tensor]]:
         """What goes into each block, and the hidden states that the model reports."""
@@ -188,7 +208,7 @@ class HiddenStates(Network):
             options["token_type_ids"] = types
         elif self._types:
             options["token_type_ids"] = _token_types(mask, *self._types)
-        output = self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
+        output = self.body(input_ids=ids, attention_mask=mask, return_dict=True, **options)
         return output.hidden_states
 
 
@@ -221,10 +241,6 @@ class DecoderStates(HiddenStates):
         options |= {"decoder_input_ids": ids * mask, "decoder_attention_mask": mask}
         output = self.model(source, source_mask, use_cache=False, return_dict=True, **options)
         return output.decoder_hidden_states
-
-
-def network_kind(model: Any, options: ModelOptions) -> type[HiddenStates]:
-    return DecoderStates if options.decodes and has_decoder(model) else HiddenStates
 
 
 def has_decoder(model: Any) -> bool:

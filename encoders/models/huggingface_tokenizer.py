@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 from unicodedata import category
 
+import numpy as np
 import tokenizers
 
 from encoders.models.protocol import ModelOptions
@@ -15,6 +16,7 @@ from encoders.tokens.chat import render
 from encoders.tokens.texts import Cut, Place, Tokens, target_tokens, whole
 from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError, listed
+from featstore.rows import Vectors
 
 _NO_LIMIT = 1 << 24
 """Tokenizers that have none state a huge number."""
@@ -50,9 +52,14 @@ class HuggingFaceTokenizer(Tokenizer):
         self.types = (types[:start], types[start], types[stop:]) if any(types) else None
         """The token types before, in and after a sentence, unless all are 0."""
         self._added_start: list[int] = []
+        self.start = _start_token(tokenizer, model_config)
         self._decoding_config = model_config if options.decodes else None
         if options.bos and not self.before:
-            self.before = self._added_start = [_start_token(tokenizer, model_config)]
+            if self.start is None:
+                raise SettingError(
+                    "This model has no token that begins a sequence. Leave out --bos."
+                )
+            self.before = self._added_start = [self.start]
             self.types = self.types and ([types[0]], *self.types[1:])
 
     def encode_words(self, words: list[str]) -> list[Encoding]:
@@ -102,6 +109,22 @@ class HuggingFaceTokenizer(Tokenizer):
         )
         tokens.audit["glued_pairs"] = bool(texts[1:]) and self._glues_pairs
         return tokens
+
+    @property
+    def mask(self) -> int | None:
+        return self._tokenizer.mask_token_id  # type: ignore[no-any-return]
+
+    def word_marks(self) -> Vectors:
+        """(tokens, 3): whether each begins a word after a space, ends the text, or does neither."""
+        strings = self._tokenizer.convert_ids_to_tokens(list(range(self.size)))
+        marks = np.zeros((self.size, 3), np.float32)
+        marks[:, 0] = [str(each).startswith(("Ġ", "▁", " ")) for each in strings]
+        if not marks.any() and any(str(each).startswith("##") for each in strings):
+            marks[:, 0] = [not str(each).startswith("##") for each in strings]
+        if (end := self._tokenizer.eos_token_id) is not None:
+            marks[end, :2] = 0, 1
+        marks[:, 2] = 1 - marks.sum(axis=1)
+        return marks
 
     def _ids_of(self, text: str) -> list[int]:
         return list(self._tokenizer(text, verbose=False)["input_ids"])
@@ -246,12 +269,10 @@ def _is_mistrals(tokenizer: Any) -> bool:
     return getattr(tokenizer, "backend", None) == "mistral_common"
 
 
-def _start_token(tokenizer: Any, model_config: Any) -> int:
+def _start_token(tokenizer: Any, model_config: Any) -> int | None:
     """Qwen names it in the model's config alone."""
-    for token in (tokenizer.bos_token_id, getattr(model_config, "bos_token_id", None)):
-        if isinstance(token, int):
-            return token
-    raise SettingError("This model has no token that begins a sequence. Leave out --bos.")
+    named = tokenizer.bos_token_id, getattr(model_config, "bos_token_id", None)
+    return next((token for token in named if isinstance(token, int)), None)
 
 
 def _in_language(tokenizer: Any, options: ModelOptions) -> Any:

@@ -42,10 +42,12 @@ def open_in_memory(given: object, options: ModelOptions) -> Iterator[Model]:
     options.refuse(NOT_OURS, "context")
     model: Any = _unwrapped(given)
     if isinstance(model, TappedModel):
+        options.require_plain_use("a TappedModel")
         options.refuse("a TappedModel", *_FOR_SAVED_MODELS, "tokenizer")
         with _borrowed(model.model, options.device):
             yield _tapped(model, options)
     elif isinstance(model, Encoder):
+        options.require_plain_use("an Encoder")
         options.refuse_all_but("an Encoder, which makes its own rows")
         modules = modules_of(model)
         with _borrowed(modules, options.device):
@@ -89,8 +91,8 @@ def _is(value: object, kind: str) -> bool:
 
 
 def _transformer(model: Any, options: ModelOptions) -> Model:
-    from encoders.models.huggingface import network_kind
     from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
+    from encoders.models.language import network_kind
     from encoders.models.loading import load_tokenizer
 
     given = options.tokenizer
@@ -110,8 +112,10 @@ def _transformer(model: Any, options: ModelOptions) -> Model:
     adapter = InMemoryModel(network, tokenizer, options, description)
     adapter.identity = {
         "config": fingerprint(repr(sorted(settings.items()))),
-        "weights": _weights_fingerprint(network.model),
+        "weights": _weights_fingerprint(network.body),
     }
+    if options.predicts:
+        adapter.identity["head"] = _weights_fingerprint(model)
     return adapter
 
 

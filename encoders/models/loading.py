@@ -1,4 +1,4 @@
-"""Loads a saved transformer safely: only the blocks that are needed, and never a head."""
+"""Loads a saved transformer safely: only the blocks that are needed, and a head only if it is."""
 
 import logging
 import os
@@ -15,8 +15,9 @@ from torch import nn
 
 from encoders.models.folders import CHAT_TEMPLATE, CODE, Folder, ModelFolders
 from encoders.models.hooks import Call
-from encoders.models.huggingface import HiddenStates, block_lists, has_decoder, network_kind
+from encoders.models.huggingface import HiddenStates, block_lists, has_decoder
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
+from encoders.models.language import class_with_head, network_kind
 from encoders.models.network import TokenModel, run_padded
 from encoders.models.placement import Needs, place
 from encoders.models.protocol import ModelOptions
@@ -36,6 +37,8 @@ class Skeleton:
         with _loading(folder), seeded(0), torch.device("meta"):
             settings = self._settings()
             self._auto = _auto_class(settings, options.trust_remote_code)
+            if options.predicts:
+                self._auto = class_with_head(settings, folder.label)
             self._model = model = self._auto.from_config(settings, **self._trust)
         self._quantisation = getattr(settings, "quantization_config", None)
         self.kind = network_kind(model, options)

@@ -1,4 +1,4 @@
-"""Adds a saved LoRA adapter to a model that has no head, and perhaps only its first blocks."""
+"""Adds a saved LoRA adapter to a model that may lack its head, and its last blocks."""
 
 from typing import Any
 
@@ -18,7 +18,9 @@ def add_adapter(model: Any, folder: Folder) -> None:
     saved = peft.load_peft_weights(str(folder.path), device="cpu")
     tensors = {name.removeprefix(_SAVED_PREFIX): each for name, each in saved.items()}
     root, prefix = model, model.base_model_prefix
-    if model.base_model is model and any(name.startswith(f"{prefix}.") for name in tensors):
+    if not any(name.startswith(f"{prefix}.") for name in tensors):
+        root = model.base_model
+    elif model.base_model is model:
         root = nn.ModuleDict({prefix: model})  # As it lay within the model that was trained.
         root.config = model.config
     modules = dict(root.named_modules())

@@ -4,9 +4,9 @@ What differs between architectures is found out by a trial on a dozen tokens, be
 """
 
 import copy
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
@@ -15,12 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from encoders.models import scoring
+from encoders.models.edits import Edit
 from encoders.models.protocol import (
     Activations,
     Capture,
     HookPoint,
     ModelOptions,
     Site,
+    Surprisals,
     TextReader,
     are_sentences,
 )
@@ -38,6 +41,7 @@ from featstore import progress
 from featstore.compute.products import Dense, warn_without_bf16
 from featstore.compute.runtime import (
     POOL_SIZE,
+    Map,
     download,
     exact_inference,
     has_thread_pool,
@@ -46,7 +50,8 @@ from featstore.compute.runtime import (
 )
 from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError, SettingError
-from featstore.rows import Indices
+from featstore.results.predictions import Floats
+from featstore.rows import Indices, Vectors
 from featstore.storage.entry_rows import TokenizedText
 from featstore.storage.options import DECODER, RESIDUAL
 from featstore.storage.records import Record
@@ -103,6 +108,21 @@ class Network(Protocol):
         """(sequences, tokens, width) for each point."""
 
 
+class Predictor(Protocol):
+    """A network that has its head."""
+
+    is_masked: bool
+    mask: int | None
+    word_marks: Vectors
+
+    def predict(
+        self, batch: TokenBatch, queries: scoring.Queries, edits: Sequence[Edit]
+    ) -> tuple[Floats, Floats]:
+        """Each target's nats without an edit and under each, and each place's word marks."""
+
+    def editing(self, edit: Edit) -> AbstractContextManager[None]: ...
+
+
 class StopEarly(BaseException):
     """Raised by a hook once all that was asked for is known. No model's `except` catches it."""
 
@@ -150,7 +170,8 @@ class TokenModel:
     def text_reader(self, corpus: Corpus) -> TextReader:
         self.load(corpus)
         widths, causal = self._behaviour.widths, self._behaviour.causal
-        return TextReader(self._tokenizer.tokenize, widths, self._described(), causal, self._window)
+        tokenize, start = self._tokenizer.tokenize, self._tokenizer.start
+        return TextReader(tokenize, widths, self._described(), causal, self._window, start=start)
 
     def sites(self, corpus: Corpus) -> dict[str, Site]:
         self.load(corpus)
@@ -227,6 +248,66 @@ class TokenModel:
 
         return self._in_batches([ids for ids, _ in distinct], encode)
 
+    def score(self, batch: "Batch", edits: Sequence[Edit] = ()) -> Surprisals:
+        head, tokenizer = cast("Predictor", self._network), self._tokenizer
+        if head.is_masked == self._behaviour.causal:
+            raise InputError(
+                f"By its config this is a {'masked' if head.is_masked else 'causal'} language "
+                "model, but a trial of what its tokens see says otherwise. Check is_decoder there."
+            )
+        if not are_sentences(batch):
+            texts = cast("Sequence[TokenizedText]", batch)
+            inputs = [scoring.Input((*t.token_ids,), (*(t.token_types or ()),)) for t in texts]
+            scores = self._token_scores(inputs, edits, word_ends=False)
+            return scoring.of_texts([scores[each].nats for each in inputs], texts)
+        windows = distinct_windows(self._align(batch), tokenizer, self._room, not head.is_masked)
+        word_ends = not (head.is_masked or edits) and bool(head.word_marks[:, 0].any())
+        scores = self._token_scores(map(scoring.Input, windows), edits, word_ends=word_ends)
+        lengths, marks = [len(each.forms) for each in batch], head.word_marks if word_ends else None
+        return scoring.of_words(scores, windows, lengths, len(tokenizer.before), marks)
+
+    def _token_scores(
+        self, inputs: Iterable[scoring.Input], edits: Sequence[Edit], *, word_ends: bool
+    ) -> dict[scoring.Input, scoring.TokenScores]:
+        head, scores = cast("Predictor", self._network), scoring.blank_scores(inputs, len(edits))
+
+        def predict(read: list[scoring.Input], queries: scoring.Queries) -> tuple[Floats, Floats]:
+            with self._borrowed() as network:
+                batch = padded_batch(*zip(*read, strict=True), device=network.device)
+                nats, chances = cast("Predictor", network).predict(batch, queries, edits)
+            if not np.isfinite(nats[0]).all() or np.isnan(nats).any():
+                raise InputError(
+                    "The model gave NaN or infinity for a token's probability. If it runs in "
+                    "float16, use --weights bfloat16. If it is steered, lower --scale."
+                )
+            return nats, chances
+
+        def in_batches(lengths: list[int], work: Callable[[Indices], None]) -> None:
+            with self._pool() as each:
+                deque(self._batcher.map(lengths, work, each), maxlen=0)
+
+        if head.is_masked and head.mask is not None:
+            special = {*self._tokenizer.before, *self._tokenizer.after}
+            scoring.score_masked(scores, predict, in_batches, head.mask, special)
+        else:
+            scoring.score_causally(scores, predict, in_batches, word_ends=word_ends)
+        return scores
+
+    def editing(self, edit: Edit) -> AbstractContextManager[None]:
+        """Of the network itself, whoever runs it."""
+        return cast("Predictor", self._network).editing(edit)
+
+    def _pool(self) -> AbstractContextManager[Map]:
+        return thread_pool(self._network.device) if self._uses_pool else nullcontext(map)
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Network]:
+        network = self._idle.get()
+        try:
+            yield network
+        finally:
+            self._idle.put(network)
+
     def _in_batches(
         self, sequences: Sequences, encode: Callable[[Indices], Pooled]
     ) -> Iterator[Activations]:
@@ -234,7 +315,7 @@ class TokenModel:
             rows, vectors = encode(numbers)
             return Activations(rows, download(vectors))
 
-        with thread_pool(self._network.device) if self._uses_pool else nullcontext(map) as each:
+        with self._pool() as each:
             yield from self._batcher.map(list(map(len, sequences)), downloaded, each)
 
     def _align(self, sentences: Sequence[Sentence]) -> list[Alignment]:
@@ -250,11 +331,8 @@ class TokenModel:
     def _states(
         self, sequences: Sequences, capture: Capture, types: Sequences = ()
     ) -> dict[HookPoint, Tensor]:
-        network = self._idle.get()
-        try:
+        with self._borrowed() as network:
             states = run_padded(network, sequences, capture, types)
-        finally:
-            self._idle.put(network)
         # A model that sorts its batch may keep the order of one as small as the trial's.
         if self._distrust and len(sequences) >= 2 * self._largest_checked:
             for number in {0, len(sequences) // 3, len(sequences) - 1}:
@@ -268,25 +346,34 @@ class TokenModel:
         return states
 
 
-def run_padded(
-    network: Network, sequences: Sequences, capture: Capture, types: Sequences = ()
-) -> dict[HookPoint, Tensor]:
+def padded_batch(
+    sequences: Sequences, types: Sequences = (), *, device: torch.device
+) -> TokenBatch:
     lengths = [len(sequence) for sequence in sequences]
     longest = max(lengths)
 
     def padded(lines: Sequences) -> Tensor:
-        tensor = torch.tensor([[*each, *[0] * (longest - len(each))] for each in lines])
-        return upload(tensor, network.device)
+        return upload(
+            torch.tensor([[*each, *[0] * (longest - len(each))] for each in lines]), device
+        )
 
-    ids, mask = padded(sequences), (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
-    batch = TokenBatch(ids, upload(mask, network.device), padded(types) if any(types) else None)
+    mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
+    return TokenBatch(
+        padded(sequences), upload(mask, device), padded(types) if any(types) else None
+    )
+
+
+def run_padded(
+    network: Network, sequences: Sequences, capture: Capture, types: Sequences = ()
+) -> dict[HookPoint, Tensor]:
+    ids = (batch := padded_batch(sequences, types, device=network.device)).ids
     states = network.run(batch, capture)
     for (layer, _), state in states.items():
         shape = tuple(getattr(state, "shape", ()))
         if shape[:-1] != ids.shape:
             raise InputError(
                 f"Layer {layer} of the model has shape {shape} for {len(ids)} sequences of "
-                f"{longest} pieces, so it has no vector for each piece. Choose another model."
+                f"{ids.shape[1]} pieces, so it has no vector for each piece. Choose another model."
             )
     return states
 

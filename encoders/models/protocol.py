@@ -17,8 +17,10 @@ from featstore.spec import Spec, flag_of, setting
 from featstore.storage.options import DECODER, RESIDUAL, SITES
 
 if TYPE_CHECKING:
+    from encoders.models.edits import Edit
     from encoders.tokens.texts import Tokenize
     from featstore.corpus.sentences import Sentence
+    from featstore.results.predictions import Floats
     from featstore.rows import Indices, Vectors
     from featstore.storage.entry_rows import TokenizedText
     from featstore.storage.records import Record
@@ -100,6 +102,10 @@ class ModelOptions(Spec):
     seed: int = setting(0, "For --untrained.", least=0)
     trust_remote_code: bool = setting(False, "Run Python code that the model brings.")
     device: str = device_setting(mps=True)
+    predicts: bool = setting(False)
+    """It is to score its input, and so needs its head."""
+    edited: str | None = setting(None)
+    """The site of any edits."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,7 +123,7 @@ class ModelOptions(Spec):
 
     @property
     def looks_inside(self) -> bool:
-        return self.site != (RESIDUAL,)
+        return self.site != (RESIDUAL,) or self.edited not in (None, RESIDUAL)
 
     @property
     def name_suffix(self) -> str:
@@ -137,21 +143,30 @@ class ModelOptions(Spec):
             raise SettingError(f"{flag_of(name)} does not apply to {model}. Leave it out.")
 
     def refuse_all_but(self, model: str, *names: str) -> None:
-        self.refuse(model, *self.changed().keys() - {*names, "site", "trust_remote_code", "device"})
+        always = {"site", "trust_remote_code", "device", "predicts", "edited"}
+        self.refuse(model, *self.changed().keys() - {*names, *always})
+
+    def require_plain_use(self, model: str) -> None:
+        if self.predicts or self.edited:
+            raise SettingError(
+                f"Surprisal and edits need a transformers model or one of featstore's, not {model}."
+            )
 
     def token_key(self, corpus: Corpus) -> dict[str, object]:
         """Their share of the fingerprint of any model that reads tokens."""
         key = {"encoder": TOKEN_ALGORITHM} | self.key()
-        return key | {"spacing": _spacing_fingerprint(corpus)} if self.input == "text" else key
+        if self.input == "text":
+            key["spacing"] = _spacing_fingerprint(corpus, quiet=self.predicts)
+        return key
 
 
-def _spacing_fingerprint(corpus: Corpus) -> str:
+def _spacing_fingerprint(corpus: Corpus, *, quiet: bool) -> str:
     """The words' own fingerprint leaves out how they were written."""
     content, natural = ListFingerprint(), False
     for sentences in corpus.scan():
         content.extend([sentence.written() for sentence in sentences])
         natural = natural or any(each.no_space_after or each.multiwords for each in sentences)
-    if not natural:
+    if not (natural or quiet):
         log.warning(
             "%s has no SpaceAfter=No or multiword token, so its text is its words with spaces "
             "between them.",
@@ -171,6 +186,8 @@ class Capture:
     """What a run keeps. It reaches the hooks as it is, and a run goes no deeper than it needs."""
 
     points: Sequence[HookPoint]
+    edit: Edit | None = None
+    """What is captured at its point, and above it, has been edited."""
 
     @classmethod
     def of(cls, layers: Iterable[int]) -> Capture:
@@ -195,6 +212,17 @@ class Activations(NamedTuple):
     """Each has the shape (len(rows), width)."""
 
 
+class Surprisals(NamedTuple):
+    """In nats, for a batch."""
+
+    rows: Floats
+    """Without any edit. NaN where a row has no score."""
+    totals: Floats
+    """(1 + edits, texts): the sum over each text's scored tokens, first without an edit."""
+    tokens: Indices
+    """How many those are."""
+
+
 class Site(NamedTuple):
     widths: list[int]
     """Of each layer, from 0 on. 0 where a layer lacks the site, as the embedding does."""
@@ -214,6 +242,8 @@ class TextReader(NamedTuple):
     reads_words: bool = False
     """It is run on the tokens' strings, and not on their ids."""
     has_vocabulary: bool = True
+    start: int | None = None
+    """The token that `--bos` would put first."""
 
 
 def are_sentences(batch: Batch) -> TypeGuard[Sequence[Sentence]]:
@@ -258,6 +288,10 @@ class Model(Protocol):
         A sentence has a row for each word, and a tokenised text says which rows it has.
         The batch may be of any size: the model cuts it into passes that fit in memory.
         """
+
+    def score(self, batch: Batch, edits: Sequence[Edit] = ()) -> Surprisals:
+        """If it was opened to predict. Each edit is made alone, and shares the blocks below it."""
+        raise SettingError("This kind of model predicts nothing.")
 
 
 @runtime_checkable

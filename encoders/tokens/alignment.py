@@ -39,6 +39,8 @@ class Tokenizer(Protocol):
     unknown: int | None
     limit: int | None
     """The most tokens that the tokenizer says its model takes."""
+    start: int | None
+    """The token that begins a text, whether or not it is put there."""
 
     def encode_words(self, words: list[str]) -> list[Encoding]:
         """Each as it would be split after a space."""
@@ -59,6 +61,7 @@ class LookupTokenizer:
     after: Sequence[int]
     unknown: int | None
     limit: int | None = None
+    start: int | None = None
 
     def encode_words(self, words: list[str]) -> list[Encoding]:
         return [Encoding(self._ids(word)) for word in words]

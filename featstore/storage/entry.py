@@ -16,12 +16,19 @@ from featstore.storage.entry_rows import EntryRows
 from featstore.storage.layout import Layout
 from featstore.storage.names import read_corpus_name, read_plan
 from featstore.storage.options import WORD
-from featstore.storage.records import EntryName, Layer, Plan
+from featstore.storage.records import EntryName, Layer, Plan, Record
 from featstore.storage.row_table import Corpus, RowTable
+from featstore.storage.surprisal import SURPRISAL, SurprisalColumn
 from featstore.storage.tables import Table
 from featstore.wording import format_layers, layer_number
 
 log = logging.getLogger(__name__)
+
+
+_OF_A_BUILD = (
+    *("pooling", "template", "chat", "system", "span", "role", "keep", "input", "context"),
+    *("window", "precision", "bos", "language", "dtype"),
+)
 
 
 class OpenEntry:
@@ -42,9 +49,21 @@ class OpenEntry:
 
     @cached_property
     def table(self) -> RowTable:
-        if self.name.rows == WORD or not (rows := self.plan().rows):
-            return self.corpus
-        return EntryRows(self.corpus, self.layout.entry(self.id), rows, self.layout.table)
+        table: RowTable = self.corpus
+        if self.name.rows != WORD and (rows := self.plan().rows):
+            table = EntryRows(self.corpus, self.layout.entry(self.id), rows, self.layout.table)
+        surprisal = SurprisalColumn.of(self.layout, self.id)
+        return table.with_label(SURPRISAL, surprisal) if surprisal else table
+
+    def build_settings(self) -> Record:
+        """The keywords of `encoders.build`, beside model and corpus, that would give such rows."""
+        made_from = self.plan().fingerprint
+        settings = {name: made_from[name] for name in _OF_A_BUILD if name in made_from}
+        settings |= {"rows": self.name.rows, "site": self.name.site}
+        settings |= {"weights": made_from["weights_dtype"]} if "weights_dtype" in made_from else {}
+        if made_from.get("weights") == "untrained":
+            settings |= {"untrained": True, "seed": made_from["seed"]}
+        return settings
 
     def layer(self, layer: int) -> Layer:
         layer = layer_number(layer)

@@ -66,7 +66,7 @@ class EntryRows(RowTable):
         self.id, self.rows = record.id, range(record.count)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return EntryRows, self._made_from
+        return EntryRows, self._made_from, self._added_state()
 
     @property
     def corpus(self) -> Corpus:
@@ -125,6 +125,8 @@ class EntryRows(RowTable):
         return spread(self.boundaries[chosen], self.boundaries[chosen + 1])
 
     def column(self, name: str, rows: Rows) -> pa.ChunkedArray:
+        if name in self.of_the_model:
+            return self.of_the_model[name].column(name, rows)
         if name == self._span_task:
             return self.label_tables[name].column(SPAN_LABEL, rows)
         if name in self.label_tables:
@@ -152,6 +154,8 @@ class EntryRows(RowTable):
         )
 
     def label_codes(self, task: str) -> tuple[NDArray[np.int32], list[str]]:
+        if task in self.of_the_model:
+            return super().label_codes(task)
         if task == self._span_task:
             return self.label_tables[task].codes(SPAN_LABEL, self.rows)
         if task in self.sentence_labels:

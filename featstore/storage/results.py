@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from featstore.errors import DamageError, UnreachableError
+from featstore.errors import DamageError, NotFoundError, SettingError, UnreachableError
 from featstore.fingerprints import is_id
 from featstore.storage.layout import Layout
 from featstore.storage.paths import StorePath, write_file
@@ -23,7 +24,10 @@ RESULT_FILES = f"*/{RECORD}"
 PREDICTIONS = "predictions.parquet"
 _WEIGHTS = "weights.safetensors"
 FILES = (PREDICTIONS, _WEIGHTS)
-_ADVICE = "Run its probe again, which replaces it."
+_ADVICE = "Run its command again, which replaces it."
+_SHORTEST_ID = 6
+_OF_VERSION_4 = ("surprisal", "intervention")
+"""Earlier readers would take these for analyses of their own."""
 
 
 def load_result(layout: Layout, result_id: str) -> Record | None:
@@ -40,6 +44,30 @@ def load_result(layout: Layout, result_id: str) -> Record | None:
         return None
     except UnreachableError:
         return None
+
+
+def load_record(layout: Layout, result_id: str) -> Record | None:
+    """Without a look at its files. A damaged one must not keep its entry from opening."""
+    with suppress(DamageError, UnreachableError):
+        return result_at(layout, _folder(layout, result_id) / RECORD)
+    return None
+
+
+def record_by_id(layout: Layout, given: object) -> Record:
+    """Of any kind, by its id or the start of that."""
+    require_id(given)
+    ids = {p.parent.name for p in result_records(layout) if p.parent.name.startswith(str(given))}
+    if len(ids) != 1 or not (record := load_result(layout, ids.pop())):
+        problem = "Several results have" if ids else "No result has"
+        raise NotFoundError(f"{problem} the id {given}. A command's --json prints the ids.")
+    return record
+
+
+def require_id(given: object) -> None:
+    if not isinstance(given, str) or len(given) < _SHORTEST_ID:
+        raise SettingError(
+            f"{given!r} is not a result's id. Give at least its first {_SHORTEST_ID} characters."
+        )
 
 
 def result_at(layout: Layout, path: StorePath) -> Record | None:
@@ -80,7 +108,8 @@ def save_result_files(layout: Layout, record: Record, files: Mapping[str, bytes]
         for name, data in files.items():
             write_file(folder / name, data)
         checksums = {name: crc32c(data) for name, data in files.items()}
-        write_record(folder / RECORD, {**record, "files": checksums})
+        stamp = {"version": 4} if record["key"].get("analysis") in _OF_VERSION_4 else {}
+        write_record(folder / RECORD, {**record, **stamp, "files": checksums})
     return True
 
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,22 @@ class RowTable(ABC):
         self.splits, self.splits_key = record.splits, record.splits_key
         self.sentence_table, self.label_tables = sentence_table, label_tables
         self.tasks, self.sentence_labels = list(label_tables), record.sentence_labels
+        self.of_the_model: dict[str, Table] = {}
+        """Those of the labels that the model gave. They have a line for each row."""
+
+    def with_label(self, name: str, table: Table) -> Self:
+        """A copy, since all models share a corpus. One of the user's own keeps that name."""
+        if name in self.corpus.label_tables:
+            return self
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), of_the_model={name: table}, tasks=[*self.tasks, name])
+        new.label_tables = self.label_tables | new.of_the_model
+        return new
+
+    def _added_state(self) -> dict[str, object]:
+        """For a pickle, beside what it was made from."""
+        names = ("of_the_model", "tasks", "label_tables") if self.of_the_model else ()
+        return {name: getattr(self, name) for name in names}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -143,7 +159,8 @@ class RowTable(ABC):
         if not self.tasks:
             advice = "Check how its files are read, with featstore build --dry-run."
             raise NotFoundError(f"{self.name} has no labels. {advice}")
-        return choose_task(task, self.tasks, self.name)
+        given = [name for name in self.tasks if name not in self.of_the_model]
+        return choose_task(task, self.tasks if task or not given else given, self.name)
 
     def source_order(self) -> Indices:
         """The sentences as the source files have them. Splitting a single file reorders it."""
@@ -172,11 +189,12 @@ class Corpus(RowTable):
         return cls(layout.corpus(record.words_id), record, layout.table)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Corpus, (self.folder, self.record, self._table)
+        return Corpus, (self.folder, self.record, self._table), self._added_state()
 
     @property
     def tables(self) -> list[Table]:
-        return [self.word_table, self.sentence_table, *self.label_tables.values()]
+        labels = (self.label_tables[name] for name in self.record.columns)
+        return [self.word_table, self.sentence_table, *labels]
 
     @property
     def corpus(self) -> "Corpus":

@@ -13,16 +13,16 @@ from featstore import Features
 from featstore.errors import InputError, NotFoundError, SettingError, listed, require_choice
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
+from featstore.outliers import find_outliers
 from featstore.paths import PathLike
 from featstore.results.result import ResultData, new_record
 from featstore.rows import as_indices, spread
 from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result
+from featstore.wording import parse_units, whole_number
 from probes.analyses.ranking import by_means, by_weights, examples, measure_units
 from probes.estimators.builtin import ESTIMATORS
-from probes.outliers import find_outliers
-from probes.parsing import parse_units, whole_number
 from probes.running.entries import Entries
 from probes.running.jobs import Job, ResultCache, layer_key
 from probes.running.planning import plan

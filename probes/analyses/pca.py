@@ -9,9 +9,9 @@ import numpy as np
 from featstore import Features
 from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
+from featstore.outliers import find_outliers
 from featstore.paths import PathLike
 from featstore.rows import as_indices
-from probes.outliers import find_outliers
 from probes.reporting.content import Dots, Scatter
 from probes.reporting.single import figure_path, save_figure
 from probes.stored.access import chosen_layer

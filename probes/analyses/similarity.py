@@ -13,6 +13,7 @@ from featstore import Features, progress
 from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
 from featstore.fingerprints import fingerprint
+from featstore.outliers import find_outliers
 from featstore.paths import PathLike
 from featstore.results.result import ResultData, new_record
 from featstore.rows import Indices, Rows, as_indices
@@ -21,7 +22,6 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
 from featstore.storage.results import load_result
 from featstore.wording import LayerChoice, parse_layers
-from probes.outliers import find_outliers
 from probes.running.entries import require_same_words
 from probes.running.jobs import Selection, layer_key
 from probes.spec import DEFAULT_MEMORY, parse_memory

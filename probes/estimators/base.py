@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.errors import InputError, SettingError
+from featstore.results.directions import weights_by_fold
 from featstore.results.predictions import Guesses, Labels
 from featstore.results.result import Weights
 from featstore.results.tasks import Task
@@ -72,8 +73,7 @@ def joined(folds: Sequence[Weights]) -> Weights:
 def by_fold(weights: Weights, folds: int | None) -> list[Weights]:
     if not folds or isinstance(weights, HeldWeights):
         return weights.held if folds and isinstance(weights, HeldWeights) else [weights]
-    parts = [(*name.partition("."), each) for name, each in weights.items()]
-    return [{name: w for fold, _, name, w in parts if fold == f"fold{n}"} for n in range(folds)]
+    return weights_by_fold(weights, folds)
 
 
 class Estimator(ABC):

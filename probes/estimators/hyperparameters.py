@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from featstore.errors import SettingError
 from featstore.spec import Spec, setting
-from probes.parsing import number_below, parse_truth, whole_number
+from featstore.wording import whole_number
+from probes.parsing import number_below, parse_truth
 
 ELASTIC_PENALTY = 0.001
 MOST_ROWS_HELD = 32_768

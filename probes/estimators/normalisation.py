@@ -14,10 +14,10 @@ from torch.linalg import vector_norm
 from featstore import progress
 from featstore.compute.products import transposed_product
 from featstore.compute.runtime import thread_pool, upload
+from featstore.outliers import centre_of, limit_of
 from featstore.rows import Indices
 from probes.estimators.hyperparameters import Hyperparameters
 from probes.estimators.sources import Source, block_groups, read_ahead
-from probes.outliers import centre_of, limit_of
 
 _SAMPLE_ROWS = 16_384
 _SAMPLE_OUTLIERS = 2048

@@ -128,7 +128,8 @@ class Outline:
             if result.facets.probe == TAGGER
             and not (first.spec.pooling or first.spec.one_tag)
             and first.metric.needs in ("classes", "entities")
-            and (result.entry.table, result.spec.task) == (first.entry.table, first.spec.task)
+            and (result.entry.corpus, result.spec.task) == (first.entry.corpus, first.spec.task)
+            and result.entry.table.id == first.entry.table.id
         ]
         for group in grouped(taggers, lambda result: result.facets.model):
             widest = max(group, key=lambda result: result.saved["key"]["settings"]["beam"])

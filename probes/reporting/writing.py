@@ -8,7 +8,8 @@ from featstore import Store
 from featstore.errors import ConflictError, NotFoundError, require_choice
 from featstore.paths import PathLike
 from featstore.store import layout_of
-from probes.parsing import Names, parse_names, whole_number
+from featstore.wording import whole_number
+from probes.parsing import Names, parse_names
 from probes.reporting.analyses import analysis_sections, is_chosen, not_drawn_by
 from probes.reporting.files import (
     PAGE,
@@ -19,11 +20,12 @@ from probes.reporting.files import (
     write_report,
     written_files,
 )
+from probes.reporting.interventions import intervention_sections
 from probes.reporting.sections import Outline
 from probes.reporting.study import Grouping
 from probes.spec import BASELINES, TWIN
 from probes.stored.access import GivenStore, results_in
-from probes.stored.listing import Analysis, StoredResult, stored_analyses
+from probes.stored.listing import Analysis, StoredResult, stored_analyses, stored_interventions
 from probes.stored.selectors import Tests, having, matching, parse_selectors, passing, require_each
 from probes.tasks.label_maps import GivenMap, parse_label_map
 
@@ -55,8 +57,9 @@ def report(
     opened = store if isinstance(store, Store) else featstore.open(store)
     results, every_analysis = results_in(opened), stored_analyses(layout_of(opened))
     analyses = [each for each in every_analysis if is_chosen(each, selectors)]
+    edits = list(intervention_sections(stored_interventions(layout_of(opened)), selectors))
     chosen = []
-    if not analyses or passing(results, tests):
+    if not (analyses or edits) or passing(results, tests):
         require_each(chosen := matching(results, tests), selectors)
     if not tests.keys() & {"units", "one_tag", "probe"}:
         chosen = not_drawn_by(every_analysis, chosen)
@@ -65,7 +68,7 @@ def report(
     outline = Outline(
         results, grouping, against_layer, baseline, parse_label_map("--classes", classes), details
     )
-    if not (sections := outline.sections(chosen) + analysis_sections(analyses)):
+    if not (sections := outline.sections(chosen) + analysis_sections(analyses) + edits):
         raise NotFoundError("These results are only word2tag's. Make others with featstore probe.")
     ids = sorted({*(result.id for result in chosen), *(each.record["id"] for each in analyses)})
     made = report_files(sections, len(ids))

@@ -16,7 +16,7 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.options import WORD
 from featstore.storage.records import Record
 from featstore.storage.results import load_predictions, load_result, load_weights
-from featstore.storage.row_table import SENTENCE_COLUMNS, Corpus
+from featstore.storage.row_table import SENTENCE_COLUMNS, RowTable
 from probes.estimators.base import Estimator, by_fold
 from probes.parsing import Layers
 from probes.tasks.inputs import input_reader
@@ -104,7 +104,7 @@ class Job:
     def task_key(self) -> bytes:
         """Equal for jobs with the same words and labels, as a rule whatever their models."""
         corpora = [
-            [each.id, self.splitter.key(each), _tables_key(each.corpus, self.spec)]
+            [each.id, self.splitter.key(each), _tables_key(each, self.spec)]
             for each in (self.entry.table, self.tested.table)
         ]
         is_own = "vocabulary_id" in self.spec.where_columns or self.entry.table.kind != WORD
@@ -123,7 +123,7 @@ def data_key(
     key = {
         "entry": entry.id,
         "splits": splitter.key(entry.table),
-        **_tables_key(entry.corpus, spec),
+        **_tables_key(entry.table, spec),
     }
     # The values' checksum and not their generation, so that a change of format keeps results.
     values = [entry.layer(layer).checksum for layer in layers]
@@ -135,9 +135,10 @@ def layer_key(entry: OpenEntry, layer: int, spec: TaskSpec) -> Record:
     return {"layer": layer, **data_key(entry, (layer,), spec)}
 
 
-def _tables_key(corpus: Corpus, spec: TaskSpec) -> Record:
+def _tables_key(table: RowTable, spec: TaskSpec) -> Record:
     """The tables that the labels and the choice of words are read from."""
-    record = corpus.record
+    record, own_tables = table.corpus.record, {n: t.name for n, t in table.of_the_model.items()}
+    record = replace(record, labels=record.labels | own_tables)
     own: object = record.words_id if spec.shift is not None else record.labels.get(spec.column)
     if columns := spec.columns_among(record.labels)[1:] and spec.columns_among(record.labels):
         own = [record.labels.get(column) for column in columns]

@@ -12,10 +12,10 @@ from featstore.results.tasks import NoWordsError
 from featstore.rows import Rows
 from featstore.storage.entry import OpenEntry
 from featstore.storage.options import HEADS, RESIDUAL, WORD
-from featstore.wording import size_text
+from featstore.wording import parse_units, size_text
 from probes.estimators.base import Estimator
 from probes.estimators.builtin import MIX, STRUCTURAL, estimator_for
-from probes.parsing import Layers, parse_units
+from probes.parsing import Layers
 from probes.running.entries import (
     Entries,
     encoder_metadata,

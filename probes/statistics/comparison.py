@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from featstore.errors import SettingError, listed
 from featstore.results.metrics import TagCounts, right_words
 from featstore.storage.records import Record
-from probes.parsing import Names, parse_names, whole_number
+from featstore.wording import whole_number
+from probes.parsing import Names, parse_names
 from probes.running.jobs import ALGORITHM
 from probes.spec import EXAMPLES
 from probes.statistics.pairing import (

@@ -13,7 +13,7 @@ from featstore.results.intervals import Variance, bootstrap_variance
 from featstore.results.result import row_metrics
 from featstore.rows import Indices
 from featstore.storage.records import Record
-from probes.parsing import whole_number
+from featstore.wording import whole_number
 from probes.statistics.runs import Pair, Runs
 from probes.stored.rows import spread
 from probes.tasks.spec import TaskSpec

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 import featstore
 from featstore import Features, Store
-from featstore.errors import InputError, NotFoundError, SettingError
+from featstore.errors import InputError, NotFoundError
 from featstore.features import unwrap
 from featstore.paths import PathLike
 from featstore.results.predictions import Floats, Predictions
+from featstore.storage.results import require_id
 from featstore.store import layout_of
 from featstore.wording import layer_number
 from probes.grouping import grouped
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 GivenStore = Store | PathLike | None
-
-_SHORTEST_ID = 6
 
 
 def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
@@ -158,10 +157,7 @@ def results_in(store: GivenStore, *, superseded: bool = False) -> list[StoredRes
 
 
 def by_id(found: list[StoredResult], given: str) -> StoredResult:
-    if not isinstance(given, str) or len(given) < _SHORTEST_ID:
-        raise SettingError(
-            f"{given!r} is not a result's id. Give at least its first {_SHORTEST_ID} characters."
-        )
+    require_id(given)
     matches = [result for result in found if result.id.startswith(given)]
     if len({result.id for result in matches}) != 1:
         problem = "Several results have" if matches else "No current result has"

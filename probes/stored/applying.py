@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from featstore import Features
 from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
+from featstore.results.directions import directions_of
 from featstore.results.predictions import Floats
 from featstore.results.result import Weights
 from featstore.rows import as_indices
@@ -27,11 +28,6 @@ from probes.tasks.trees import head_rows, require_heads
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_OF_A_BUILD = (
-    *("rows", "pooling", "template", "chat", "system", "span", "role", "keep"),
-    *("input", "context", "window", "precision", "bos", "language"),
-)
 
 
 def _probes(stored: StoredResult) -> tuple[Estimator, list[Weights]]:
@@ -91,32 +87,22 @@ def classes(stored: StoredResult, features: Features) -> NDArray[Any]:
 
 def directions(stored: StoredResult) -> Floats:
     """(classes or targets, units), each of length 1. Two classes have one, toward the second."""
-    folds = _probes(stored)[1]
-    if any("output.weight" not in w or w.keys() & {"hidden.weight", "query"} for w in folds):
-        linear = "linear, ridge or mean-diff"
-        raise InputError(f"This probe is not linear, so it has no direction. Use --probe {linear}.")
-    matrix = np.array([each["output.weight"].T for each in folds], np.float64).mean(axis=0)
-    if "units" in folds[0]:
-        wide = np.zeros((len(matrix), sum(widths(stored.entry, stored.facets.layers))))
-        wide[:, folds[0]["units"]], matrix = matrix, wide
-    if not stored.spec.has_numbers:  # Only the differences between logits mean anything.
-        matrix = matrix[1:] - matrix[0] if len(matrix) == 2 else matrix - matrix.mean(axis=0)
-    if not (sizes := np.linalg.norm(matrix, axis=1, keepdims=True)).any():
-        raise InputError("This probe found nothing in its layer, so it has no direction.")
-    return np.asarray(matrix / np.where(sizes > 0, sizes, 1))
+    width = sum(widths(stored.entry, stored.facets.layers))
+    return directions_of(_probes(stored)[1], width, are_numbers=stored.spec.has_numbers)
 
 
 def build_settings(stored: StoredResult) -> Record:
     """The keywords of `encoders.build` that give a new corpus the rows that it was trained on."""
     plan = stored.entry.plan()
-    made_from, model = plan.fingerprint, plan.description.get("encoder", {})
-    settings = {name: made_from[name] for name in _OF_A_BUILD if name in made_from}
-    settings |= {"model": model.get("name"), "revision": model.get("revision")}
-    settings |= {"tokenizer": model.get("tokenizer_name"), "rows": stored.entry.name.rows}
-    settings |= {"site": stored.entry.name.site, "weights": made_from.get("weights_dtype")}
-    if made_from.get("weights") == "untrained":
-        settings |= {"untrained": True, "seed": made_from["seed"]}
-    return settings | {"layers": stored.facets.layers, "dtype": "float32"}
+    if "edit" in plan.fingerprint:
+        raise InputError(
+            f"{stored.entry.name} was built with an edit. Build the new texts with the same, and "
+            "give them to this result's predict in Python."
+        )
+    model = plan.description.get("encoder", {})
+    settings = {"model": model.get("name"), "revision": model.get("revision")}
+    settings |= {"tokenizer": model.get("tokenizer_name"), "layers": stored.facets.layers}
+    return stored.entry.build_settings() | settings | {"dtype": "float32"}
 
 
 def answers(stored: StoredResult, features: Features) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from featstore.errors import DamageError, FeatstoreError
 from featstore.fingerprints import bytes_fingerprint, canonical, fingerprint
 from featstore.results.baselines import Baselines, baselines_of
 from featstore.results.intervals import Clusters, cluster_numbers, clusters_of
+from featstore.results.interventions import INTERVENTION, intervention_row, is_fitted_on
 from featstore.results.metrics import METRICS, Metric, TagCounts, tag_counts
 from featstore.results.predictions import Predictions
 from featstore.results.result import (
@@ -323,7 +324,7 @@ def _latest(records: Iterable[Record]) -> list[Record]:
 
 def stored_analyses(layout: Layout) -> list[Analysis]:
     """Those whose layers and labels are still what they were made from, under each name."""
-    records = [r for r in all_results(layout, lambda _: None).values() if "analysis" in r["key"]]
+    records = [r for r in all_results(layout, lambda _: None).values() if "layer" in r["key"]]
     entries = _entries_by_id(layout, skip_damaged=True) if records else {}
 
     def having(side: Record, spec: TaskSpec) -> Iterator[OpenEntry]:
@@ -343,4 +344,21 @@ def stored_analyses(layout: Layout) -> list[Analysis]:
                 found += [Analysis(record, entry, other) for other in others]
     return sorted(
         found, key=lambda each: (str(each.entry.name), each.key["layer"], each.record["id"])
+    )
+
+
+def stored_interventions(layout: Layout) -> list[Record]:
+    """The rows of those whose layer and labels are still what they were fitted on."""
+    every = all_results(layout, lambda _: None).values()
+    records = [record for record in every if record["key"].get("analysis") == INTERVENTION]
+    entries = _entries_by_id(layout, skip_damaged=True) if records else {}
+    rows = [
+        intervention_row(record, entry.name.model, entry.name.corpus)
+        | {"scored": fingerprint([record["key"][name] for name in ("scored", "draws", "entry")])}
+        for record in records
+        for entry in entries.get(record["key"]["entry"], [])
+        if is_fitted_on(record["key"], entry)
+    ]
+    return sorted(
+        rows, key=lambda row: (row["model"], row["edit"], row["layer"], row["scale"] or 0)
     )

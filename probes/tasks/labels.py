@@ -8,13 +8,13 @@ import numpy as np
 
 from featstore.corpus.splits import scrambled
 from featstore.errors import InputError, listed
+from featstore.results.numbers import numbers_of
 from featstore.results.tasks import Labelling, NoWordsError
 from featstore.rows import Indices, Rows, as_indices
 from featstore.storage.entry import OpenEntry, by_column, by_number
 from featstore.storage.options import WORD
 from featstore.storage.row_table import RowTable
 from probes.tasks.spec import COMPARISONS, NO_VALUE, TaskSpec, column_and_sign
-from probes.tasks.targets import numbers_of
 from probes.tasks.trees import head_rows, is_tree
 
 NO_LABEL_CLASS = "(none)"

@@ -7,6 +7,7 @@ import numpy as np
 from featstore.corpus.splits import SPLITS, scrambled
 from featstore.errors import InputError, SettingError
 from featstore.results.metrics import ACCURACY, METRICS, R2, TREE_METRICS, Metric
+from featstore.results.numbers import holds_numbers
 from featstore.results.predictions import Labels
 from featstore.results.tasks import (
     STORED_SPLITS,
@@ -28,7 +29,7 @@ from probes.tasks.inputs import pooled_rows
 from probes.tasks.labels import at_random, chosen_rows, labels_of, shuffled, whole_trees
 from probes.tasks.spec import ATTENTION, TaskSpec
 from probes.tasks.splitters import GroupedSplits, splitter_of
-from probes.tasks.targets import holds_numbers, require_fit, usual_metric
+from probes.tasks.targets import require_fit, usual_metric
 from probes.tasks.trees import TreeTask
 
 _FIRST_STREAM = 1

@@ -11,8 +11,8 @@ from typing import Any
 
 from featstore.errors import SettingError, require_choice
 from featstore.spec import Spec, flag_of, setting
-from featstore.wording import format_layers
-from probes.parsing import parse_names, parse_units, split_list, whole_number
+from featstore.wording import format_layers, parse_units, whole_number
+from probes.parsing import parse_names, split_list
 from probes.tasks.label_maps import LabelMap, parse_label_map
 
 POOLINGS = ("mean", "max", "last")

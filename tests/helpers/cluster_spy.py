@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from encoders.building import parts as building_parts
-from encoders.models.saved import LstmModel
+from encoders.models.lstm.saved import LstmModel
 from featstore.compute import workers
 from featstore.storage import parts
 

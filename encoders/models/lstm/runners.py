@@ -37,7 +37,7 @@ def by_sentence(stacks: list[StackedLstm], vocabulary: Vocabulary, options: Mode
     one_way_on_cpu = stacks[0].embedding.weight.is_cpu and not stacks[0].backward_blocks
     forward, *backward = [
         PrefixTreeRunner(stack, bf16=options.is_bf16)
-        if one_way_on_cpu and not options.looks_inside
+        if one_way_on_cpu and not (options.looks_inside or options.edited)
         else PaddedRunner(stack)
         for stack in stacks
     ]

@@ -1,14 +1,15 @@
 """What an LSTM has besides its layers: the cell and gates of each block, and a decoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from encoders.models.edits import Edit
 from encoders.models.lstm.network import (
     EncoderDecoder,
     StackedLstm,
@@ -37,10 +38,13 @@ def run_stack(
     lengths: Tensor | None = None,
 ) -> tuple[dict[HookPoint, Tensor], list[State]]:
     """As the network's own `forward`, but for the captured points."""
+    if capture.edit:
+        found, last = run_edited(network, [embedded], capture.edit, depth, states)
+        return {point: found[point] for point in capture.points}, last
     inside: dict[Any, dict[str, Tensor]] = {}
 
-    def keep(lstm: Any, given: Any, output: Any) -> None:
-        inside[lstm] = _cell_and_gates(lstm, output[0], *given)
+    def keep(lstm: Any, given: Any, _: Any) -> None:
+        inside[lstm] = _stepwise(lstm, *given)[0]
 
     def directions(layer: int) -> list[Any]:
         return [each[layer - 1] for each in (network.blocks, network.backward_blocks) if each]
@@ -60,18 +64,48 @@ def run_stack(
     return {point: at(point) for point in capture.points}, last
 
 
-def _cell_and_gates(
-    lstm: Any, outputs: Tensor, inputs: Tensor, state: State | None = None
-) -> dict[str, Tensor]:
-    """torch's LSTM keeps them to itself, but they follow from its inputs and outputs."""
-    hidden, cell = state or (torch.zeros_like(outputs[:1]),) * 2
-    gates = linear(inputs, lstm.weight_ih_l0, lstm.bias_ih_l0)
-    gates += linear(torch.cat([hidden, outputs[:-1]]), lstm.weight_hh_l0, lstm.bias_hh_l0)
-    enter, forget, candidate, show = gates.chunk(4, dim=-1)
-    cells, cell = enter.sigmoid_() * candidate.tanh(), cell[0]
-    for own, kept in zip(cells, forget.sigmoid_(), strict=True):
-        cell = own.addcmul_(kept, cell)
-    return dict(zip(LSTM_SITES, (cells, enter, forget, show.sigmoid_()), strict=True))
+def run_edited(
+    network: StackedLstm, known: list[Tensor], edit: Edit, depth: int, states: list[State] | None
+) -> tuple[dict[HookPoint, Tensor], list[State]]:
+    """A forward stack, from the last of the `known` layers on. It gives every point above that.
+
+    An edited layer goes to the block above. An edited cell or gate also goes to the next word.
+    """
+
+    def change(layer: int, site: str, values: Tensor) -> Tensor:
+        return edit.apply(values) if edit.point == (layer, site) else values
+
+    first, last = len(known) - 1, []
+    found = {HookPoint(first): (below := change(first, RESIDUAL, known[-1]))}
+    for layer in range(first + 1, depth + 1):
+        state = states[layer - 1] if states else None
+        sites, state = _stepwise(network.blocks[layer - 1], below, state, partial(change, layer))
+        output = (
+            sites[RESIDUAL] + below if network.shape.residual and layer > 1 else sites[RESIDUAL]
+        )
+        sites[RESIDUAL] = below = change(layer, RESIDUAL, output)
+        found |= {HookPoint(layer, site): each for site, each in sites.items()}
+        last.append(state)
+    return found, last
+
+
+def _stepwise(
+    lstm: Any,
+    inputs: Tensor,
+    state: State | None = None,
+    change: Callable[[str, Tensor], Tensor] = lambda _, values: values,
+) -> tuple[dict[str, Tensor], State]:
+    """torch's LSTM keeps its cell and gates to itself."""
+    hidden, cell = state or (inputs.new_zeros(1, inputs.shape[1], lstm.hidden_size),) * 2
+    steps = []
+    for share in linear(inputs, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0):
+        enter, forget, candidate, show = (share + linear(hidden, lstm.weight_hh_l0)).chunk(4, -1)
+        gates = zip(LSTM_SITES[1:], (enter, forget, show), strict=True)
+        enter, forget, show = (change(site, gate.sigmoid()) for site, gate in gates)
+        cell = change(LSTM_SITES[0], forget * cell + enter * candidate.tanh())
+        steps.append((hidden := show * cell.tanh(), cell, enter, forget, show))
+    every = map(torch.cat, zip(*steps, strict=True))
+    return dict(zip((RESIDUAL, *LSTM_SITES), every, strict=True)), (hidden, cell)
 
 
 class DecoderRunner:
@@ -97,16 +131,11 @@ class DecoderRunner:
     def _layers(self, texts: list[TokenizedText], device: torch.device) -> list[Tensor]:
         """Each is (texts, words, width)."""
         cuts = [(text.token_ids, (text.token_types or []).index(1)) for text in texts]
-        target = _padded([[BOUNDARY_ID, *ids[:cut]] for ids, cut in cuts])
-        source = _padded([[BOUNDARY_ID, *ids[cut:], BOUNDARY_ID] for ids, cut in cuts])
+        target = Padded.of([[BOUNDARY_ID, *ids[:cut]] for ids, cut in cuts])
+        source = Padded.of([[BOUNDARY_ID, *ids[cut:], BOUNDARY_ID] for ids, cut in cuts])
         (memory, state), decoder = self._network.read(source), self._network.decoder
         steps: list[list[Tensor]] = []  # With input feeding, it runs a word at a time.
         with decoder.stack.register_forward_hook(lambda *given: steps.append(given[2][0])):
             decoder(upload(target.ids, device), state, memory)
         layers = [torch.cat(each)[1:].transpose(0, 1) for each in zip(*steps, strict=True)]
         return [layers[0][..., : decoder.stack.shape.embedding_width], *layers[1:]]
-
-
-def _padded(sequences: list[list[int]]) -> Padded:
-    lengths = np.array(list(map(len, sequences)))
-    return Padded.cut_from(np.concatenate(sequences), np.cumsum(lengths) - lengths, lengths)

@@ -76,6 +76,11 @@ class Padded(NamedTuple):
     lengths: Indices
 
     @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> "Padded":
+        lengths = np.array(list(map(len, sequences)))
+        return cls.cut_from(np.concatenate(sequences), np.cumsum(lengths) - lengths, lengths)
+
+    @classmethod
     def cut_from(cls, ids: NDArray[np.integer], starts: Indices, lengths: Indices) -> "Padded":
         times = np.arange(lengths.max())[:, None]
         chosen = ids[np.minimum(starts + times, len(ids) - 1)]

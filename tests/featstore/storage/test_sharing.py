@@ -24,7 +24,7 @@ PROBE = {"layers": [0], "epochs": 1, "device": "cpu"}
 HALTING = """
 import itertools, os, pathlib, time
 import cli
-from encoders.models.saved import LstmModel
+from encoders.models.lstm.saved import LstmModel
 from featstore.storage.writing import layers as layer_writing
 
 layer_writing.PART_ROWS, calls, encode = (64, 64), itertools.count(), LstmModel.run

@@ -10,7 +10,7 @@ import pytest
 
 import featstore
 import probes
-from encoders.models.saved import LstmModel
+from encoders.models.lstm.saved import LstmModel
 from featstore import NotFoundError, StoreError
 from featstore.storage.records import read_record, write_record
 from featstore.store import layout_of

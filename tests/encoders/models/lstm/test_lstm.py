@@ -13,8 +13,8 @@ from encoders.building.buffers import Buffers
 from encoders.models.lstm import runners
 from encoders.models.lstm.folder import read_model
 from encoders.models.lstm.network import load_stacks
+from encoders.models.lstm.saved import LstmModel
 from encoders.models.protocol import Activations, Capture, HookPoint
-from encoders.models.saved import LstmModel
 from featstore import InputError, NotFoundError
 from featstore.compute.devices import resolve_device
 from featstore.errors import OutOfMemoryError

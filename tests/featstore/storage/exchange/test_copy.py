@@ -7,7 +7,7 @@ import pytest
 
 import featstore
 import probes
-from encoders.models.saved import LstmModel
+from encoders.models.lstm.saved import LstmModel
 from featstore import ConflictError, NotFoundError, SettingError, StoreError
 from featstore.storage import parts
 from featstore.storage.chunks import LayerReader

@@ -1,0 +1,1 @@
+"""Edits of a running model: erasing, steering and ablating."""

@@ -1,0 +1,1 @@
+"""How likely a model finds a corpus, or the better sentence of each pair."""
