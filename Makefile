@@ -39,7 +39,7 @@ $(BIN)/pip:
 .venv/installed-dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	@# The peer of tests and benchmarks. Its own pins are years old, and it runs without them.
-	$(INSTALL) --no-deps neurox==1.0.9 minicons==0.3.39
+	$(INSTALL) --no-deps neurox==1.0.9 minicons==0.3.39 wonderwords==3.0.1
 	@# For a test of its tokenizer, which needs none of the older NumPy that it asks for.
 	$(INSTALL) --no-deps mistral-common==1.13.1
 	@touch $@ .venv/installed

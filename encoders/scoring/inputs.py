@@ -1,9 +1,11 @@
 """What is scored: the rows of a corpus, or its minimal pairs. Both edits and surprisal use it."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from encoders.models.protocol import Surprisals, TextReader
 from encoders.models.saved import is_lstm
 from encoders.spec import BuildSpec
 from featstore import progress
+from featstore.corpus.folders import name_of
 from featstore.corpus.options import Columns
 from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError
@@ -71,6 +74,9 @@ def opened_for_scoring(
         for name in settings.keys() & {"rows", "template", "chat", "span", "text_column", "keep"}:
             raise SettingError(f"--pairs scores whole sentences as written. Leave out --{name}.")
         settings |= {"text_column": names, "rows": "text"}
+        if isinstance(corpus, str | os.PathLike) and Path(corpus).exists():  # All are tested.
+            name = name_of([Path(corpus)], is_whole=True)
+            settings, corpus = {"corpus_name": name, "test": corpus} | settings, None
     spec, _ = with_source(BuildSpec.parse(model=model, corpus=corpus, **settings))
     # A row's value covers all its tokens, whichever of them its vector has.
     pooling = "mean" if spec.row_settings.rows in ("text", "span") else None
