@@ -54,6 +54,9 @@ def editing(root: nn.Module, tap: Tap | None, change: Callable[[Tensor], Tensor]
     def begin(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         nonlocal calls, mask
         calls, mask = 0, signature.bind(*args, **kwargs).arguments.get("attention_mask")
+        if isinstance(mask, Tensor) and mask.ndim == 4 and mask.shape[2] == mask.shape[3]:
+            own = mask[:, 0].diagonal(dim1=1, dim2=2)  # Padding does not see itself.
+            mask = own == 0 if own.is_floating_point() else own
 
     def changed(states: Tensor) -> Tensor:
         if not (isinstance(mask, Tensor) and mask.ndim == 2):

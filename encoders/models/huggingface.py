@@ -17,9 +17,9 @@ from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.network import (
     Network,
     StopEarly,
-    TokenBatch,
     largest_difference,
 )
+from encoders.models.passes import TokenBatch
 from encoders.models.protocol import Capture, HookPoint, Site
 from encoders.models.sites import find_sites
 from featstore.compute.devices import is_out_of_memory
@@ -44,7 +44,9 @@ class HiddenStates(Network):
         # LongRoPE scales all positions by the longest sequence of the batch.
         self.takes_mask = "longrope" not in str(getattr(model.config, "rope_parameters", ""))
         self._vocabulary = _vocabulary_size(self.model)
-        self._takes_cache = "use_cache" in inspect.signature(self.model.forward).parameters
+        takes = inspect.signature(self.model.forward).parameters
+        self._takes_cache = "use_cache" in takes
+        self.takes_trees = "position_ids" in takes and not (self.has_decoder or self._types)
         self._inputs: list[Call] = []
         self._places: list[int] = []
         """Where each layer is among the hidden states that the model reports, or -1."""
@@ -196,7 +198,7 @@ class HiddenStates(Network):
 
     def _forward(self, batch: TokenBatch, **options: object) -> Any:
         """Returns the hidden states, if the options ask for them."""
-        ids, mask, types = batch
+        ids, mask, types, positions, _ = batch
         if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
             raise InputError(
                 f"The tokenizer gave piece {largest:,}, but {self._label} has only "
@@ -208,6 +210,9 @@ class HiddenStates(Network):
             options["token_type_ids"] = types
         elif self._types:
             options["token_type_ids"] = _token_types(mask, *self._types)
+        if positions is not None:
+            options["position_ids"] = positions
+            mask = torch.where(batch.ancestors(), 0, torch.finfo(torch.float32).min)
         output = self.body(input_ids=ids, attention_mask=mask, return_dict=True, **options)
         return output.hidden_states
 
@@ -227,7 +232,7 @@ class DecoderStates(HiddenStates):
         return {p: pad(each, (0, 0, 0, length - each.shape[1])) for p, each in states.items()}
 
     def _forward(self, batch: TokenBatch, **options: object) -> Any:
-        ids, mask, types = batch
+        ids, mask, types, *_ = batch
         source, source_mask = (
             ids.new_full((len(ids), 2), 3),
             ids.new_ones(len(ids), 2),

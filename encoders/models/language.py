@@ -14,7 +14,8 @@ from transformers.models.auto import modeling_auto
 from encoders.models.edits import Edit
 from encoders.models.huggingface import DecoderStates, HiddenStates, has_decoder
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
-from encoders.models.network import TokenBatch, largest_difference
+from encoders.models.network import largest_difference
+from encoders.models.passes import TokenBatch
 from encoders.models.protocol import Capture, ModelOptions
 from encoders.models.scoring import Queries
 from featstore.compute.runtime import upload

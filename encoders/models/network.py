@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from encoders.models import scoring
 from encoders.models.edits import Edit
+from encoders.models.passes import Pass, Sequences, TokenBatch, padded_batch, plain_pass, tree_pass
 from encoders.models.protocol import (
     Activations,
     Capture,
@@ -37,16 +38,15 @@ from encoders.tokens.alignment import (
 )
 from encoders.tokens.batching import Batcher, distinct_windows
 from encoders.tokens.pooling import Pooled, pool_texts, pool_words, with_first_rows
+from encoders.tokens.prefixes import Tree, prefix_trees, strains
 from featstore import progress
 from featstore.compute.products import Dense, warn_without_bf16
 from featstore.compute.runtime import (
     POOL_SIZE,
-    Map,
     download,
     exact_inference,
     has_thread_pool,
     thread_pool,
-    upload,
 )
 from featstore.corpus.sentences import Sentence
 from featstore.errors import InputError, SettingError
@@ -67,20 +67,13 @@ BATCH_TOKENS = {"packed": 384, "cpu": 768, "other": 8192}
 packed beforehand, each product packs them anew, which takes more rows to pay for."""
 USUAL_WINDOW = 4096
 """For a model and a tokenizer that state no limit."""
+_MOST_NODES_PER_TOKEN = 0.9
+"""Trees that save less do not pay for their masks."""
 _MOST_BYTES_COPIED = 512 << 20
 _CAPTURED_BYTES = {"packed": 128 << 20, "cpu": 128 << 20, "other": 2 << 30}
 """For one batch, unless a single sequence takes more."""
 
-Sequences = Sequence[Sequence[int]]
-
-
-class TokenBatch(NamedTuple):
-    """Each is (sequences, tokens), padded on the right."""
-
-    ids: Tensor
-    mask: Tensor
-    types: Tensor | None = None
-    """Of a pair. A single text has those that its tokenizer gives every text."""
+T = TypeVar("T")
 
 
 class Network(Protocol):
@@ -93,6 +86,8 @@ class Network(Protocol):
     device: torch.device
     depth: int | None = None
     """Where only the first blocks are loaded, their number. Higher layers have only their shape."""
+    takes_trees: bool = False
+    """It can be given positions, and a mask of what each token sees."""
     has_decoder: bool = False
     is_coarse: bool = False
     """It computes in fewer bits than float32."""
@@ -201,7 +196,9 @@ class TokenModel:
         if (options.is_bf16 or not distrust) and _speed_up(network.model, bf16=options.is_bf16):
             kind = "packed"
         self._batcher = Batcher(BATCH_TOKENS[kind], pads=self._behaviour.pads)
-        self._captured_bytes = _CAPTURED_BYTES[kind]
+        self._captured_bytes, self._proven = _CAPTURED_BYTES[kind], dict[tuple[int, int], int]()
+        is_exact = self._behaviour.pads and not (options.is_bf16 or distrust)
+        self._shares = network.takes_trees and self._behaviour.causal and is_exact
         # Batches that run at once need modules of their own, for their hooks and caches.
         is_plain = not distrust and not hasattr(network.model, "hf_device_map")
         self._uses_pool = is_plain and has_thread_pool(network.device)
@@ -226,12 +223,11 @@ class TokenModel:
         windows = distinct_windows(aligned, self._tokenizer, self._room, self._behaviour.causal)
         sequences, before = list(windows), len(self._tokenizer.before)
 
-        def encode(numbers: Indices) -> Pooled:
-            chosen = [sequences[number] for number in numbers]
-            states, uses = self._states(chosen, capture), [windows[each] for each in chosen]
-            return pool_words(states, uses, before, self._options.pooling, device)
+        def pool(states: dict[HookPoint, Tensor], places: dict[int, Indices]) -> Pooled:
+            uses = [(w, own[before:]) for n, own in places.items() for w in windows[sequences[n]]]
+            return pool_words(states, uses, self._options.pooling, device)
 
-        return self._in_batches(sequences, encode)
+        return self._pooled(sequences, (), capture, pool)
 
     def _run_texts(self, batch: Sequence[TokenizedText], capture: Capture) -> Iterator[Activations]:
         uses = defaultdict(list)  # A text that is repeated, as for each of its spans, runs once.
@@ -239,14 +235,12 @@ class TokenModel:
             uses[tuple(text.token_ids), tuple(text.token_types or ())].append((text, row))
         distinct = list(uses)
 
-        def encode(numbers: Indices) -> Pooled:
-            chosen = [distinct[number] for number in numbers]
-            ids, types = zip(*chosen, strict=True)
-            states, longest = self._states(ids, capture, types), max(map(len, ids))
-            texts = [(*use, n * longest) for n, each in enumerate(chosen) for use in uses[each]]
+        def pool(states: dict[HookPoint, Tensor], places: dict[int, Indices]) -> Pooled:
+            texts = [(*use, own) for n, own in places.items() for use in uses[distinct[n]]]
             return pool_texts(states, texts, self._network.device)
 
-        return self._in_batches([ids for ids, _ in distinct], encode)
+        ids, types = ([each[side] for each in distinct] for side in (0, 1))
+        return self._pooled(ids, types, capture, pool)
 
     def score(self, batch: "Batch", edits: Sequence[Edit] = ()) -> Surprisals:
         head, tokenizer = cast("Predictor", self._network), self._tokenizer
@@ -271,9 +265,8 @@ class TokenModel:
     ) -> dict[scoring.Input, scoring.TokenScores]:
         head, scores = cast("Predictor", self._network), scoring.blank_scores(inputs, len(edits))
 
-        def predict(read: list[scoring.Input], queries: scoring.Queries) -> tuple[Floats, Floats]:
+        def predict(batch: TokenBatch, queries: scoring.Queries) -> tuple[Floats, Floats]:
             with self._borrowed() as network:
-                batch = padded_batch(*zip(*read, strict=True), device=network.device)
                 nats, chances = cast("Predictor", network).predict(batch, queries, edits)
             if not np.isfinite(nats[0]).all() or np.isnan(nats).any():
                 raise InputError(
@@ -282,23 +275,21 @@ class TokenModel:
                 )
             return nats, chances
 
-        def in_batches(lengths: list[int], work: Callable[[Indices], None]) -> None:
-            with self._pool() as each:
-                deque(self._batcher.map(lengths, work, each), maxlen=0)
+        def in_passes(sequences: Sequences, types: Sequences, work: Callable[[Pass], None]) -> None:
+            deque(
+                self._in_passes(sequences, types, len(self._behaviour.widths) - 1, work), maxlen=0
+            )
 
         if head.is_masked and head.mask is not None:
             special = {*self._tokenizer.before, *self._tokenizer.after}
-            scoring.score_masked(scores, predict, in_batches, head.mask, special)
+            scoring.score_masked(scores, predict, in_passes, head.mask, special)
         else:
-            scoring.score_causally(scores, predict, in_batches, word_ends=word_ends)
+            scoring.score_causally(scores, predict, in_passes, word_ends=word_ends)
         return scores
 
     def editing(self, edit: Edit) -> AbstractContextManager[None]:
         """Of the network itself, whoever runs it."""
         return cast("Predictor", self._network).editing(edit)
-
-    def _pool(self) -> AbstractContextManager[Map]:
-        return thread_pool(self._network.device) if self._uses_pool else nullcontext(map)
 
     @contextmanager
     def _borrowed(self) -> Iterator[Network]:
@@ -308,15 +299,62 @@ class TokenModel:
         finally:
             self._idle.put(network)
 
-    def _in_batches(
-        self, sequences: Sequences, encode: Callable[[Indices], Pooled]
+    def _pooled(
+        self,
+        sequences: Sequences,
+        types: Sequences,
+        capture: Capture,
+        pool: Callable[[dict[HookPoint, Tensor], dict[int, Indices]], Pooled],
     ) -> Iterator[Activations]:
-        def downloaded(numbers: Indices) -> Activations:
-            rows, vectors = encode(numbers)
+        def encode(own: Pass) -> Activations:
+            with self._borrowed() as network:
+                states = run_checked(network, own.batch, capture)
+            # A model that sorts its batch may keep the order of one as small as the trial's.
+            if (
+                self._distrust
+                and (size := len(numbers := list(own.places))) >= 2 * self._largest_checked
+            ):
+                for number in {numbers[0], numbers[size // 3], numbers[-1]}:
+                    alone = run_padded(network, [sequences[number]], capture, types[number:][:1])
+                    batched = [states[point].flatten(0, 1)[own.places[number]] for point in alone]
+                    coarse = self._options.is_bf16 or network.is_coarse
+                    _require_same(batched, [each[0] for each in alone.values()], coarse=coarse)
+                self._largest_checked = size
+            rows, vectors = pool(states, own.places)
             return Activations(rows, download(vectors))
 
-        with self._pool() as each:
-            yield from self._batcher.map(list(map(len, sequences)), downloaded, each)
+        return self._in_passes(sequences, types, capture.depth, encode)
+
+    def _in_passes(
+        self, sequences: Sequences, types: Sequences, depth: int, work: Callable[[Pass], T]
+    ) -> Iterator[T]:
+        device, trees = self._network.device, [] if any(types) else self._trees(sequences, depth)
+
+        def of_batch(numbers: Indices) -> T:
+            if trees:
+                return work(tree_pass([trees[number] for number in numbers], device))
+            return work(plain_pass(numbers, sequences, types, device))
+
+        lengths = [len(tree.ids) for tree in trees] or list(map(len, sequences))
+        with thread_pool(device) if self._uses_pool else nullcontext(map) as each:
+            yield from self._batcher.map(lengths, of_batch, each)
+
+    def _trees(self, sequences: Sequences, depth: int) -> list[Tree]:
+        """Empty if they save little, or if the hardest sequences differ there from alone."""
+        trees = prefix_trees(sequences) if self._shares else []
+        if sum(len(tree.ids) for tree in trees) >= _MOST_NODES_PER_TOKEN * sum(map(len, sequences)):
+            return []
+        every = [(strains(path), tree, n) for tree in trees for n, path in tree.paths.items()]
+        for kind in range(3 * bool(every)):
+            own, tree, number = max(every, key=lambda each: each[0][kind])
+            if own[kind] > self._proven.get((depth, kind), 0):
+                if not _is_same_in_tree(self._network, tree, number, sequences[number], depth):
+                    self._shares = False
+                    return []
+                self._proven |= {
+                    (depth, k): max(n, self._proven.get((depth, k), 0)) for k, n in enumerate(own)
+                }
+        return trees
 
     def _align(self, sentences: Sequence[Sentence]) -> list[Alignment]:
         align = align_text if self._options.input == "text" else align_words
@@ -328,46 +366,27 @@ class TokenModel:
                 yield from zip(sentences, self._align(sentences), strict=True)
                 bar.advance(sum(len(sentence.forms) for sentence in sentences))
 
-    def _states(
-        self, sequences: Sequences, capture: Capture, types: Sequences = ()
-    ) -> dict[HookPoint, Tensor]:
-        with self._borrowed() as network:
-            states = run_padded(network, sequences, capture, types)
-        # A model that sorts its batch may keep the order of one as small as the trial's.
-        if self._distrust and len(sequences) >= 2 * self._largest_checked:
-            for number in {0, len(sequences) // 3, len(sequences) - 1}:
-                alone = run_padded(
-                    network, [sequences[number]], capture, types[number : number + 1]
-                )
-                batched = [states[layer][number, : len(sequences[number])] for layer in alone]
-                coarse = self._options.is_bf16 or network.is_coarse
-                _require_same(batched, [s[0] for s in alone.values()], coarse=coarse)
-            self._largest_checked = len(sequences)
-        return states
 
-
-def padded_batch(
-    sequences: Sequences, types: Sequences = (), *, device: torch.device
-) -> TokenBatch:
-    lengths = [len(sequence) for sequence in sequences]
-    longest = max(lengths)
-
-    def padded(lines: Sequences) -> Tensor:
-        return upload(
-            torch.tensor([[*each, *[0] * (longest - len(each))] for each in lines]), device
-        )
-
-    mask = (torch.arange(longest) < torch.tensor(lengths)[:, None]).long()
-    return TokenBatch(
-        padded(sequences), upload(mask, device), padded(types) if any(types) else None
-    )
+def _is_same_in_tree(
+    network: Network, tree: Tree, number: int, ids: Sequence[int], depth: int
+) -> bool:
+    capture, (batch, places) = Capture.of([depth]), tree_pass([tree], network.device)
+    try:
+        (found,) = run_checked(network, batch, capture).values()
+    except Exception:  # A model that makes its own use of the mask fails in many ways.
+        return False
+    (alone,) = run_padded(network, [ids], capture).values()
+    return largest_difference(found[0, places[number]], alone[0]) < 5e-5
 
 
 def run_padded(
     network: Network, sequences: Sequences, capture: Capture, types: Sequences = ()
 ) -> dict[HookPoint, Tensor]:
-    ids = (batch := padded_batch(sequences, types, device=network.device)).ids
-    states = network.run(batch, capture)
+    return run_checked(network, padded_batch(sequences, types, device=network.device), capture)
+
+
+def run_checked(network: Network, batch: TokenBatch, capture: Capture) -> dict[HookPoint, Tensor]:
+    ids, states = batch.ids, network.run(batch, capture)
     for (layer, _), state in states.items():
         shape = tuple(getattr(state, "shape", ()))
         if shape[:-1] != ids.shape:

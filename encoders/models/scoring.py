@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from encoders.models.passes import Pass, Sequences, TokenBatch
 from encoders.models.protocol import Surprisals
 from encoders.tokens.batching import Window
 from encoders.tokens.pooling import row_count, with_first_rows
@@ -36,9 +37,9 @@ class TokenScores(NamedTuple):
     """(tokens, 3): that the next token is of each kind that `word_marks` has."""
 
 
-Predict = Callable[[list[Input], Queries], tuple[Floats, Floats]]
-InBatches = Callable[[list[int], Callable[[Indices], None]], None]
-"""Has the work done on all sequences of these lengths."""
+Predict = Callable[[TokenBatch, Queries], tuple[Floats, Floats]]
+InPasses = Callable[[Sequences, Sequences, Callable[[Pass], None]], None]
+"""Has the work done on all these sequences, with these types."""
 
 
 def blank_scores(inputs: Iterable[Input], edits: int) -> dict[Input, TokenScores]:
@@ -50,59 +51,52 @@ def blank_scores(inputs: Iterable[Input], edits: int) -> dict[Input, TokenScores
 
 
 def score_causally(
-    scores: dict[Input, TokenScores], predict: Predict, in_batches: InBatches, *, word_ends: bool
+    scores: dict[Input, TokenScores], predict: Predict, in_passes: InPasses, *, word_ends: bool
 ) -> None:
-    """The head reads each distinct beginning in a batch once. Minimal pairs share many."""
     # What follows the last token matters only for where its word ends.
     stop = None if word_ends else -1
-    inputs = sorted(each for each in scores if each.ids[:stop])
+    inputs = [each for each in scores if each.ids[:stop]]
 
-    def work(numbers: Indices) -> None:
-        chosen = [inputs[number] for number in numbers]
-        read = [Input(each.ids[:stop], each.types[:stop]) for each in chosen]
-        longest, nodes = max(len(each.ids) for each in read), dict[object, int]()
-        places, paths = list[int](), []
-        for number, (ids, types) in enumerate(read):
-            path = [-1]
-            for position, token in enumerate(ids):
-                path.append(nodes.setdefault((path[-1], token, types[position:][:1]), len(nodes)))
-                places += [number * longest + position] * (path[-1] == len(places))
-            paths.append(path[1:])
-        targets = [each.ids[1:] for each in chosen]
-        owners = np.array(
-            [n for path, own in zip(paths, targets, strict=True) for n in path[: len(own)]], int
+    def work(own: Pass) -> None:
+        chosen, sizes = [inputs[n] for n in own.places], list(map(len, own.places.values()))
+        # In a tree, several sequences have the same place.
+        places, nodes = np.unique(np.concatenate([*own.places.values()]), return_inverse=True)
+        paths = np.split(nodes, np.cumsum(sizes)[:-1])
+        owners = [path[: len(each.ids) - 1] for each, path in zip(chosen, paths, strict=True)]
+        targets = np.array([token for each in chosen for token in each.ids[1:]], int)
+        nats, chances = predict(
+            own.batch, Queries(places, np.concatenate(owners), targets, word_ends)
         )
-        flat = np.array([token for own in targets for token in own], int)
-        nats, chances = predict(read, Queries(np.array(places), owners, flat, word_ends))
-        parts = np.split(nats, np.cumsum(list(map(len, targets)))[:-1], axis=1)
-        for each, path, own in zip(chosen, paths, parts, strict=True):
-            scores[each].nats[:, 1:], scores[each].chances[: len(path)] = own, chances[path]
+        parts = np.split(nats, np.cumsum(list(map(len, owners)))[:-1], axis=1)
+        for each, path, part in zip(chosen, paths, parts, strict=True):
+            scores[each].nats[:, 1:], scores[each].chances[: len(path)] = part, chances[path]
 
-    in_batches([len(each.ids[:stop]) for each in inputs], work)
+    in_passes([each.ids[:stop] for each in inputs], [each.types[:stop] for each in inputs], work)
 
 
 def score_masked(
     scores: dict[Input, TokenScores],
     predict: Predict,
-    in_batches: InBatches,
+    in_passes: InPasses,
     mask: int,
     special: set[int],
 ) -> None:
     """Pseudo-log-likelihood (Salazar et al. 2020): each token is masked in a pass of its own."""
-    passes = [
+    masked = [
         (each, n) for each in scores for n, token in enumerate(each.ids) if token not in special
     ]
 
-    def work(numbers: Indices) -> None:
-        chosen = [passes[number] for number in numbers]
-        read = [Input((*each.ids[:n], mask, *each.ids[n + 1 :]), each.types) for each, n in chosen]
-        owners, longest = np.arange(len(chosen)), max(len(each.ids) for each in read)
-        places, targets = np.array([(n, each.ids[n]) for each, n in chosen]).T
-        nats, _ = predict(read, Queries(owners * longest + places, owners, targets, False))
-        for (each, position), own in zip(chosen, nats.T, strict=True):
-            scores[each].nats[:, position] = own
+    def work(own: Pass) -> None:
+        chosen = [masked[number] for number in own.places]
+        places = np.array([path[masked[number][1]] for number, path in own.places.items()])
+        targets = np.array([each.ids[position] for each, position in chosen])
+        ids = own.batch.ids.flatten().index_fill(0, own.batch.ids.new_tensor(places), mask)
+        batch = own.batch._replace(ids=ids.view_as(own.batch.ids))
+        nats, _ = predict(batch, Queries(places, np.arange(len(places)), targets, False))
+        for (each, position), part in zip(chosen, nats.T, strict=True):
+            scores[each].nats[:, position] = part
 
-    in_batches([len(each.ids) for each, _ in passes], work)
+    in_passes([each.ids for each, _ in masked], [each.types for each, _ in masked], work)
 
 
 def of_words(

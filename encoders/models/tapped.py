@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from encoders.models.network import Network, StopEarly, TokenBatch
+from encoders.models.network import Network, StopEarly
+from encoders.models.passes import TokenBatch
 from encoders.models.protocol import Capture, HookPoint
 from featstore.errors import InputError, NotFoundError, SettingError, listed
 

@@ -23,32 +23,34 @@ Pooled = tuple[Indices, dict[HookPoint, Tensor]]
 
 def pool_words(
     states: Mapping[HookPoint, Tensor],
-    windows: list[list[Window]],
-    before: int,
+    windows: Sequence[tuple[Window, Indices]],
     pooling: str | None,
     device: torch.device,
 ) -> Pooled:
-    """A layer is (sequences, tokens, width). Sequence n has `before` tokens, then `windows[n]`."""
-    longest = next(iter(states.values())).shape[1]
-    placed = [(window, n * longest + before) for n, each in enumerate(windows) for window in each]
+    """A layer is (sequences, tokens, width). Each window comes with its places among all."""
+    places = np.concatenate([own for _, own in windows])
+    offsets = np.cumsum([0, *(len(own) for _, own in windows)])
+    placed = [(window, offset) for (window, _), offset in zip(windows, offsets, strict=False)]
     starts = np.concatenate([window.starts + offset for window, offset in placed])
     stops = np.concatenate([window.stops + offset for window, offset in placed])
     if pooling == "first":
         stops = starts + 1
     elif pooling == "last":
         starts = stops - 1
-    vectors = _pooled(states, spread(starts, stops), stops - starts, pooling == "max", device)
+    vectors = _pooled(
+        states, places[spread(starts, stops)], stops - starts, pooling == "max", device
+    )
     return np.concatenate([window.words for window, _ in placed]), vectors
 
 
 def pool_texts(
     states: Mapping[HookPoint, Tensor],
-    texts: Sequence[tuple[TokenizedText, int, int]],
+    texts: Sequence[tuple[TokenizedText, int, Indices]],
     device: torch.device,
 ) -> Pooled:
-    """Each text comes with its first row, and the place of its first token among all."""
+    """Each text comes with its first row, and the places of its tokens among all."""
     (*_, side_by_side, by_max), *_ = texts[0]
-    tokens = [np.fromiter(chain(*text.pooled), np.int64) + offset for text, _, offset in texts]
+    tokens = [places[list(chain(*text.pooled))] for text, _, places in texts]
     sizes = np.array([len(each) for text, *_ in texts for each in text.pooled])
     rows = np.concatenate([row + np.arange(row_count(text)) for text, row, _ in texts])
     vectors = _pooled(states, np.concatenate(tokens), sizes, by_max, device)
@@ -94,10 +96,10 @@ def pool_word_rows(
     capture: Capture,
 ) -> Iterator[Activations]:
     """For a model whose tokens are words, and which `run` has give a row for each."""
-    group: list[tuple[TokenizedText, int, int]] = []
+    group: list[tuple[TokenizedText, int, Indices]] = []
     words, texts = 0, list(with_first_rows(batch))
     for number, (text, row) in enumerate(texts, 1):
-        group.append((text, row, words))
+        group.append((text, row, words + np.arange(len(text.words or ()))))
         words += len(text.words or ())
         if words < _WORDS_AT_ONCE and number < len(texts):
             continue

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -122,7 +123,8 @@ class DecoderRunner:
             chosen = [texts[number] for number in numbers]
             layers = self._layers([text for text, _ in chosen], device)
             states = {point: layers[point.layer] for point in capture.points}
-            placed = [(text, row, n * layers[0].shape[1]) for n, (text, row) in enumerate(chosen)]
+            places = np.arange(layers[0].shape[:2].numel()).reshape(len(chosen), -1)
+            placed = [(text, row, own) for (text, row), own in zip(chosen, places, strict=True)]
             rows, vectors = pool_texts(states, placed, device)
             return Activations(rows, download(vectors))
 

@@ -131,3 +131,9 @@ def test_layers_that_overflow_float16_take_a_scale(download):
     too_large = [np.abs(rows).max() > 65_504 for rows in expected]
     assert set(dtypes[too_large]) == {"float16x32"}
     assert "float16" in set(dtypes)
+
+
+def test_surprisal_is_that_which_minicons_publishes(download):
+    texts = [f"The keys to the cabinet {verb} on the table." for verb in ("are", "is")]
+    found = encoders.surprisal("store", download("distilbert/distilgpt2"), texts).features.table
+    assert list(found["surprisal"]) == pytest.approx([39.8797, 42.7585], abs=1e-3)

@@ -102,8 +102,8 @@ def test_only_the_blocks_asked_for_run(tiny, block_calls, deepest):
 
 def test_two_threads_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, threads):
     monkeypatch.setitem(network.BATCH_TOKENS, "cpu", 1)
-    run, used = network.run_padded, set()
-    monkeypatch.setattr(network, "run_padded", lambda n, *rest: used.add(n) or run(n, *rest))
+    run, used = network.run_checked, set()
+    monkeypatch.setattr(network, "run_checked", lambda n, *rest: used.add(n) or run(n, *rest))
     built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32", device="cpu")
     assert_rows(built.features, Plain.load(bert).rows(SENTENCES), [0, 1, 2])
     assert len(used) == (2 if threads == 2 else 1)
