@@ -163,3 +163,25 @@ def test_rows_of_texts_tokens_and_spans_keep_their_fingerprints_tables_and_value
         assert kept.features.table.equals(anew.features.table)
         np.testing.assert_allclose(kept.features.layer(1), anew.features.layer(1), atol=1e-3)
     assert set(store.features(rows="token").select(span="who").table["token"]) == {"dog", "cat"}
+
+
+def test_sites_scaled_layers_surprisal_and_an_intervention_keep_their_values():
+    store, old = copy_of("store-4"), ROOT / "tests" / "fixtures" / "v1"
+    given, settings = (old / "lm", old / "corpus"), {"layers": 1, "site": "cell"}
+    kept, anew = (encoders.build(each, *given, **settings) for each in (store, "new"))
+    assert kept.encoded_sentences == 0
+    np.testing.assert_allclose(kept.features.layer(1), anew.features.layer(1), atol=1e-3)
+    for layer, name in enumerate(["hdf5", "zarr"]):
+        expected = np.arange(1, 25).reshape(12, 2) * [1, 8192]
+        np.testing.assert_array_equal(store[name, layer, "corpus"], expected)
+    kept, anew = (encoders.surprisal(each, *given) for each in (store, "new"))
+    assert (kept.cached, anew.cached) == (True, False)
+    np.testing.assert_allclose(*(r.features.column("surprisal") for r in (kept, anew)), atol=1e-5)
+    kept, anew = (
+        encoders.intervene(each, *given, layers=1, ablate=0, draws=2).iloc[0]
+        for each in (store, "new")
+    )
+    assert (kept["cached"], anew["cached"]) == (True, False)
+    assert kept["loss_after"] == pytest.approx(anew["loss_after"], abs=1e-5)
+    features = store.features("lm", site="residual")
+    assert probes.run(features, 1, cv=2, probe="ridge", metric="mcc")["cached"].all()

@@ -111,7 +111,7 @@ def intervene(store: str | None, as_json: bool, **settings: Any) -> None:
     factor, digits, unit = (100, 1, "in %") if metric == "accuracy" else (1, 3, "in nats a token")
 
     def shown(row: dict[str, Any], name: str, sign: str = "") -> str:
-        return f"{factor * row[name]:{sign}z.{digits}f}"
+        return "?" if row[name] is None else f"{factor * row[name]:{sign}z.{digits}f}"
 
     stages = ("before", "after", "random")
     lines = (

@@ -149,5 +149,8 @@ def _scores(totals: Floats, tokens: Indices, are_pairs: bool) -> Record:
     for name, gaps in {"change": sums[1:2] - sums[0], "excess": sums[1] - sums[2:]}.items():
         gap = float(gaps.sum(axis=1).mean() / sizes.sum())
         margin = bootstrap_variance(gaps[:, sizes > 0], sizes[sizes > 0]).margin
-        scores |= {name: gap, f"{name}_low": gap - margin, f"{name}_high": gap + margin}
+        if are_pairs:  # That none of a few pairs changed does not show that none would.
+            margin = max(margin, 1 - 0.025 ** (1 / len(sizes)))
+        low, high = (gap - margin, gap + margin) if np.count_nonzero(sizes) > 1 else (None, None)
+        scores |= {name: gap, f"{name}_low": low, f"{name}_high": high}
     return scores

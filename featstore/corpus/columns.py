@@ -141,7 +141,7 @@ class ParsedCorpus:
         with progress.track(f"Reading {name}", sum(file.size for file in files), "bytes") as bar:
             counts = [self._read(file, number, bar) for number, file in enumerate(files)]
         self._splits, how_split = self._split(counts)
-        formats = listed(sorted({file.description for file in files}), 3)
+        formats = ", and as ".join(sorted({file.description for file in files})[:3])
         self.notes = [f"Read {name} as {formats}.", how_split]
         notices = []
         if others := [column for column, kind in self.types.items() if kind.is_left_out]:

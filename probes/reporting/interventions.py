@@ -40,7 +40,8 @@ def _figure(rows: Sequence[Row], metric: str) -> Figure:
         name = "edit" if own[0][series] is None else f"{series} {own[0][series]:g}"
         edited, random = [], []
         for row in own:
-            interval = factor * row["change_low"], factor * row["change_high"]
+            low, high = row["change_low"], row["change_high"]
+            interval = None if low is None else (factor * low, factor * high)
             edited.append(Point(f"{row[x]:g}", factor * row["change"], interval))
             random.append(Point(f"{row[x]:g}", factor * (row["change"] - row["excess"])))
         lines += [Line(name, edited, style), Line(f"{name}, random", random, style, dashed=True)]
@@ -55,7 +56,10 @@ def _table(rows: Sequence[Row], metric: str) -> Table:
     columns |= {"after less random": "excess", "low": "excess_low", "high": "excess_high"}
     records: list[dict[str, Cell]] = [
         {"layer": str(row["layer"]), "scale": number(row["scale"], "{:g}".format)}
-        | {n: number(factor * row[key], f"{{:z.{digits}f}}".format) for n, key in columns.items()}
+        | {
+            name: number(row[key] and factor * row[key], f"{{:z.{digits}f}}".format)
+            for name, key in columns.items()
+        }
         for row in rows
     ]
     return Table.of("Accuracy in %" if metric == "accuracy" else "Loss", records)

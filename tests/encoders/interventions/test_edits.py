@@ -220,6 +220,18 @@ def test_an_edit_from_one_corpus_is_scored_on_the_pairs_of_another(lab):
     assert row["loss_after"] * row["tokens"] == pytest.approx(np.sum(losses), rel=1e-5)
 
 
+def test_one_text_has_no_interval_and_a_few_unchanged_pairs_a_wide_one(lab, command):
+    Path("one.txt").write_text(lab.test[0])
+    line = "intervene --model gpt2 --layer 1 --ablate 0 --draws 2 --fit-corpus pets.csv"
+    assert "? to ?" in command(f"{line} --test one.txt").stdout
+    assert "ablate units 0" in probes.report("store", "report").read_text()
+    pd.DataFrame({"good": lab.test[:4], "bad": lab.test[1:5]}).to_csv("pairs.csv", index=False)
+    line = f"intervene --model gpt2 --steer {lab.probe(1).id} --scale 0 --pairs good,bad"
+    (row,) = json.loads(command(f"{line} --corpus pairs.csv --json").stdout)
+    assert row["change"] == 0
+    assert row["change_high"] == pytest.approx(stats.binomtest(0, 4).proportion_ci().high)
+
+
 def test_ones_own_model_is_edited_in_generate_but_never_its_padding_and_is_put_back(lab):
     result = lab.probe(1)
     direction = torch.from_numpy(result.direction()).float()
