@@ -330,7 +330,11 @@ def describe(layout: Layout, name: EntryName) -> Record:
         "paths": {
             "words": _table_path(entry, corpus.word_table),
             "sentences": _table_path(entry, corpus.sentence_table),
-            "labels": {task: _table_path(entry, each) for task, each in table.label_tables.items()},
+            "labels": {
+                task: _table_path(entry, each)
+                for task, each in table.label_tables.items()
+                if task not in table.of_the_model  # Those are results.
+            },
             **{kind: _table_path(entry, each) for kind, each in own.items() if each},
         },
     }

@@ -30,6 +30,7 @@ def test_the_main_job(corpus, format, command):
     assert json.loads(built) | {"seconds": 0} == {
         "model": "lm",
         "corpus": "tiny",
+        "sites": ["residual"],
         "layers": [0, 1, 2, 3, 4],
         "sentences": len(SENTENCES),
         "words": len(FORMS),

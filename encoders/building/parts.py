@@ -15,9 +15,8 @@ import numpy as np
 
 from encoders.building.buffers import Buffers, MissingPart, PartBuffer, needs_disk
 from encoders.building.plan import BuildPlan, memory_advice
-from encoders.models.edits import Edit
 from encoders.models.folders import is_hub_name
-from encoders.models.protocol import Activations, Capture, HookPoint, Model
+from encoders.models.protocol import Activations, Capture, Edit, HookPoint, Model
 from encoders.models.saved import open_saved
 from encoders.spec import BuildSpec
 from featstore import progress

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from encoders.building.rows import ALGORITHM, tokenise, usual_pooling, with_sources
 from encoders.interventions.fitting import Fit
 from encoders.interventions.wishes import Wish
-from encoders.models.edits import Edit
 from encoders.models.folders import is_saved
-from encoders.models.protocol import Model, ModelOptions, Site, TextReader
+from encoders.models.protocol import Edit, Model, ModelOptions, Site, TextReader
 from encoders.models.saved import NOT_FETCHED, open_saved
 from encoders.spec import BuildSpec
 from featstore.compute.devices import memory_explained

@@ -41,7 +41,7 @@ ALGORITHM = 1
 """Raise it when the same model and corpus would give another result."""
 _PROBE_COLUMNS = {
     **dict.fromkeys(["where", "selection", "label_map", "target_counts", "train_word_limit"]),
-    **dict.fromkeys(["pooling", "units", "one_tag", "probe_options", "cv", "group"]),
+    **dict.fromkeys(["pooling", "units", "head", "one_tag", "probe_options", "cv", "group"]),
     **{"missing": "skip", "train_fraction": 1.0},
 }
 """As a probe on all the words has them, so that the two kinds of row go in one table."""

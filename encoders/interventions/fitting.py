@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from encoders.models.edits import Ablation, Edit, Erasure, Shift
-from encoders.models.protocol import HookPoint
+from encoders.models.edits import Ablation, Erasure, Shift
+from encoders.models.protocol import Edit, HookPoint
 from featstore import progress
 from featstore.errors import InputError
 from featstore.fingerprints import bytes_fingerprint

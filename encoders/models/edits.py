@@ -1,27 +1,16 @@
-"""A change to a model's vectors at one point, made while it runs."""
+"""The arithmetic of steering, ablating and erasing."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from encoders.models.protocol import Edit
+
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from encoders.models.protocol import HookPoint
     from featstore.rows import Indices, Vectors
-
-
-@dataclass(frozen=True, eq=False)
-class Edit:
-    point: HookPoint
-
-    def apply(self, states: Tensor) -> Tensor:
-        """A new tensor, of the same type. The units are the last axis."""
-        return self._changed(states.float()).to(states.dtype)
-
-    def _changed(self, states: Tensor) -> Tensor:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

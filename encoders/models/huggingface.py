@@ -10,7 +10,6 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from encoders.models.edits import Edit
 from encoders.models.folders import not_a_text_model
 from encoders.models.hooks import Call, Tap, are_same, editing, watching
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
@@ -20,7 +19,7 @@ from encoders.models.network import (
     largest_difference,
 )
 from encoders.models.passes import TokenBatch
-from encoders.models.protocol import Capture, HookPoint, Site
+from encoders.models.protocol import Capture, Edit, HookPoint, Site
 from encoders.models.sites import find_sites
 from featstore.compute.devices import is_out_of_memory
 from featstore.errors import InputError

@@ -11,12 +11,11 @@ import transformers
 from torch import Tensor
 from transformers.models.auto import modeling_auto
 
-from encoders.models.edits import Edit
 from encoders.models.huggingface import DecoderStates, HiddenStates, has_decoder
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
 from encoders.models.network import largest_difference
 from encoders.models.passes import TokenBatch
-from encoders.models.protocol import Capture, ModelOptions
+from encoders.models.protocol import Capture, Edit, ModelOptions
 from encoders.models.scoring import Queries
 from featstore.compute.runtime import upload
 from featstore.errors import InputError

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from encoders.models import scoring
-from encoders.models.edits import Edit
 from encoders.models.passes import Pass, Sequences, TokenBatch, padded_batch, plain_pass, tree_pass
 from encoders.models.protocol import (
     Activations,
     Capture,
+    Edit,
     HookPoint,
     ModelOptions,
     Site,

@@ -17,7 +17,8 @@ from featstore.spec import Spec, flag_of, setting
 from featstore.storage.options import DECODER, RESIDUAL, SITES
 
 if TYPE_CHECKING:
-    from encoders.models.edits import Edit
+    from torch import Tensor
+
     from encoders.tokens.texts import Tokenize
     from featstore.corpus.sentences import Sentence
     from featstore.results.predictions import Floats
@@ -179,6 +180,20 @@ class HookPoint(NamedTuple):
     layer: int
     site: str = RESIDUAL
     """A model that runs its decoder has that decoder's stream as its residual."""
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A change to the vectors at one point, made while the model runs."""
+
+    point: HookPoint
+
+    def apply(self, states: Tensor) -> Tensor:
+        """A new tensor, of the same type. The units are the last axis."""
+        return self._changed(states.float()).to(states.dtype)
+
+    def _changed(self, states: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

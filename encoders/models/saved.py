@@ -44,10 +44,9 @@ from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
-    from encoders.models.edits import Edit
     from encoders.models.loading import Skeleton
     from encoders.models.network import TokenModel
-    from encoders.models.protocol import Batch
+    from encoders.models.protocol import Batch, Edit
 
 
 NOT_FETCHED = "not fetched"

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from encoders.building.plan import Inputs, default_name, opened_inputs, with_source
-from encoders.models.edits import Edit
-from encoders.models.protocol import Surprisals, TextReader
+from encoders.models.protocol import Edit, Surprisals, TextReader
 from encoders.models.saved import is_lstm
 from encoders.spec import BuildSpec
 from featstore import progress

@@ -73,7 +73,8 @@ class Entries:
         others = sorted({name.rows for name in fitting if name.site == usual[0].site} - {WORD})
         if others and usual[0].rows == WORD:
             log.warning("This probes word rows. For the %s rows, give --rows.", listed(others))
-        stored = {(name.model, name.corpus): name for name in usual if name.entry}
+        # One that is asked for alone says itself that it is unfinished.
+        stored = {(n.model, n.corpus): n for n in usual if n.entry or len(wanted) == 1}
         absent = listed(" on ".join(pair) for pair in wanted if pair not in stored)
         if not stored.keys() & wanted:
             raise NotFoundError(f"None of these is built: {absent}. It holds: {listed(every)}.")

@@ -31,8 +31,7 @@ from featstore.storage.row_table import Corpus
 from featstore.storage.writing.requests import UNKNOWN_ID, ModelInfo
 
 if TYPE_CHECKING:
-    from encoders.models.edits import Edit
-    from encoders.models.protocol import Batch
+    from encoders.models.protocol import Batch, Edit
     from featstore.storage.entry_rows import TokenizedText
 
 

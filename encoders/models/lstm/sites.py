@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from encoders.models.edits import Edit
 from encoders.models.lstm.network import (
     EncoderDecoder,
     StackedLstm,
@@ -19,7 +18,7 @@ from encoders.models.lstm.network import (
     mirrored,
 )
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded
-from encoders.models.protocol import Activations, Capture, HookPoint
+from encoders.models.protocol import Activations, Capture, Edit, HookPoint
 from encoders.tokens.batching import Batcher
 from encoders.tokens.pooling import pool_texts, with_first_rows
 from featstore.compute.runtime import download, upload

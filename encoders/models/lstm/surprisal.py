@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.models.edits import Edit
 from encoders.models.lstm.network import LanguageModel
 from encoders.models.lstm.sites import run_edited
 from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded
-from encoders.models.protocol import HookPoint
+from encoders.models.protocol import Edit, HookPoint
 from encoders.tokens.batching import Batcher
 from featstore.compute.runtime import upload
 from featstore.results.predictions import Floats

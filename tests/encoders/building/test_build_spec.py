@@ -21,8 +21,16 @@ CHANGED = {
     **{"untrained": True, "seed": 3, "trust_remote_code": True, "device": "cpu"},
     **{"corpus_name": "o", "format": "zarr", "dtype": "float32", "meta": {"a": 1}},
     **{"rows": "token", "template": "{x}", "chat": True, "system": "s", "span": ("p",)},
-    **{"role": "user", "keep": "last", "overwrite": True},
+    **{"role": "user", "keep": "last", "overwrite": True, "site": ("mlp",)},
+    **{"steer": "abc", "scale": (2.0,), "toward": "x", "fit_corpus": "f"},
+    **{"edit_layer": 1, "edit_site": "heads"},
 }
+EXCLUDED_BY_THOSE = [
+    {"erase": "x", "weights": "saved"},
+    {"ablate": "abcdef", "top": 2},
+    {"source": "s", "site": ("decoder",)},
+]
+FOR_SCORING = {"predicts", "edited"}
 
 
 def settings_of(spec):
@@ -35,17 +43,20 @@ def settings_of(spec):
 
 def test_the_flags_are_the_settings():
     flags = {option.name for option in command.params if option.expose_value}
-    assert flags - NOT_SETTINGS == settings_of(BuildSpec()).keys()
+    assert flags - NOT_SETTINGS == settings_of(BuildSpec()).keys() - FOR_SCORING
 
 
 def test_each_keyword_reaches_its_setting(monkeypatch):
     monkeypatch.setattr(building, "_build", lambda spec, *_: spec)
     function = encoders.build
-    assert signature(function).parameters.keys() - NOT_SETTINGS == CHANGED.keys()
+    assert signature(function).parameters.keys() - NOT_SETTINGS == set(CHANGED).union(
+        *EXCLUDED_BY_THOSE
+    )
     assert function("store", None) == BuildSpec()
-    spec = function("store", **CHANGED)
-    assert settings_of(spec) == CHANGED
-    assert pickle.loads(pickle.dumps(spec)) == spec
+    for given in (CHANGED, *({"model": "m"} | each for each in EXCLUDED_BY_THOSE)):
+        spec = function("store", **given)
+        assert {name: settings_of(spec)[name] for name in given} == given
+        assert pickle.loads(pickle.dumps(spec)) == spec
 
 
 def test_a_later_setting_is_in_no_fingerprint_while_it_has_its_default():

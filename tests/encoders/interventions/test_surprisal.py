@@ -166,6 +166,8 @@ def test_the_column_is_this_models_and_can_be_probed_selected_exported_and_serve
     assert pd.read_parquet("x.parquet")["surprisal"].equals(values)
     assert pickle.loads(pickle.dumps(features)).table["surprisal"].equals(values)
     assert store.verify().empty
+    for where in ("store", serve().url):
+        assert "surprisal" in command(f"info --model m0 --store {where}").stdout
     assert "replaces" in command("surprisal --model m0 --corpus tiny --bos").stderr
     assert probes.results(store).empty
     assert not probes.run(store.features("m0"), 1, "surprisal")["cached"][0]

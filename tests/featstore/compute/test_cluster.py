@@ -126,7 +126,7 @@ def test_workers_build_several_sites_in_one_pass(build, client):
     )
 
 
-def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client, corpus, caplog):
+def test_an_overflow_in_later_parts_gives_one_scaled_layer(build, model, client, corpus, caplog):
     late = (corpus / "test.conllu").read_text().replace("\tthe\t", "\tzebra\t")
     (corpus / "test.conllu").write_text(late)
     assert "zebra" not in vocabulary(model)
@@ -135,7 +135,7 @@ def test_an_overflow_in_later_parts_gives_one_float32_layer(build, model, client
     assert caplog.text.count("Layer 0 has values too large or too fine for its type") == 1
     assert len(list(Path().glob("store/features/*/0/*"))) == 1
     build(store="alone")
-    assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
+    assert list(featstore.open().catalog()["dtype"]) == ["float16x1024", "float16", "float16"]
     assert_same_entry("store")
 
 

@@ -171,7 +171,7 @@ def test_a_path_from_a_service_never_becomes_a_file(service, features):
 
 
 def test_a_newer_service_or_another_program_is_named(service):
-    service.faults, service.faulty = [listing_with(lambda each: each.update(version=4))], "/names"
+    service.faults, service.faulty = [listing_with(lambda each: each.update(version=99))], "/names"
     with pytest.raises(StoreError, match="Upgrade featstore"):
         featstore.open(service.url)
     with pytest.raises(StoreError, match="is not featstore serve"):

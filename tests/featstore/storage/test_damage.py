@@ -118,8 +118,8 @@ def test_a_damaged_name_never_lets_its_data_be_swept(store, build, model):
 @pytest.mark.parametrize("pattern", ["featstore.json", "names/entries/*.json"])
 def test_a_newer_format_version_is_refused(store, pattern):
     path = next(store.path.glob(pattern))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 4}))
-    with pytest.raises(StoreError, match=r"format version 4.*Upgrade featstore"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    with pytest.raises(StoreError, match=r"format version 99.*Upgrade featstore"):
         featstore.open().features()
 
 

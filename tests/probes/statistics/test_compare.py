@@ -206,7 +206,8 @@ def test_damaged_predictions_are_an_error_and_never_a_number(compare, command):
     )
     shutil.copy(source, target)
     assert (
-        "Run its probe again" in command("compare --model a --layer 2 --against layer=1", 1).stderr
+        "Run its command again"
+        in command("compare --model a --layer 2 --against layer=1", 1).stderr
     )
 
 

@@ -133,7 +133,9 @@ def test_document_context_reads_each_document_whole(
 def test_a_long_document_is_read_a_few_times_and_not_once_per_part(small_parts, monkeypatch):
     monkeypatch.setattr(runners, "STRETCH_WORDS", 16)
     reads, read = [], runners.DocumentRunner._read
-    monkeypatch.setattr(runners.DocumentRunner, "_read", lambda r, s: reads.extend(s) or read(r, s))
+    monkeypatch.setattr(
+        runners.DocumentRunner, "_read", lambda r, s, c: reads.extend(s) or read(r, s, c)
+    )
     for split, count in (("train", 300), ("dev", 2), ("test", 2)):
         write_lines(f"corpus/{split}.txt", random_sentences(count))
     encoders.build("store", trained("apart"), "corpus", context="document")

@@ -134,7 +134,7 @@ def test_what_differs_is_replaced_only_when_asked(
 
     def on_another_machine(*given):
         for batch in encode(*given):
-            yield batch._replace(layers={n: v * 1.001 for n, v in batch.layers.items()})
+            yield batch._replace(vectors={n: v * 1.001 for n, v in batch.vectors.items()})
 
     if other == "weights":
         change_embedding(model, lambda weights: weights.__imul__(2))

@@ -22,7 +22,7 @@ def with_unit(values):
     [
         (NORMAL, "float16"),
         (NORMAL * 1e-6, "float32"),
-        (NORMAL * 1e4, "float32"),
+        (NORMAL * 1e4, "float16x32"),
         (NORMAL * 1e-2 + 5, "float32"),
         (NORMAL * np.array([100, *[1e-6] * 19], np.float32), "float32"),
         (with_unit(1 + 1e-4 * np.sign(NORMAL[:, 0])), "float32"),
@@ -73,8 +73,9 @@ def test_a_late_overflow_encodes_only_that_layer_again(build, model, corpus, enc
     write_corpus(corpus, {"test": [*SPLITS["test"], [("zebra", "NOUN")]]})
     change_embedding(model, lambda weights: weights[0].fill(90_000))
     values = build().features.layer(0).compute()
-    np.testing.assert_array_equal(values, plain_layers(model, [*SENTENCES, ["zebra"]])[0])
-    assert list(featstore.open().catalog()["dtype"]) == ["float32", "float16", "float16"]
+    expected = plain_layers(model, [*SENTENCES, ["zebra"]])[0]
+    np.testing.assert_allclose(values, expected, rtol=1e-3, atol=1e-5)
+    assert list(featstore.open().catalog()["dtype"]) == ["float16x32", "float16", "float16"]
     assert "Layer 0 has values too large or too fine for its type" in caplog.text
     assert encoder_calls.layers[-1] == [0]
     assert build().encoded_sentences == 0
