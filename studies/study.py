@@ -24,6 +24,7 @@ log = logging.getLogger("study")
 
 SCALES = ("smoke", "small", "paper")
 _SMOKE_LINES = 300
+_SMOKE_TEST_LINES = 20
 
 Job = TypeVar("Job")
 
@@ -141,6 +142,8 @@ def _excerpt(data: Path, names: Iterable[str], folder: Path) -> Path:
             if b"\t" in text and b"\n\n" in text:  # A word a line: more, and whole sentences.
                 with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
                     text = b"".join(islice(file, 5 * _SMOKE_LINES)).rpartition(b"\n\n")[0] + b"\n"
+            elif path.name.startswith("test."):  # Each is translated by every model.
+                text = b"".join(text.splitlines(keepends=True)[:_SMOKE_TEST_LINES])
             copy = folder / str(path.relative_to(data)).removesuffix(".gz")
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(text)

@@ -64,7 +64,7 @@ def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
             _bars(figure, chart)
         for kind, metadata in _UNDATED.items():
             figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
-            figure.set_layout_engine("none")  # Once is enough, and it is slow.
+            figure.set_layout_engine(None)  # Once is enough, and it is slow.
             files[kind] = file.getvalue()
     return files, not any("missing from" in str(warning.message) for warning in caught)
 
