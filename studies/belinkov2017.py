@@ -162,13 +162,13 @@ def main() -> None:
         "Time saved": time_saved(study, results, "main-es"),
     }
     print(write_tables(study, tables))
-    print(probes.report(store, study.out / "report", meta={"variant": "main"}, classes=classes))
+    print(study.report("report", scale.sem[0], meta={"variant": "main"}, classes=classes))
     means = {
         "meta": {"target": scale.variant_languages},
         "group_by": "variant",
         "label_map": "none",
     }
-    print(probes.report(store, study.out / "report-variants", **means))
+    print(study.report("report-variants", scale.pos[0], **means))
 
 
 if __name__ == "__main__":

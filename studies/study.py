@@ -67,6 +67,11 @@ class Study:
     def store(self) -> featstore.Store:
         return featstore.open(self.out / "store")
 
+    def report(self, folder: str, smoke_corpus: str, **choices: Any) -> Path:
+        """Drawing would take half of a smoke run, so that shows one corpus."""
+        corpus = smoke_corpus if self.scale == "smoke" else None
+        return probes.report(self.store, self.out / folder, corpus=corpus, **choices)
+
     def model(self, name: str) -> Path:
         return self.out / "models" / name
 

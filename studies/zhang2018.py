@@ -142,11 +142,13 @@ def main() -> None:
     tables["Perplexity"], tables["Encoders"] = perplexities(study), encoder_table(study)
     tables["Time saved"] = time_saved(study, results, "bilm-parallel")
     print(write_tables(study, tables))
-    report = partial(probes.report, store, probe="zhang2018", baseline="vocabulary")
-    print(report(study.out / "report", model=list(pick(results, amount="parallel")["model"])))
+    report = partial(study.report, probe="zhang2018", baseline="vocabulary")
+    print(report("report", scale.ccg[0], model=list(pick(results, amount="parallel")["model"])))
     varied = results.loc[results["amount"] != "parallel", "kind"].unique().tolist()
     tasks = [scale.pos[1], scale.ccg[1]]
-    print(report(study.out / "report-amounts", meta={"kind": varied}, task=tasks, train_fraction=1))
+    print(
+        report("report-amounts", scale.pos[0], meta={"kind": varied}, task=tasks, train_fraction=1)
+    )
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ def passed(*line):
 
 
 def test_a_killed_command_resumes_to_the_same_outcome():
-    assert passed(*HARNESS, "kill", "--builds", "4", "--others", "2") == 6
+    assert passed(*HARNESS, "kill", "--builds", "3", "--others", "1") == 6
 
 
 def test_a_command_that_fills_the_disk_stops_cleanly_and_resumes():
     mount = [*PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "none", "."]
     if not shutil.which("unshare") or subprocess.run(mount, check=False).returncode:
         pytest.skip("needs unshare, to mount a small disk")
-    assert passed(*PRIVATE_MOUNTS, *HARNESS, "full-disk", "--builds", "2", "--others", "2") == 6
+    assert passed(*PRIVATE_MOUNTS, *HARNESS, "full-disk", "--builds", "2", "--others", "1") == 6

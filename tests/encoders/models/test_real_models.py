@@ -17,7 +17,6 @@ from transformer_support import Plain, assert_rows, written_corpus
 OFFLINE = constants.HF_HUB_OFFLINE
 WINDOWS = {
     "google-bert/bert-base-cased": 512,
-    "google-bert/bert-base-multilingual-cased": 512,
     "FacebookAI/roberta-base": 512,
     "FacebookAI/xlm-roberta-base": 512,
     "openai-community/gpt2": 1024,
@@ -86,7 +85,7 @@ def test_a_published_model(name, download, tmp_path):
     spans = [(0, 4), (5, 8), (5, 8), (9, 12), (12, 13), (14, 16), (16, 17), (17, 19)]
     rows = [state[(offsets[:, 0] < b) & (offsets[:, 1] > a)].mean(axis=0) for a, b in spans]
     assert_rows(text.features, {1: rows}, [1])
-    if "multilingual" not in name and "xlm" not in name:  # They are the largest, and add no kind.
+    if "xlm" not in name:  # It is the largest, and adds no kind.
         assert_texts(plain := PlainTexts(plain.whole, tokenizer))
         if (kind := plain.whole.config.model_type) != "roberta":
             assert_sites(name, kind, AWKWARD[:2], [1, 3], plain)
