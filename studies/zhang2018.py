@@ -1,7 +1,6 @@
 """Zhang and Bowman (2018): which training objective teaches an LSTM the most syntax."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -142,13 +141,12 @@ def main() -> None:
     tables["Perplexity"], tables["Encoders"] = perplexities(study), encoder_table(study)
     tables["Time saved"] = time_saved(study, results, "bilm-parallel")
     print(write_tables(study, tables))
-    report = partial(study.report, probe="zhang2018", baseline="vocabulary")
-    print(report("report", scale.ccg[0], model=list(pick(results, amount="parallel")["model"])))
+    probe: dict[str, Any] = {"probe": "zhang2018", "baseline": "vocabulary"}
+    models = list(pick(results, amount="parallel")["model"])
+    print(study.report("report", scale.ccg[0], model=models, **probe))
     varied = results.loc[results["amount"] != "parallel", "kind"].unique().tolist()
-    tasks = [scale.pos[1], scale.ccg[1]]
-    print(
-        report("report-amounts", scale.pos[0], meta={"kind": varied}, task=tasks, train_fraction=1)
-    )
+    amounted = {"meta": {"kind": varied}, "task": [scale.pos[1], scale.ccg[1]], "train_fraction": 1}
+    print(probes.report(store, study.out / "report-amounts", **amounted, **probe))
 
 
 if __name__ == "__main__":
