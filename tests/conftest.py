@@ -18,7 +18,7 @@ import encoders
 import featstore
 from bucket_support import BUCKET, NO_OTHER_SETTINGS, WRITER, Relay, endpoint_in, seaweed
 from encoders.models.lstm.saved import LstmModel
-from encoders.models.network import TokenModel
+from encoders.models.token_model import TokenModel
 from featstore.remote import retrying
 from featstore.storage.hdf5 import Hdf5Backend
 from featstore.storage.writing import layers as layer_writing
@@ -222,6 +222,7 @@ def encoder_calls(monkeypatch):
 def block_calls(monkeypatch):
     """Gains (weights, sentences) for each transformer block that runs on the corpus."""
     calls, run = [], TokenModel.run
+    monkeypatch.setattr("encoders.models.packing._LEAST_TREES", 10**9)  # A line for each sentence.
 
     def note(module, inputs, _):
         if type(module).__name__ in ("BertLayer", "GPT2Block", "T5Block"):

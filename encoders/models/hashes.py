@@ -1,7 +1,9 @@
 """Remembers the hashes of large files, so that a model is read for that only once."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +12,7 @@ from featstore.fingerprints import file_fingerprint, fingerprint, is_id
 from featstore.storage.paths import write_file
 
 LEAST_BYTES = 64 << 20
+_FILES_AT_ONCE = 4
 _SETTLED_SECONDS = 2
 """A file system's clock is coarse: a file that was just written could change again unseen."""
 
@@ -32,6 +35,14 @@ def hash_once(path: Path) -> str:
         with suppress(OSError):
             write_file(note, found.encode())
     return found
+
+
+def hash_in_background(paths: list[Path]) -> Callable[[], list[str]]:
+    """Returns what waits for the hashes. The threads do not keep a stopped program alive."""
+    pool = ThreadPool(min(len(paths), _FILES_AT_ONCE))
+    coming = pool.map_async(hash_once, paths, chunksize=1)
+    pool.close()
+    return coming.get
 
 
 def _note_of(path: Path) -> Path:

@@ -13,12 +13,13 @@ from torch.nn.functional import pad
 from encoders.models.folders import not_a_text_model
 from encoders.models.hooks import Call, Tap, are_same, editing, watching
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer
+from encoders.models.linear_layers import only_at
 from encoders.models.network import (
     Network,
     StopEarly,
     largest_difference,
 )
-from encoders.models.passes import TokenBatch
+from encoders.models.passes import KeysAndValues, TokenBatch
 from encoders.models.protocol import Capture, Edit, HookPoint, Site
 from encoders.models.sites import find_sites
 from featstore.compute.devices import is_out_of_memory
@@ -45,6 +46,7 @@ class HiddenStates(Network):
         self._vocabulary = _vocabulary_size(self.model)
         takes = inspect.signature(self.model.forward).parameters
         self._takes_cache = "use_cache" in takes
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"
         self.takes_trees = "position_ids" in takes and not (self.has_decoder or self._types)
         self._inputs: list[Call] = []
         self._places: list[int] = []
@@ -120,7 +122,9 @@ class HiddenStates(Network):
                     raise StopEarly
 
         watched = watching((tap.call.module for tap in wanted), keep)
-        with self.editing(capture.edit), watched, suppress(StopEarly):
+        last = self._inputs[capture.depth - 1] if 0 < capture.depth <= len(self._inputs) else None
+        narrowed = only_at(last.module, batch) if last else nullcontext()
+        with self.editing(capture.edit), watched, narrowed, suppress(StopEarly):
             every = self._forward(batch, output_hidden_states=bool(reported))
             states |= {HookPoint(layer): every[self._places[layer]] for layer in reported}
         return states
@@ -197,13 +201,15 @@ class HiddenStates(Network):
 
     def _forward(self, batch: TokenBatch, **options: object) -> Any:
         """Returns the hidden states, if the options ask for them."""
-        ids, mask, types, positions, _ = batch
+        ids, mask, types, positions, *_ = batch
         if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
             raise InputError(
                 f"The tokenizer gave piece {largest:,}, but {self._label} has only "
                 f"{self._vocabulary:,}. Give the model's own --tokenizer."
             )
-        if self._takes_cache:
+        if batch.past:
+            options |= {"use_cache": True, self._cache_name: _Cache(batch.past[0], batch.start)}
+        elif self._takes_cache:
             options["use_cache"] = False
         if types is not None:
             options["token_type_ids"] = types
@@ -211,9 +217,30 @@ class HiddenStates(Network):
             options["token_type_ids"] = _token_types(mask, *self._types)
         if positions is not None:
             options["position_ids"] = positions
-            mask = torch.where(batch.ancestors(), 0, torch.finfo(torch.float32).min)
+            mask = torch.where(batch.visible(), 0, torch.finfo(torch.float32).min)
         output = self.body(input_ids=ids, attention_mask=mask, return_dict=True, **options)
         return output.hidden_states
+
+
+class _Cache(transformers.DynamicCache):  # type: ignore[misc]
+    """It keeps a prefix's keys and values, and after that only lends them, to any batch."""
+
+    def __init__(self, kept: KeysAndValues, length: int) -> None:
+        super().__init__()
+        self._kept, self._length = kept, length
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor]:
+        if not self._length:
+            self._kept[layer_idx] = key_states.clone(), value_states.clone()
+            return key_states, value_states
+        pairs = zip(self._kept[layer_idx], (key_states, value_states), strict=True)
+        keys, values = (torch.cat([a.expand(len(b), -1, -1, -1), b], dim=2) for a, b in pairs)
+        return keys, values
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return self._length
 
 
 class DecoderStates(HiddenStates):

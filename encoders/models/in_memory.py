@@ -18,9 +18,9 @@ from torch import Tensor, nn
 
 from encoders.models.custom import CustomModel, modules_of
 from encoders.models.folders import is_saved, locate
-from encoders.models.network import TokenModel
 from encoders.models.protocol import NOT_OURS, Encoder, Model, ModelOptions
 from encoders.models.tapped import TappedModel, TappedNetwork
+from encoders.models.token_model import TokenModel
 from encoders.tokens.alignment import LookupTokenizer, Tokenizer
 from featstore.compute.devices import resolve_device
 from featstore.errors import InputError, SettingError

@@ -86,11 +86,12 @@ class LanguageModel(HiddenStates):
         with self._recorded() if edits else ExitStack() as outputs:
             nats, chances = self._answered(self._last(batch), queries)
         every = [nats]
-        for edit in edits:
+        for number, edit in enumerate(edits, 1):
+            own = batch._replace(past=batch.past[number:])
             # A block's sites lie within it, and the stream of its layer after it.
             below = (edit.point.layer - (edit.point.site != RESIDUAL)) * self._replays
             with self._replayed(outputs[:below]), self.editing(edit):  # type: ignore[index]
-                every.append(self._answered(self._last(batch), queries)[0])
+                every.append(self._answered(self._last(own), queries)[0])
         return np.stack(every), chances
 
     def _last(self, batch: TokenBatch) -> Tensor:

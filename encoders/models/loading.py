@@ -18,9 +18,10 @@ from encoders.models.hooks import Call
 from encoders.models.huggingface import HiddenStates, block_lists, has_decoder
 from encoders.models.huggingface_tokenizer import HuggingFaceTokenizer, added_tokens
 from encoders.models.language import class_with_head, network_kind
-from encoders.models.network import TokenModel, run_padded
+from encoders.models.network import run_padded
 from encoders.models.placement import Needs, place
 from encoders.models.protocol import ModelOptions
+from encoders.models.token_model import TokenModel
 from featstore.compute.devices import is_out_of_memory
 from featstore.compute.runtime import exact_inference, seeded
 from featstore.errors import FeatstoreError, InputError, listed, require_extra

@@ -8,9 +8,10 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +26,7 @@ from encoders.models.folders import (
     is_hub_name,
     is_saved,
 )
-from encoders.models.hashes import hash_once, remembered_hash
+from encoders.models.hashes import LEAST_BYTES, hash_in_background, hash_once, remembered_hash
 from encoders.models.lstm.saved import LstmModel
 from encoders.models.protocol import (
     NOT_OURS,
@@ -37,7 +38,7 @@ from encoders.models.protocol import (
     Surprisals,
     TextReader,
 )
-from featstore.errors import SettingError, require_extra
+from featstore.errors import FeatstoreError, SettingError, require_extra
 from featstore.fingerprints import fingerprint
 from featstore.paths import PathLike, WatchedFiles
 from featstore.storage.row_table import Corpus
@@ -45,8 +46,8 @@ from featstore.storage.writing.requests import ModelInfo
 
 if TYPE_CHECKING:
     from encoders.models.loading import Skeleton
-    from encoders.models.network import TokenModel
     from encoders.models.protocol import Batch, Edit
+    from encoders.models.token_model import TokenModel
 
 
 NOT_FETCHED = "not fetched"
@@ -117,15 +118,16 @@ class SavedTransformer(Model):
             # A seed gives the same weights only under the same versions.
             versions = {each: version(each).partition("+")[0] for each in ("torch", "transformers")}
             seed = options.seed
-            self._identity |= {"weights": "untrained", "seed": seed, "library versions": versions}
+            self._identity |= {"seed": seed, "library versions": versions}
+            self._weights_hash: Callable[[], str] = lambda: "untrained"
             self._description |= {"untrained": True, "seed": seed}
         else:
-            self._identity["weights"] = self._weights_hash(folder)
+            self._weights_hash = self._start_hash(folder)
 
-    def _weights_hash(self, folder: Folder) -> str:
+    def _start_hash(self, folder: Folder) -> Callable[[], str]:
         """To fetch or hash a large model takes minutes, so first it must be known to fit."""
         if self._only_plans and not folder.has_weights():
-            return NOT_FETCHED
+            return lambda: NOT_FETCHED
         files = folder.weight_files() if folder.has_weights() else []
         unhashed = sum(path.stat().st_size for path in files if not remembered_hash(path))
         if not self._only_plans and (not files or unhashed > _SLOW_TO_HASH):
@@ -133,7 +135,17 @@ class SavedTransformer(Model):
 
             needs = self._skeleton.needs
             place(needs(self._depth), needs(1), self._options, folder.label)
-        return self._hash(folder.weight_files())
+        paths = list(map(self._files.watch, folder.weight_files()))
+        hashes = hash_in_background(paths)  # While the corpus is read.
+
+        @cache
+        def finished() -> str:
+            if unhashed >= LEAST_BYTES:  # Such weights are as a rule new, and so about to run.
+                with suppress(FeatstoreError):  # It comes again, should they have to.
+                    _ = self._skeleton
+            return fingerprint(dict(zip((path.name for path in paths), hashes(), strict=True)))
+
+        return finished
 
     @cached_property
     def _skeleton(self) -> Skeleton:
@@ -152,7 +164,7 @@ class SavedTransformer(Model):
         return self._loaded.sites(corpus)
 
     def fingerprint(self, corpus: Corpus) -> dict[str, object]:
-        return self._identity | self._options.token_key(corpus)
+        return self._identity | {"weights": self._weights_hash()} | self._options.token_key(corpus)
 
     def info(self, corpus: Corpus) -> ModelInfo:
         return self._loaded.info(corpus)
@@ -184,7 +196,7 @@ class SavedTransformer(Model):
             *(skeleton, self._folders, self._options),
             self._description | {"transformers": version("transformers")},
             1 if self._only_plans else self._depth,
-            with_weights=self._identity["weights"] != NOT_FETCHED,
+            with_weights=self._weights_hash() != NOT_FETCHED,
         )
         self._files.check_unchanged()
         return loaded

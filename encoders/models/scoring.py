@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from encoders.models.packing import Prefix
 from encoders.models.passes import Pass, Sequences, TokenBatch
 from encoders.models.protocol import Surprisals
 from encoders.tokens.batching import Window
@@ -38,8 +40,10 @@ class TokenScores(NamedTuple):
 
 
 Predict = Callable[[TokenBatch, Queries], tuple[Floats, Floats]]
-InPasses = Callable[[Sequences, Sequences, Callable[[Pass], None]], None]
-"""Has the work done on all these sequences, with these types."""
+Work = Callable[[Pass], None]
+Begin = Callable[[Prefix, torch.device], None]
+InPasses = Callable[[Sequences, Sequences, Work, Begin], None]
+"""Has the work done on all these sequences, with these types, after that on any prefix."""
 
 
 def blank_scores(inputs: Iterable[Input], edits: int) -> dict[Input, TokenScores]:
@@ -57,21 +61,30 @@ def score_causally(
     stop = None if word_ends else -1
     inputs = [each for each in scores if each.ids[:stop]]
 
+    def begin(prefix: Prefix, device: torch.device) -> None:
+        places = np.arange(prefix.length)
+        queries = Queries(places, places, np.array(prefix.ids[1:]), word_ends)
+        nats, chances = prefix.run(lambda batch: predict(batch, queries), device)
+        for each in inputs:
+            scores[each].nats[:, places + 1], scores[each].chances[places] = nats, chances
+
     def work(own: Pass) -> None:
         chosen, sizes = [inputs[n] for n in own.places], list(map(len, own.places.values()))
         # In a tree, several sequences have the same place.
         places, nodes = np.unique(np.concatenate([*own.places.values()]), return_inverse=True)
-        paths = np.split(nodes, np.cumsum(sizes)[:-1])
-        owners = [path[: len(each.ids) - 1] for each, path in zip(chosen, paths, strict=True)]
-        targets = np.array([token for each in chosen for token in each.ids[1:]], int)
+        paths, start = np.split(nodes, np.cumsum(sizes)[:-1]), own.batch.start
+        owners = [path[: len(e.ids) - 1 - start] for e, path in zip(chosen, paths, strict=True)]
+        targets = np.array([token for each in chosen for token in each.ids[start + 1 :]], int)
         nats, chances = predict(
             own.batch, Queries(places, np.concatenate(owners), targets, word_ends)
         )
         parts = np.split(nats, np.cumsum(list(map(len, owners)))[:-1], axis=1)
         for each, path, part in zip(chosen, paths, parts, strict=True):
-            scores[each].nats[:, 1:], scores[each].chances[: len(path)] = part, chances[path]
+            scores[each].nats[:, start + 1 :] = part
+            scores[each].chances[start : start + len(path)] = chances[path]
 
-    in_passes([each.ids[:stop] for each in inputs], [each.types[:stop] for each in inputs], work)
+    ids, types = ([each[side][:stop] for each in inputs] for side in (0, 1))
+    in_passes(ids, types, work, begin)
 
 
 def score_masked(
@@ -96,7 +109,8 @@ def score_masked(
         for (each, position), part in zip(chosen, nats.T, strict=True):
             scores[each].nats[:, position] = part
 
-    in_passes([each.ids for each, _ in masked], [each.types for each, _ in masked], work)
+    ids, types = ([each[side] for each, _ in masked] for side in (0, 1))
+    in_passes(ids, types, work, lambda *_: None)  # Only a causal model has a prefix.
 
 
 def of_words(

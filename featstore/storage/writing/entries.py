@@ -39,9 +39,9 @@ from featstore.storage.writing.layers import (
     LayerCopier,
     LayerTarget,
     LayerWriter,
-    Narrow,
     choose_part_rows,
 )
+from featstore.storage.writing.precision import Narrow
 from featstore.storage.writing.requests import (
     UNKNOWN_ID,
     EntryRequest,

@@ -8,20 +8,17 @@ from pathlib import Path
 from featstore.errors import DamageError, StoreError
 from featstore.fingerprints import fingerprint
 from featstore.rows import Vectors, part_numbers, rows_of_part, rows_within
-from featstore.storage.chunks import LayerReader, Stored
+from featstore.storage.chunks import LayerReader
 from featstore.storage.parts import Parts, read_generation
 from featstore.storage.paths import PARTIAL, StorePath
 from featstore.storage.records import SCALES, Generation, Layer
-from featstore.storage.writing.precision import safe_dtype, unscaled, wider_dtype
+from featstore.storage.writing.precision import Narrow, safe_dtype, unscaled, wider_dtype
 
 CHUNK_BYTES = 128 << 10
 PART_BYTES = 384 << 20
 """Of float32, for one part of all of a model's layers. A larger part is gathered on disk."""
 PART_ROWS = (1 << 10, 1 << 15)
 """Least and most: enough sentences to batch by length, few enough that a kill loses little."""
-
-Narrow = Callable[[Vectors], Stored]
-"""Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
 
 _MARK = 12
 """A copy's id ends with this much of the original's checksum. So a stopped one is known again."""
@@ -131,7 +128,8 @@ class LayerWriter:
             raise ValueError(f"Part {part} must have shape {shape}, not {values.shape}.")
         overflowed = False
         if self._parts is None:
-            dtype = safe_dtype(values, self._target.is_pooled) if dtype == "auto" else dtype
+            if dtype == "auto":
+                dtype = safe_dtype(values, self._target.is_pooled, narrow)
             self._parts = self._begin(self._new(dtype))
         elif wider := wider_dtype(values, self._parts.generation.dtype, self._target.is_pooled):
             overflowed, self._parts = True, self._begin(self._new(wider))

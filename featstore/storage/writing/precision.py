@@ -1,8 +1,11 @@
 """Which type a layer is stored in: two bytes a value, unless that would lose its signal."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from featstore.rows import Vectors
+from featstore.storage.chunks import Stored, widen
 from featstore.storage.records import SCALES
 
 _FLOAT16 = np.finfo(np.float16)
@@ -18,16 +21,25 @@ _LEAST_ROWS = 64
 _COMPARED_ROWS = 256
 _LEAST_MERGED = 4
 
+Narrow = Callable[[Vectors], Stored]
+"""Casts to float16. The caller brings it, since it may have torch, whose cast is the faster."""
 
-def safe_dtype(values: Vectors, is_pooled: bool = False) -> str:
+
+def _narrow(values: Vectors) -> Stored:
+    return values.astype(np.float16)
+
+
+def safe_dtype(values: Vectors, is_pooled: bool = False, narrow: Narrow = _narrow) -> str:
     """For a layer's first part: the narrowest with room to spare, if its rounding is small."""
     needed = _largest(values) * _HEADROOM / _FLOAT16_MAX
     dtype = next((name for name, scale in SCALES.items() if needed <= scale), "float32")
     if dtype == "float32" or _loses_a_unit(values := unscaled(values, dtype)):
         return "float32"
-    sample = values[:: -(-len(values) // _SAMPLE_ROWS)].astype(np.float64)
-    error = np.square(sample.astype(np.float16) - sample).mean(axis=0)
-    allowed = (_LARGEST_POOLED_ERROR if is_pooled else _LARGEST_ERROR) ** 2 * sample.var(axis=0)
+    sample = values[:: -(-len(values) // _SAMPLE_ROWS)]
+    widen(narrow(sample), rounded := np.empty(sample.shape, np.float32))
+    error = np.square(rounded - sample, dtype=np.float64).mean(axis=0)
+    share = _LARGEST_POOLED_ERROR if is_pooled else _LARGEST_ERROR
+    allowed = share**2 * sample.var(axis=0, dtype=np.float64)
     # Most units must pass on their own too: a few huge ones could hide the loss in the rest.
     safe = error.sum() <= allowed.sum() and np.mean(error <= allowed) >= 0.9
     return dtype if safe else "float32"

@@ -17,9 +17,9 @@ import encoders
 import featstore
 import probes
 from encoders.interventions.fitting import Erasing
+from encoders.models.language import LanguageModel
 from encoders.models.lstm.folder import read_model
 from encoders.models.lstm.network import load_network
-from encoders.models.network import TokenModel
 from featstore import InputError, NotFoundError, SettingError
 from featstore.features import unwrap
 from probing_support import made_up_splits, one_word_sentences, plant, plant_arrays
@@ -182,7 +182,7 @@ def test_after_an_erasure_a_fresh_probe_has_the_majority_and_lower_layers_are_as
 def test_scales_share_the_blocks_below_and_a_result_is_cached_until_its_layer_goes(
     lab, monkeypatch
 ):
-    result, calls, score = lab.probe(2), [], TokenModel.score
+    result, calls, score = lab.probe(2), [], LanguageModel.predict
 
     def counting(*given):
         def note(module, *_):
@@ -192,7 +192,7 @@ def test_scales_share_the_blocks_below_and_a_result_is_cached_until_its_layer_go
         with torch.nn.modules.module.register_module_forward_hook(note):
             return score(*given)
 
-    monkeypatch.setattr(TokenModel, "score", counting)
+    monkeypatch.setattr(LanguageModel, "predict", counting)
     first = lab.intervene(steer=result.id, scale=[1, 2])
     assert list(np.bincount(calls) / calls.count(0)) == [1, 1, 1 + 2 * 3]
     calls.clear()

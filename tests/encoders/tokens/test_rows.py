@@ -11,7 +11,7 @@ import transformers
 
 import encoders
 import featstore
-from encoders.models import network
+from encoders.models import token_model
 from featstore import ConflictError, NotFoundError, SettingError
 from support import SENTENCES, imports_of
 from transformer_support import (
@@ -58,7 +58,7 @@ def test_rows_are_the_plain_models(tiny, corpus, small_parts, pooling):
 
 @pytest.mark.parametrize(("layers", "budget"), [([0], 1), ([1], 60), ([0, 2], 4000), ([3], 100)])
 def test_neither_the_batch_nor_the_other_layers_change_a_row(tiny, monkeypatch, layers, budget):
-    monkeypatch.setitem(network.BATCH_TOKENS, "cpu", budget)
+    monkeypatch.setitem(token_model.BATCH_TOKENS, "cpu", budget)
     built = encoders.build("store", tiny, SHORT, layers=layers, dtype="float32")
     assert_rows(built.features, Plain.load(tiny).rows(SHORT), layers)
 
@@ -101,9 +101,9 @@ def test_only_the_blocks_asked_for_run(tiny, block_calls, deepest):
 
 
 def test_two_threads_give_the_same_rows_and_leave_the_thread_count(bert, monkeypatch, threads):
-    monkeypatch.setitem(network.BATCH_TOKENS, "cpu", 1)
-    run, used = network.run_checked, set()
-    monkeypatch.setattr(network, "run_checked", lambda n, *rest: used.add(n) or run(n, *rest))
+    monkeypatch.setitem(token_model.BATCH_TOKENS, "cpu", 1)
+    run, used = token_model.run_checked, set()
+    monkeypatch.setattr(token_model, "run_checked", lambda n, *rest: used.add(n) or run(n, *rest))
     built = encoders.build("store", bert, SENTENCES, layers="0-2", dtype="float32", device="cpu")
     assert_rows(built.features, Plain.load(bert).rows(SENTENCES), [0, 1, 2])
     assert len(used) == (2 if threads == 2 else 1)
