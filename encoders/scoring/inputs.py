@@ -23,7 +23,7 @@ from featstore.rows import Indices, runs
 from featstore.storage.entry import OpenEntry
 from featstore.storage.entry_rows import EntryRows, TokenizedText
 from featstore.storage.layout import Layout
-from featstore.storage.names import EntryChoice, all_entry_names, the_usual
+from featstore.storage.names import EntryChoice, named, the_usual
 from featstore.storage.options import DECODER, WORD
 from featstore.storage.records import Record
 from featstore.storage.row_table import RowTable
@@ -43,7 +43,7 @@ def with_stored_settings(
     name = spec.model_name or default_name(model) + spec.running.name_suffix
     asked = BuildSpec.parse(**settings).row_settings.rows
     choice = EntryChoice(name, spec.writing.corpus_name or source.name, asked, settings.get("site"))
-    names = filter(choice.takes, all_entry_names(layout) if layout.exists() else [])
+    names = named(layout, choice) if layout.exists() else []
     found = the_usual([each for each in names if each.entry and each.site != DECODER])
     if len(found) != 1:
         return settings, None

@@ -10,8 +10,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from featstore.errors import ConflictError, DamageError, NotFoundError
+from featstore.storage.index import Index
 from featstore.storage.layout import Layout
-from featstore.storage.names import all_entry_names, corpus_names, read_entry_name, write_entry_name
+from featstore.storage.names import corpus_names, names_of, read_entry_name, write_entry_name
 from featstore.storage.paths import StorePath, matching, write_mark
 from featstore.storage.records import Entry, EntryName, Pending
 from featstore.storage.results import drop_results
@@ -62,20 +63,20 @@ def collect_garbage(layout: Layout) -> None:
             if match := _MARK.fullmatch(mark.name):
                 marked[match[1], match[2]][int(match[3])] = mark
         try:
-            names = all_entry_names(layout)
             for (entry_id, words_id), marks in marked.items():
                 # A running build may be about to publish what no name points at yet.
                 with layout.lock_if_free(entry_id) as free:
                     if free:
-                        _collect_entry(layout, entry_id, set(marks), names)
-                        _collect_corpus(layout, words_id, names)
+                        _collect_entry(layout, entry_id, set(marks))
+                        _collect_corpus(layout, words_id)
                         for mark in marks.values():
                             mark.unlink()
         except DamageError as error:
             log.warning("Unused data is kept until this is mended: %s", error)
 
 
-def _collect_entry(layout: Layout, entry_id: str, marked: set[int], names: list[EntryName]) -> None:
+def _collect_entry(layout: Layout, entry_id: str, marked: set[int]) -> None:
+    names = list(names_of(layout, entry_id))
     entries = [name.entry for name in names if name.entry and name.entry.id == entry_id]
     pending = [name.pending for name in names if name.pending and name.pending.id == entry_id]
     published = {(n, layer.generation.id) for e in entries for n, layer in e.layers.items()}
@@ -89,13 +90,18 @@ def _collect_entry(layout: Layout, entry_id: str, marked: set[int], names: list[
         layout.delete(layout.layer(entry_id, layer))
     if not (entries or pending or any(layout.entry(entry_id).glob("[0-9]*"))):
         layout.delete(layout.entry(entry_id))
+        Index(layout, layout.entry_names).forget(entry_id)
     drop_results(layout, entry_id, unused)
 
 
-def _collect_corpus(layout: Layout, words_id: str, names: list[EntryName]) -> None:
-    used = {n.corpus for n in names if any(state.words_id == words_id for state in n.states)}
-    for record in corpus_names(layout, words_id=words_id):
-        if record.name not in used:
-            layout.corpus_name(record.name, words_id).unlink()
-    if not used:
+def _collect_corpus(layout: Layout, words_id: str) -> None:
+    unused, is_used = {record.name for record in corpus_names(layout, words_id=words_id)}, False
+    for name in names_of(layout, words_id):
+        unused, is_used = unused - {name.corpus}, True
+        if not unused:  # Every model may have these words, and one proves it.
+            return
+    for corpus in unused:
+        layout.corpus_name(corpus, words_id).unlink()
+    if not is_used:
         layout.delete(layout.corpus(words_id))
+        Index(layout, layout.entry_names).forget(words_id)

@@ -4,13 +4,15 @@ A name points from what a user calls something to the ids of its data. A plan sa
 was made from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import NamedTuple
 
 from featstore.errors import DamageError, NotFoundError, listed, require_choice
 from featstore.fingerprints import fingerprint, is_id
+from featstore.storage.index import Index
 from featstore.storage.layout import Layout
 from featstore.storage.options import RESIDUAL, ROW_KINDS, SITES, WORD
 from featstore.storage.paths import StorePath
@@ -60,15 +62,31 @@ def all_entry_names(layout: Layout, *, skip_damaged: bool = False) -> list[Entry
     return sorted(filter(None, names), key=lambda name: tuple(name.parts.values()))
 
 
+def names_of(layout: Layout, target: str) -> Iterator[EntryName]:
+    """Those that point at an entry or at words, by that id. The caller holds the names lock."""
+    index = Index(layout, layout.entry_names)
+    if (keys := index.items(target)) is None:
+        every = all_entry_names(layout)
+        index.rebuild({name.key: _targets(name) for name in every}, [target])
+        return (name for name in every if target in _targets(name))
+    names = (entry_name_at(layout, layout.entry_names / f"{key}.json") for key in keys)
+    return (name for name in names if name and target in _targets(name))
+
+
+def _targets(name: EntryName | None) -> set[str]:
+    return {each for state in name.states for each in (state.id, state.words_id)} if name else set()
+
+
 def matching_names(layout: Layout, choice: EntryChoice) -> list[EntryName]:
     """At least one, unless the store is empty and nothing was named."""
-    return _named(layout, choice, ROW_KINDS, SITES) or among(
-        layout, all_entry_names(layout), choice
-    )
+    return named(layout, choice) or among(layout, all_entry_names(layout), choice)
 
 
-def _named(
-    layout: Layout, choice: EntryChoice, kinds: Sequence[str], sites: Sequence[str]
+def named(
+    layout: Layout,
+    choice: EntryChoice,
+    kinds: Sequence[str] = ROW_KINDS,
+    sites: Sequence[str] = SITES,
 ) -> list[EntryName]:
     """Without a listing, which would take longer the more the store holds."""
     for flag, given, known in (("--rows", choice.rows, ROW_KINDS), ("--site", choice.site, SITES)):
@@ -95,7 +113,7 @@ def among(layout: Layout, names: list[EntryName], choice: EntryChoice) -> list[E
 
 def only_name(layout: Layout, choice: EntryChoice, *, usual_first: bool = True) -> EntryName:
     """Where a model and corpus have several entries, words and the residual are the default."""
-    usual = _named(layout, choice, [WORD], [RESIDUAL]) if usual_first else []
+    usual = named(layout, choice, [WORD], [RESIDUAL]) if usual_first else []
     if not (names := usual or matching_names(layout, choice)):
         raise NotFoundError(f"{layout} is empty. Add an entry with featstore build.")
     is_one_pair = len({(name.model, name.corpus) for name in names}) == 1
@@ -116,8 +134,21 @@ def the_usual(names: list[EntryName]) -> list[EntryName]:
 
 
 def write_entry_name(layout: Layout, name: EntryName) -> None:
-    """A name that points at nothing is deleted."""
-    path = layout.entry_name(name)
+    """A name that points at nothing is deleted. The caller holds the names lock."""
+    index, path, old = Index(layout, layout.entry_names), layout.entry_name(name), None
+    if isinstance(path, Path):
+        with suppress(DamageError):
+            old = entry_name_at(layout, path)
+        for target in _targets(name) - _targets(old):
+            if not (layout.entry(target).exists() or layout.corpus(target).exists()):
+                index.begin(target)
+                if target in (state.id for state in name.states):
+                    Index(layout, layout.results).begin(target)
+    with index.changing([name.key], _targets(old), _targets(name)):
+        _write_name(path, name)
+
+
+def _write_name(path: StorePath, name: EntryName) -> None:
     if not name.states:
         path.unlink(missing_ok=True)
         return

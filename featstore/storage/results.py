@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from safetensors.numpy import load, save
 
 from featstore.errors import DamageError, NotFoundError, SettingError, UnreachableError
 from featstore.fingerprints import is_id
+from featstore.storage.index import Index
 from featstore.storage.layout import Layout
 from featstore.storage.paths import StorePath, write_file
 from featstore.storage.records import Record, crc32c, write_record
@@ -105,11 +106,13 @@ def save_result_files(layout: Layout, record: Record, files: Mapping[str, bytes]
     with layout.results_lock():
         if not _has_entries(layout, record):
             return False
-        for name, data in files.items():
-            write_file(folder / name, data)
         checksums = {name: crc32c(data) for name, data in files.items()}
         stamp = {"version": 4} if record["key"].get("analysis") in _OF_VERSION_4 else {}
-        write_record(folder / RECORD, {**record, **stamp, "files": checksums})
+        indexed = Index(layout, layout.results).changing([record["id"]], (), entries_of(record))
+        with nullcontext() if layout.own_results else indexed:
+            for name, data in files.items():
+                write_file(folder / name, data)
+            write_record(folder / RECORD, {**record, **stamp, "files": checksums})
     return True
 
 
@@ -159,8 +162,14 @@ def _has_entries(layout: Layout, record: Record) -> bool:
 
 def results_of(layout: Layout, entry_id: str) -> dict[StorePath, Record]:
     """Those that were trained or tested on the entry."""
-    every = all_results(layout, on_damage=lambda _: None)
+    ids = None if layout.own_results else Index(layout, layout.results).items(entry_id)
+    every = all_results(layout, lambda _: None) if ids is None else _by_ids(layout, ids)
     return {folder: record for folder, record in every.items() if entry_id in entries_of(record)}
+
+
+def _by_ids(layout: Layout, ids: list[str]) -> dict[StorePath, Record]:
+    records = {layout.results / each: load_record(layout, each) for each in filter(is_id, ids)}
+    return {folder: record for folder, record in records.items() if record}
 
 
 def entries_of(record: Record) -> set[str]:
@@ -172,7 +181,21 @@ def drop_results(layout: Layout, entry_id: str, layers: Collection[int]) -> None
     """A result that reads no layer, as word2tag's, goes when its entry has gone."""
     if not layers:
         return
-    gone = not layout.entry(entry_id).exists()
-    for folder, record in results_of(replace(layout, own_results=None), entry_id).items():
-        if gone or any(layer in layers for layer in record["key"]["layers"]):
+    layout, gone = replace(layout, own_results=None), not layout.entry(entry_id).exists()
+    if (ids := (index := Index(layout, layout.results)).items(entry_id)) is None:
+        found = all_results(layout, lambda _: None)
+        entries = [folder.name for folder in layout.entry(entry_id).parent.glob("*")]
+        index.rebuild({f.name: entries_of(each) for f, each in found.items()}, [entry_id, *entries])
+    else:
+        found = _by_ids(layout, ids)
+    dropped = {
+        folder: record
+        for folder, record in found.items()
+        if entry_id in entries_of(record)
+        and (gone or any(layer in layers for layer in record["key"]["layers"]))
+    }
+    with index.changing([folder.name for folder in dropped], [entry_id], ()):
+        for folder in dropped:
             layout.delete(folder)
+    if gone:
+        index.forget(entry_id)

@@ -174,9 +174,7 @@ def _descend(
 
     def centred_buffers() -> Iterator[Buffer]:
         for _ in range(passes):
-            for buffer in shuffled_buffers(feed, rows, order):
-                buffer.vectors.sub_(remaining.mean)
-                yield buffer
+            yield from shuffled_buffers(feed, rows, order, remaining.mean)
 
     if start_competes:
         for trainer, dev in on_dev(trainers):
@@ -202,10 +200,12 @@ def _fed(source: Source, rows: Indices, whole: Normalisation) -> tuple[Source, N
     """
     if whole.whitening is None or whole.whitening.ndim == 1 or len(rows) > MOST_ROWS_HELD:
         return source, whole
-    whitened = whole.mean.new_empty(len(rows), source.width)
-    for run, vectors in _centred(source, rows, whole.mean):
-        whitened[run] = product(vectors, whole.whitening)
-    return InMemory(whitened), Normalisation(torch.zeros_like(whole.mean), None)
+    if (key := rows.tobytes()) not in whole.whitened:
+        whitened = whole.mean.new_empty(len(rows), source.width)
+        for run, vectors in _centred(source, rows, whole.mean):
+            whitened[run] = product(vectors, whole.whitening)
+        whole.whitened[key] = whitened
+    return InMemory(whole.whitened[key]), Normalisation(torch.zeros_like(whole.mean), None)
 
 
 def _learn(

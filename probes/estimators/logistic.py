@@ -19,9 +19,12 @@ PENALTIES = tuple(10 ** (step / 2) for step in range(8, -7, -1))
 """On half the squared weights, against the summed loss: 1 / C in scikit-learn."""
 
 _LEAST_VARIANCE = 1e-6
-_LEAST_GAIN = 1e-6
+_LEAST_GAIN, _LEAST_COSTLY_GAIN = 1e-6, 1e-4
 _MOST_SPREADS = 50
 _MOST_STEPS = 200
+_MOST_AXES, _MAIN_AXES = 1536, 128
+_REST = 0.3
+"""The variance by which steps along the rest are scaled, as a share of the least main one."""
 _ROWS_AT_ONCE = 2048
 
 
@@ -36,16 +39,28 @@ class Solution(NamedTuple):
 
 
 class LogisticPath:
-    """Works on principal components, of which there are no more than rows, or than units."""
+    """Works on principal components, of which there are no more than rows, or than units.
+
+    Where they would take longer to find than the weights, it has the main ones, and the rest.
+    """
 
     def __init__(self, centred: Tensor, scale: Tensor) -> None:
         """The penalty is on the weights for `centred * scale`."""
         units = centred * scale
         self._offset = units.mean(dim=0)
         units.sub_(self._offset)
-        self._basis = _principal_axes(units)
-        self._components = functional.pad(product(units, self._basis), (0, 1), value=1)
-        self._variances, self._scale = self._components.square().mean(dim=0)[:, None], scale
+        self._scale, self._has_rest = scale, min(units.shape) > _MOST_AXES
+        self._basis = _main_axes(units) if self._has_rest else _principal_axes(units)
+        self._components = product(units, self._basis)
+        variances = self._components.square().mean(dim=0)
+        if self._has_rest:
+            rest = units.sub_(product(self._components, self._basis.T))
+            # One for all, which keeps their weights clear of the axes, and so the penalty right.
+            common = (variances[0] * _REST).maximum(rest.norm().square() / rest.numel())
+            variances = torch.cat([variances, common.expand(rest.shape[1])])
+        ones = units.new_ones(len(units), 1)
+        self._components = torch.cat([self._components, *[units] * self._has_rest, ones], dim=1)
+        self._variances = functional.pad(variances, (0, 1), value=1)[:, None]
 
     def solutions(self, places: Indices, labels: Labels, classes: int) -> Iterator[Solution]:
         """On some of the rows, under each of PENALTIES."""
@@ -70,10 +85,14 @@ class LogisticPath:
     def _solved(self, inputs: Tensor, labels: Tensor, start: Tensor, penalty: float) -> Tensor:
         decay = torch.full_like(self._variances, penalty / len(labels))
         decay[-1] = 0
-        return _minimum(inputs, labels, start, self._variances, decay)
+        least = _LEAST_COSTLY_GAIN if self._has_rest else _LEAST_GAIN
+        return _minimum(inputs, labels, start, self._variances, decay, least)
 
     def _for_features(self, weights: Tensor, classes: int) -> tuple[Tensors, Tensors]:
-        matrix, bias = self._basis @ weights[:-1], weights[-1]
+        axes = self._basis.shape[1]
+        matrix, rest, bias = self._basis @ weights[:axes], weights[axes:-1], weights[-1]
+        if self._has_rest:
+            matrix += rest - self._basis @ (self._basis.T @ rest)
         if classes == 2:
             matrix, bias = (torch.cat([-each, each], dim=-1) / 2 for each in (matrix, bias))
         plain = {
@@ -97,6 +116,14 @@ def _principal_axes(units: Tensor) -> Tensor:
     return product(units.T, vectors / squares.sqrt()) if is_wide else torch.as_tensor(vectors)
 
 
+def _main_axes(units: Tensor) -> Tensor:
+    """Roughly, and the least first. Any orthonormal columns give the same solution."""
+    start = units[:: len(units) // _MAIN_AXES][:_MAIN_AXES]
+    basis = torch.linalg.qr(transposed_product(product(units, start.T.contiguous()), units).T)[0]
+    components = product(units, basis).double()
+    return product(basis, torch.linalg.eigh(components.T @ components)[1].float())
+
+
 def _with_every_class(inputs: Tensor, given: Labels, classes: int) -> tuple[Tensor, Tensor]:
     labels = upload(given, inputs.device).long()
     if labels.bincount(minlength=classes).all():
@@ -108,7 +135,12 @@ def _with_every_class(inputs: Tensor, given: Labels, classes: int) -> tuple[Tens
 
 
 def _minimum(
-    inputs: Tensor, labels: Tensor, start: Tensor, variances: Tensor, decay: Tensor
+    inputs: Tensor,
+    labels: Tensor,
+    start: Tensor,
+    variances: Tensor,
+    decay: Tensor,
+    least_gain: float,
 ) -> Tensor:
     """The last input is 1, for the bias. The gradient is written out, as in `loss_gradients`."""
     is_binary = start.shape[1] == 1 and bool(labels.any())
@@ -132,10 +164,12 @@ def _minimum(
     # Steps in units of the loss's curvature, so that L-BFGS needs tens of them and not hundreds.
     curvature = (chances * (1 - chances)).mean().clamp(min=1e-9)
     scale = (curvature * variances + decay).rsqrt().expand_as(start)
-    return _lbfgs(objective, (start / scale).flatten()).view_as(scale) * scale
+    return _lbfgs(objective, (start / scale).flatten(), least_gain).view_as(scale) * scale
 
 
-def _lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], point: Tensor) -> Tensor:
+def _lbfgs(
+    objective: Callable[[Tensor], tuple[float, Tensor]], point: Tensor, least_gain: float
+) -> Tensor:
     """For a convex objective. torch's own imports its compiler, which takes seconds."""
     (value, gradient), history = objective(point), deque[tuple[Tensor, Tensor, float]](maxlen=10)
     for _ in range(_MOST_STEPS):
@@ -147,7 +181,7 @@ def _lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], point: Tensor) -
             step.mul_(history[-1][2] / float(history[-1][1].square().sum()))
         for moved, change, overlap in history:
             step.add_(moved, alpha=shares.pop() - float(change @ step) / overlap)
-        while (expected := -float(gradient @ step)) > _LEAST_GAIN:
+        while (expected := -float(gradient @ step)) > least_gain:
             lower, next_gradient = objective(point + step)
             if lower < value - 1e-4 * expected:
                 break

@@ -1,6 +1,6 @@
 """Statistics of the training rows, which make a probe blind to a layer's scale and offset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
 from typing import NamedTuple
@@ -22,6 +22,8 @@ from probes.estimators.sources import Source, block_groups, read_ahead
 _SAMPLE_ROWS = 16_384
 _SAMPLE_OUTLIERS = 2048
 _ROWS_PER_PRODUCT = 2048
+_SQUARES_FIT = 1e15
+"""Up to here, and down to its inverse, float32 holds sums of squares."""
 _NOISE = 1e-6
 """A unit that varies less than this, relative to its mean, is constant but for rounding."""
 _LEAST_VARIANCE = 1e-5
@@ -36,6 +38,8 @@ class Normalisation:
     whitening: Tensor | None
     """To only standardise, just its diagonal. None for raw features."""
     outliers: "Outliers | None" = None
+    whitened: dict[bytes, Tensor] = field(default_factory=dict, compare=False)
+    """By their rows, which are all or the ordinary ones: vectors that every seed trains on."""
 
     @property
     def outlier_rows(self) -> int:
@@ -115,10 +119,13 @@ def _moments(source: Source, rows: Indices) -> _Moments:
 
     def of_block(block: tuple[slice, Tensor]) -> tuple[slice, Tensor, Tensor, Tensor]:
         """Each unit's mean, and its sum of squares around that."""
-        wide = block[1].double().sub_(centre)
-        distances[block[0]] = vector_norm(wide, dim=1)
-        offset = wide.mean(dim=0)
-        return *block, offset + centre, wide.sub_(offset).square_().sum(dim=0)
+        offsets = block[1] - centre
+        sizes = offsets.abs().amax(dim=0)
+        if ((sizes > _SQUARES_FIT) | ((sizes > 0) & (sizes < 1 / _SQUARES_FIT))).any():
+            offsets = block[1].double().sub_(centre)
+        distances[block[0]] = vector_norm(offsets, dim=1)
+        offset = offsets.mean(dim=0)
+        return *block, offset.double() + centre, offsets.sub_(offset).square_().sum(dim=0)
 
     with progress.track("Reading", len(rows), "words") as bar, thread_pool(source.device) as each:
         blocks = (block for group in chain([first], groups) for block in each(of_block, group))

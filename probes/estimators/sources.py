@@ -158,8 +158,10 @@ def block_runs(rows: Indices) -> list[slice]:
     return runs(np.diff(rows // BLOCK_ROWS) > 0)
 
 
-def shuffled_buffers(cache: Source, rows: Indices, random: np.random.Generator) -> Iterator[Buffer]:
-    """Every row once: runs of rows in random order, mixed within each buffer.
+def shuffled_buffers(
+    cache: Source, rows: Indices, random: np.random.Generator, mean: Tensor | None = None
+) -> Iterator[Buffer]:
+    """Every row once, less any `mean`: runs of rows in random order, mixed within each buffer.
 
     Two buffers take turns, so each is valid only until the next but one is asked for.
     """
@@ -174,18 +176,21 @@ def shuffled_buffers(cache: Source, rows: Indices, random: np.random.Generator) 
         places = np.concatenate([np.arange(run.start, run.stop) for run in group])
         targets = random.permutation(len(places))
         vectors = next(spaces)[: len(places)]
-        _scatter(vectors, targets, (values for _, values in cache.read(rows, group)))
+        _scatter(vectors, targets, (values for _, values in cache.read(rows, group)), mean)
         yield Buffer(vectors, places[np.argsort(targets)])
 
 
-def _scatter(vectors: Tensor, targets: Indices, blocks: Iterator[Tensor]) -> None:
+def _scatter(
+    vectors: Tensor, targets: Indices, blocks: Iterator[Tensor], mean: Tensor | None
+) -> None:
     done, on_device = 0, upload(targets, vectors.device)
     for values in blocks:
         share = slice(done, done := done + len(values))
         if vectors.is_cpu:  # NumPy copies whole rows, and leaves torch's threads to the training.
-            vectors.numpy()[targets[share]] = values.numpy()
+            own = values.numpy()
+            vectors.numpy()[targets[share]] = own if mean is None else own - mean.numpy()
         else:
-            vectors.index_copy_(0, on_device[share], values)
+            vectors.index_copy_(0, on_device[share], values if mean is None else values - mean)
 
 
 def _groups(shuffled: list[slice], total: int) -> Iterator[list[slice]]:

@@ -10,6 +10,7 @@ from featstore.storage.names import (
     EntryChoice,
     all_entry_names,
     matching_names,
+    named,
     only_name,
     the_usual,
 )
@@ -56,8 +57,15 @@ class Entries:
         self, model: Names, corpus: Names, rows: str | None = None, site: str | None = None
     ) -> list[OpenEntry]:
         """Each model on each corpus. What is not named must be the only choice."""
-        every = list(filter(EntryChoice(rows=rows, site=site).takes, all_entry_names(self.layout)))
-        models, corpora = self.names("model", model), self.names("corpus", corpus)
+        is_one = isinstance(model, str) and isinstance(corpus, str)
+        # A listing takes longer the more the store holds.
+        if is_one and (
+            every := named(self.layout, EntryChoice(f"{model}", f"{corpus}", rows, site))
+        ):
+            models, corpora = [every[0].model], [every[0].corpus]
+        else:
+            every = [*filter(EntryChoice(rows=rows, site=site).takes, all_entry_names(self.layout))]
+            models, corpora = self.names("model", model), self.names("corpus", corpus)
         if len(models) < 2 and len(corpora) < 2:
             choice = EntryChoice(next(iter(models), None), next(iter(corpora), None), rows, site)
             only = only_name(self.layout, choice)

@@ -71,7 +71,7 @@ def outcome():
     found = {}
     for path in Path().rglob("*"):
         is_empty_frame = path.is_dir() and len(path.parts) == 2 and path.parts[0] == "store"
-        if not (is_empty_frame or path.parent == Path("store/locks")):
+        if not (is_empty_frame or path.parts[:2] in (("store", "locks"), ("store", "index"))):
             found.setdefault(_without_random_ids(path), []).append(_content(path))
     return stored_layers(), found
 

@@ -99,8 +99,9 @@ def change_embedding(model, change):
 
 
 def contents(folder):
-    """Every file of a store with its bytes. Locks hold nothing."""
+    """A store's files with their bytes. Locks and the index hold nothing of their own."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    files = (path for path in files if path.parent.parent.name != "index")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 

@@ -24,6 +24,7 @@ from featstore.storage.names import (
     all_entry_names,
     corpus_names,
     layers_on_disk,
+    names_of,
     read_entry_name,
     read_plan,
     write_entry_name,
@@ -313,8 +314,10 @@ class EntryWriter:
         return any(each and each.generation.id == generation for each in known)
 
     def _corpus_is_shared(self) -> bool:
-        others = (n for n in all_entry_names(self._layout) if n.key != self._name.key)
-        return any(name.corpus == self._name.corpus for name in others)
+        layout, own = self._layout, self._name
+        ids = {self._corpus.words_id, *(each.words_id for each in corpus_names(layout, own.corpus))}
+        names = (name for words_id in ids for name in names_of(layout, words_id))
+        return any(name.corpus == own.corpus and name.key != own.key for name in names)
 
     def _mark_candidates(self) -> None:
         for state in (*self._name.states, self._pending):

@@ -1,6 +1,7 @@
 """The default probe against what a researcher would write: scikit-learn, with C chosen on dev."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import probes
+from probes.estimators import fitting, logistic
 from probes.estimators.logistic import PENALTIES
 from probing_support import one_word_sentences, plant_arrays
 
@@ -46,8 +48,10 @@ def test_it_is_within_a_point_of_a_tuned_logistic_regression(train, width, class
     assert (row["penalty"] in PENALTIES) == (train < 4096)
 
 
-@pytest.mark.parametrize("width", [20, 300])
-def test_its_penalty_is_one_over_scikit_learns_c(width):
+@pytest.mark.parametrize(("width", "most_axes"), [(20, 2000), (300, 2000), (300, 50)])
+def test_its_penalty_is_one_over_scikit_learns_c(width, most_axes, monkeypatch):
+    monkeypatch.setattr(logistic, "_MOST_AXES", most_axes)
+    monkeypatch.setattr(logistic, "_MAIN_AXES", 16)
     features = planted(100, width, 4, 3)
     row = probes.run(features, 0).iloc[0]
     predicted = probes.load("store", row["id"]).predictions()["predicted"]
@@ -67,3 +71,15 @@ def test_classes_that_the_sample_has_few_of_are_not_drowned_by_the_bias():
     vectors = random.standard_normal((6, 300))[labels] * 0.35 + random.standard_normal((2050, 300))
     features = plant_arrays("m", one_word_sentences(labels, 50, 1000), [vectors], dtype="float32")
     assert probes.run(features, 0)["accuracy"][0] > peer(features, np.logspace(-4, 2, 7))[0] + 0.03
+
+
+def test_seeds_share_their_whitened_rows_and_each_learns_what_it_would_alone(monkeypatch):
+    features, made, held = planted(200, 30, 4, 3), [], fitting.InMemory
+    monkeypatch.setattr(fitting, "InMemory", lambda rows: made.append(rows) or held(rows))
+    together = probes.run(features, 0, probe="mlp", epochs=2, seed=[0, 1, 2])
+    assert len(made) == 3
+    assert len(set(map(id, made))) == 1
+    weights = probes.load("store", together["id"][2]).scores(features)
+    shutil.rmtree("store/results")
+    alone = probes.run(features, 0, probe="mlp", epochs=2, seed=2)
+    np.testing.assert_array_equal(probes.load("store", alone["id"][0]).scores(features), weights)
