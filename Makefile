@@ -1,11 +1,12 @@
 PYTHON ?= python3
 CORPUS ?= $(firstword $(wildcard data/ud-ewt ../shared/data/ud-ewt) data/ud-ewt)
+CITIES ?= $(firstword $(wildcard $(dir $(CORPUS))truth/cities.csv*) data/truth/cities.csv)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # Packages are compiled when first imported. If that is not kept, each process does it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench dev
+.PHONY: demo test lint bench gpu-check dev
 
 demo: .venv/installed
 	$(BIN)/featstore train --objective lm --source examples/sample --depth 4 --epochs 6 \
@@ -23,7 +24,11 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 
 bench: dev
-	$(BIN)/python benchmarks/peers.py --corpus $(CORPUS) --page docs/performance.md
+	$(BIN)/python benchmarks/peers.py --corpus $(CORPUS) --cities $(CITIES) --page docs/performance.md
+
+# It installs nothing, so it needs no network. Without .venv, it takes what $(PYTHON) has.
+gpu-check:
+	PYTHONPATH=. $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py
 
 dev: .venv/installed-dev
 
@@ -38,8 +43,8 @@ $(BIN)/pip:
 
 .venv/installed-dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
-	@# The peer of tests and benchmarks. Its own pins are years old, and it runs without them.
-	$(INSTALL) --no-deps neurox==1.0.9 minicons==0.3.39 wonderwords==3.0.1
+	@# The peers of tests and benchmarks. Some pins are years old, and they run without them.
+	$(INSTALL) --no-deps neurox==1.0.9 lmprobe==0.10.3 minicons==0.3.39 wonderwords==3.0.1
 	@# For a test of its tokenizer, which needs none of the older NumPy that it asks for.
 	$(INSTALL) --no-deps mistral-common==1.13.1
 	@touch $@ .venv/installed

@@ -25,6 +25,7 @@ import atexit, pathlib, sys, {0}
 atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
 {0}.main()
 """
+_AS_INSTALLED = {"cli": "featstore.__main__"}
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -63,7 +64,13 @@ def neurox_probes() -> Any:
 
 def measured(module: str, *arguments: object) -> tuple[str, float]:
     """Runs a module's `main` as a program. Returns what it printed, and its peak memory in MB."""
-    line = [sys.executable, "-P", "-c", _MEASURING.format(module), *map(str, arguments)]
+    line = [
+        sys.executable,
+        "-P",
+        "-c",
+        _MEASURING.format(_AS_INSTALLED.get(module, module)),
+        *map(str, arguments),
+    ]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     done = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
     if done.returncode:

@@ -42,6 +42,9 @@ def pytest_collection_modifyitems(items):
     # The longest go first, or one worker would end on them while the other waits.
     longest = ("test_the_examples_run", "test_a_study_ends_with_its_report")
     items.sort(key=lambda item: not item.name.startswith(longest))
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
 def pytest_collection_finish():

@@ -8,10 +8,12 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from common import timed
+
 import encoders
 import featstore
 from encoders.building.buffers import Buffers, MissingPart
-from encoders.building.parts import encode_rows
+from encoders.building.parts import encode_missing, encode_rows
 from encoders.building.plan import plan_build
 from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec
@@ -20,6 +22,7 @@ from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.corpus.sentences import Sentence
 from featstore.rows import part_numbers, rows_of_part
 from featstore.storage.options import RESIDUAL
+from featstore.storage.writing.entries import write_entry
 from featstore.storage.writing.layers import choose_part_rows
 from featstore.store import layout_of
 
@@ -33,6 +36,7 @@ class Inputs:
     device: str
     rounds: int
     scratch: Path
+    cities: Path | None = None
 
     @property
     def dev_file(self) -> Path:
@@ -46,6 +50,17 @@ class Inputs:
     def build(self, store: str, model: Any, corpus: Any, **settings: Any) -> featstore.Features:
         built = encoders.build(self.new(store), model, corpus, device=self.device, **settings)
         return built.features
+
+    def seconds_to_encode(self, store: str, model: Any, **settings: Any) -> float:
+        """Of a build, from when its model is loaded and its texts are tokenised."""
+        spec = BuildSpec.parse(model=model, device=self.device, **settings)
+
+        def encode() -> None:
+            with write_entry(plan.layout, *plan.entries[RESIDUAL]) as entry:
+                encode_missing({RESIDUAL: entry}, plan, None)
+
+        with plan_build(spec, layout_of(self.new(store))) as plan:
+            return timed(encode)[1]
 
     def encode(self, model: Any, corpus: Path) -> None:
         """All of a build but casting, checksums and writing."""

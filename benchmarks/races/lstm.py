@@ -42,5 +42,5 @@ def rows(inputs: Inputs) -> Iterator[Row]:
             for layer in ours.layers:
                 require_same(ours.sentence(number, layer), file[str(number)][layer], "the loop")
     work = f"Build, 4 x 500 LSTM, {len(ours):,} words"
-    yield speed_row(work, "One sentence at a time", found["ours"], found["loop"], 7)
+    yield speed_row(work, "One sentence at a time", found["ours"], found["loop"], 8)
     yield writing_row(found["ours"], found["unstored"])

@@ -31,7 +31,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     scan()  # No side pays for imports.
     ours, theirs = race(inputs, {"ours": scan, "theirs": scan_exported}, 5).values()
     require_same(ours.answers[-1], theirs.answers[-1], "NeuroX's file", 0)
-    yield speed_row("Scan one layer, checksums on", "NeuroX's file", ours, theirs, 10)
+    yield speed_row("Scan one layer, checksums on", "NeuroX's file", ours, theirs, 12)
 
     entry, _ = unwrap(features)
     parts, edges = entry.reader(LAYER), entry.corpus.boundaries

@@ -42,15 +42,17 @@ def race(
     sides: Mapping[str, Callable[[], Any]],
     times: int = 1,
     once: Collection[str] = (),
+    *,
+    turns: bool = True,
 ) -> dict[str, Side]:
-    """Every other round runs backwards, so that a machine's drift favours no side.
+    """If it `turns`, every other round runs backwards, so that a machine's drift favours no side.
 
     Peers that take minutes run `once`, and every round is compared with that. Named last, they
     run between the first two rounds.
     """
     found = {name: Side([], []) for name in sides}
     for number in range(times * inputs.rounds):
-        for name in list(sides)[:: -1 if number % 2 else 1]:
+        for name in list(sides)[:: -1 if turns and number % 2 else 1]:
             if number and name in once:
                 continue
             answer, seconds = timed(sides[name])
@@ -58,6 +60,11 @@ def race(
             found[name].seconds.append(seconds)
             found[name].answers.append(answer)
     return found
+
+
+def own_times(side: Side) -> Side:
+    """For a side whose answer is the time that counts."""
+    return Side(side.answers, [])
 
 
 def speed_row(
@@ -76,11 +83,20 @@ def speed_row(
     return Row(work, against, *times, spread(ratios, form), target.replace(".0x", "x"), is_met)
 
 
-def cost_row(work: str, against: str, ours: Side, theirs: Side, most: float) -> Row:
+def cost_row(work: str, against: str, ours: Side, theirs: Side, most: float | None) -> Row:
     """The time that we add to the peer's, which may be `most` times as long."""
     added, form = np.divide(ours.seconds, theirs.seconds) - 1, "{:+.0%}".format
-    cells = _time(ours), _time(theirs), spread(added, form), f"{form(most - 1)} at most"
-    return Row(work, against, *cells, bool(np.median(added) <= most - 1))
+    target = f"{form(most - 1)} at most" if most else ""
+    is_met = bool(np.median(added) <= most - 1) if most else None
+    return Row(work, against, _time(ours), _time(theirs), spread(added, form), target, is_met)
+
+
+def memory_row(against: str, ours: Side, theirs: Side, most: float) -> Row:
+    """Of sides whose answers end with their peak in MB."""
+    peaks = [[peak for *_, peak in side.answers] for side in (ours, theirs)]
+    shares, sizes = np.divide(*peaks), (f"{np.median(each):,.0f} MB" for each in peaks)
+    cells = *sizes, spread(shares, "{:.0%}".format), f"{most:.0%} at most"
+    return Row("Its peak memory", against, *cells, bool(np.median(shares) <= most))
 
 
 def writing_row(stored: Side, unstored: Side) -> Row:

@@ -12,6 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import featstore
 import probes
+from featstore.compute.products import has_bf16
 from races.inputs import Inputs, sentences_of
 from races.kernels import fastest
 from races.scoring import Row, accuracy_row, race, require_same, silence, speed_row, writing_row
@@ -78,10 +79,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     against = "A loop over unsorted batches of 32"
     yield speed_row("The same", against, found["ours"], found["loop"], 3)
     against, share = f"Its matrix products alone, on {kernel}", "{:.0%}".format
-    yield speed_row("The same", against, found["ours"], found["products"], 0.8, form=share)
+    yield speed_row("The same", against, found["ours"], found["products"], 0.85, form=share)
     yield writing_row(found["ours"], found["unstored"])
     work = "The same with `--precision bf16`"
-    yield speed_row(work, "float32", found["bf16"], found["ours"], None)
+    target = 10 if has_bf16(torch.device(inputs.device)) else None
+    yield speed_row(work, "NeuroX", found["bf16"], found["neurox"], target)
     tables = (probes.run(each, task="upos", device=inputs.device) for each in (coarse, ours))
     scores = (np.array(table["accuracy"]) for table in tables)
     yield accuracy_row("float32, over 13 linear probes", *scores, None)

@@ -13,7 +13,7 @@ from common import measured
 
 import featstore
 from races.inputs import Inputs, sentences_of
-from races.scoring import Row, accuracy_row, race, speed_row, spread
+from races.scoring import Row, accuracy_row, memory_row, race, speed_row
 
 TASKS = ["upos", "xpos"]
 SHARE = 0.4
@@ -67,10 +67,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     found = race(inputs, {"ours": ours, "neurox": neurox}, once=["neurox"])
     work = f"Model to table: {len(words):,} words, 13 layers, upos, xpos, controls"
     yield speed_row(work, "NeuroX", found["ours"], found["neurox"], 10)
-    peaks = [[peak for _, peak in side.answers] for side in found.values()]
-    shares, sizes = np.divide(*peaks), (f"{np.median(each):,.0f} MB" for each in peaks)
-    cells = *sizes, spread(shares, "{:.0%}".format), "25% at most"
-    yield Row("Its peak memory", "NeuroX", *cells, bool(np.median(shares) <= 0.25))
+    yield memory_row("NeuroX", found["ours"], found["neurox"], 0.25)
     tables = (side.answers[-1][0] for side in found.values())
     yield accuracy_row("NeuroX, over 26 probes", *tables, None)
 

@@ -161,7 +161,7 @@ def test_what_is_missing_is_named(masked, tokenizer):
         encoders.build("store", torch.nn.Linear(2, 2), WORDS)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_a_model_goes_to_the_device_and_comes_back(masked, tokenizer):
     built = encoders.build(
         "store", masked, WORDS, tokenizer=tokenizer, device="cuda", dtype="float32"

@@ -225,7 +225,7 @@ def test_mps_is_refused_where_there_is_none(bert):
         exact(bert, TEXTS, device="mps")
 
 
-@pytest.mark.parametrize("device", ["mps", "cuda:1"])
+@pytest.mark.parametrize("device", ["mps", pytest.param("cuda:1", marks=pytest.mark.cuda)])
 def test_another_device_gives_the_same_rows(bert, device):
     if not (
         torch.backends.mps.is_available() if device == "mps" else torch.cuda.device_count() > 1

@@ -141,3 +141,12 @@ def test_on_a_gpu_a_causal_model_is_padded_in_half_precision_too(monkeypatch, ba
     assert not batches[-1].mask.all()
     expected = pooled(map(plain.of, UNLIKE[:9]), "last")[-1]
     np.testing.assert_allclose(built.features.layer(3).compute(), expected, atol=0.1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("texts", [TEXTS, FORKED, UNLIKE], ids=["prefix", "trees", "packed"])
+def test_a_gpu_takes_the_same_shortcuts(texts, batches):
+    plain = PlainTexts.load(model := save_architecture("llama"))
+    built = exact(model, texts, rows="text", device="cuda")
+    assert_rows(built.features, pooled(map(plain.of, texts), "last"))
+    assert sum(batch.ids.is_cuda and batch.positions is not None for batch in batches) > 1

@@ -222,7 +222,7 @@ def test_settings_that_would_do_nothing_are_refused(bert, model):
         encoders.build("store", bert, SHORT, layers="3-4")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_cuda_gives_the_same_rows(tiny):
     built = encoders.build("store", tiny, SHORT, dtype="float32", device="cuda")
     assert_rows(built.features, Plain.load(tiny).rows(SHORT))

@@ -138,11 +138,9 @@ def test_words_seen_once_train_the_unknown_word():
 
 
 @pytest.mark.parametrize("objective", ["lm", "translation", "word2tag"])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_mixed_precision_trains_as_float32_does(objective, device, monkeypatch):
     """The CPU's autocast stands in for CUDA's, with the same scaler."""
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     settings = {"epochs": 2, "dropout": 0, "learning_rate": 0.003}
     settings |= {} if objective == "lm" else {"bidirectional": True, "input_feeding": True}

@@ -76,7 +76,7 @@ print(float((product(a, b) - a.double() @ b.double()).abs().max()))
     assert float(subprocess.check_output([sys.executable, "-c", code], env=environment)) < 1e-3
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_copies_that_overlap_other_work_arrive_whole():
     buffer, arriving = torch.empty(2000, 2000), []
     for number in range(20):

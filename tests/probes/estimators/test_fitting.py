@@ -126,7 +126,7 @@ def test_an_epoch_gives_every_row_once_with_its_place(monkeypatch, share, memory
         np.testing.assert_array_equal(torch.cat(vectors), X[rows[np.concatenate(places)]])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 @pytest.mark.parametrize("probe", ["linear", "mlp"])
 def test_cuda_agrees_with_the_cpu(probe):
     on_cpu = accuracy(X, NOISY, probe)

@@ -112,7 +112,7 @@ def test_presets_see_a_layers_scale_unless_they_standardize():
     assert accuracy(2**-16, standardize=True) == accuracy(1, standardize=True) > accuracy(1) - 0.1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 @pytest.mark.parametrize("probe", ["belinkov2017", "zhang2018"])
 def test_cuda_agrees_with_the_cpu_on_the_presets(probe):
     on_cpu, on_cuda = (fitted(probe, device=d, epochs=2, standardize=True) for d in ("cpu", "cuda"))

@@ -22,7 +22,6 @@ from featstore.storage.writing.entries import EntryWriter
 from support import PART_ROWS, SENTENCES, plain_layers
 
 WORDS = st.sampled_from(["the", "dog", "sees", "zebra", "<unk>", "</s>"])
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.mark.parametrize("runner", [runners.PrefixTreeRunner, runners.PaddedRunner])
@@ -155,7 +154,7 @@ def test_auto_picks_cuda_where_there_is_one():
         resolve_device("cuda:2", 2)
 
 
-@needs_cuda
+@pytest.mark.cuda
 def test_cuda_trains_and_builds_what_the_plain_model_gives(corpus):
     model = encoders.train(corpus, "gpu", depth=2, width=16, epochs=2, device="cuda").path
     features = encoders.build("store", model, corpus, dtype="float32", device="cuda").features

@@ -165,7 +165,7 @@ def test_document_context_is_refused_where_it_would_mean_nothing(bert, corpus):
     assert not Path("store").exists()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 @pytest.mark.parametrize("shape", SHAPES)
 def test_cuda_stores_the_same(shape):
     model = trained(shape, device="cuda")
