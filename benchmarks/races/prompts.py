@@ -79,8 +79,10 @@ def _encoding(inputs: Inputs) -> Iterator[Row]:
     with silence():
         loaded = loop_job.load(MODEL, inputs.device)
 
-    def require_the_loops(store: str) -> None:
-        features, theirs = featstore.open(inputs.scratch / store).features(), np.load(out)
+    def require_the_loops(store: str, given: list[str]) -> None:
+        features = featstore.open(inputs.scratch / store).features()
+        # A file's rows are stored split by split.
+        theirs = np.load(out)[[given.index(text) for text in features.table["text"]]]
         for layer in features.layers:
             require_same(features.layer(layer).compute(), theirs[:, layer], "the loop")
 
@@ -89,7 +91,7 @@ def _encoding(inputs: Inputs) -> Iterator[Row]:
         "loop": partial(loop_job.encode, *loaded, texts, out),
     }
     ours, loop = race(inputs, sides).values()
-    require_the_loops("encoded")
+    require_the_loops("encoded", texts)
     yield speed_row("Its encoding", "A sorted, batched loop", own_times(ours), loop, 2)
 
     prompts = [INSTRUCTION + text for text in texts[:INSTRUCTED]]
@@ -101,7 +103,7 @@ def _encoding(inputs: Inputs) -> Iterator[Row]:
         "loop": partial(measured, "races.loop_job", MODEL, inputs.device, lines, out),
     }
     ours, loop = race(inputs, sides, once=["loop"]).values()
-    require_the_loops("told")
+    require_the_loops("told", prompts)
     length = len(loaded[1](INSTRUCTION)["input_ids"])
     work = f"{INSTRUCTED} of them behind {length} tokens, with start-up"
     yield speed_row(work, "The same loop", ours, loop, 5)
