@@ -13,11 +13,27 @@ import click
 import encoders
 import featstore
 from featstore.corpus.options import ReadOptions, TextOptions
-from featstore.errors import DISK_FULL, ConflictError, FeatstoreError, SettingError
+from featstore.errors import (
+    DISK_FULL,
+    ConflictError,
+    FeatstoreError,
+    SettingError,
+    listed,
+    require_extra,
+)
 from featstore.packages import PACKAGES
 from featstore.paths import output_path, scratch_folder
+from featstore.service.limits import Limits
 from featstore.spec import flags
-from featstore.terminal import DEBUG, debug_option, results_option, store_options
+from featstore.terminal import (
+    DEBUG,
+    cluster_options,
+    debug_option,
+    print_json,
+    print_line,
+    results_option,
+    store_options,
+)
 from featstore.wording import printable
 
 COMMANDS = {
@@ -41,7 +57,8 @@ COMMANDS = {
     "copy": "featstore.commands:copy",
     "import": "featstore.commands:import_",
     "export": "featstore.commands:export",
-    "serve": "probes.commands:serve",
+    "serve": "cli:serve",
+    "jobs": "featstore.commands:jobs",
     "cache": "featstore.commands:cache",
 }
 INTERRUPTED = 130
@@ -176,3 +193,96 @@ def predict(
     with scratch_folder() as folder:
         table = answers(stored, encoders.build(folder / "store", **settings).features)
     print_answers(table, path or None, as_json)
+
+
+@click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Any but loopback needs a token of yours.",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8750, help="0 picks one.  [default: 8750]"
+)
+@click.option(
+    "--token-file",
+    metavar="PATH",
+    help="Holds the token that reads.  [default: $FEATSTORE_TOKEN, else a new one]",
+)
+@click.option(
+    "--allow-model",
+    metavar="MODEL",
+    multiple=True,
+    help="Clients may ask for builds of this model. Repeat it, or give a pattern, for several.",
+)
+@click.option(
+    "--write-token-file",
+    metavar="PATH",
+    help="Holds the token that may ask for them.  [default: only you may]",
+)
+@cluster_options
+@flags(Limits)
+@results_option
+@store_options
+def serve(
+    host: str,
+    port: int,
+    token_file: str | None,
+    allow_model: tuple[str, ...],
+    write_token_file: str | None,
+    workers: int | None,
+    scheduler: str | None,
+    results: str | None,
+    store: str | None,
+    as_json: bool,
+    **limits: Any,
+) -> None:
+    """Serve a store for others to slice and probe, with a page for a browser.
+
+    It only reads, unless a model is allowed.
+
+    \b
+    Example:
+      featstore serve --store /data/store --allow-model distilbert/distilgpt2
+      featstore build --model distilgpt2 --corpus ud-ewt/ --store http://127.0.0.1:8750
+      featstore probe --layer 4 --store http://127.0.0.1:8750
+    """
+    # It is here since it hands the service both the builds and the views of probes.
+    for module in ("fastapi", "uvicorn"):
+        require_extra(module, "serve", "featstore serve")
+    from encoders.building.requests import AllowedBuilds
+    from featstore.remote.http import given_tokens
+    from featstore.service import app
+    from featstore.store import layout_of
+    from probes.reporting.views import ProbeViews
+
+    layout, token, most = (
+        layout_of(store, results),
+        given_tokens(token_file).get(None),
+        Limits.parse(**limits),
+    )
+    if not allow_model and (write_token_file or workers or scheduler or most.changed()):
+        raise click.UsageError("These flags are for builds on request, which need --allow-model.")
+    write_token = given_tokens(write_token_file).get(None) if write_token_file else None
+    if write_token_file and not write_token:
+        raise click.UsageError("--write-token-file must hold a token, without an address.")
+    builds = None
+    if allow_model:
+        builds = AllowedBuilds.of(str(layout.root), allow_model, most, workers, scheduler)
+
+    def announce(where: app.Addresses) -> None:
+        if as_json:
+            facts = {"store": str(layout), "token": True, "models": builds.models if builds else []}
+            print_json({**where._asdict(), **facts}, one_line=True)
+            return
+        print_line(f"Serving {layout} at {where.url}")
+        print_line(
+            f"In a browser, open {where.page}" + " and give your token" * (where.page == where.url)
+        )
+        print_line(f"Your own commands on this machine find a token in {where.token_file}")
+        if builds:
+            who = "You, and whoever has the token that writes," if write_token else "Only you"
+            print_line(f"{who} may ask for builds of: {listed(builds.models)}")
+
+    app.serve(layout, ProbeViews(), host, port, token, write_token, builds, announce)

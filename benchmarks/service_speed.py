@@ -134,11 +134,17 @@ def compare_scans(store: Path, url: str, server: int, folder: Path) -> list[bool
     ]
 
 
-def crowd(store: Path, url: str, server: int) -> list[bool]:
+def crowd(store: Path, url: str, server: int, count: int = CLIENTS) -> list[bool]:
     """Each client asks for random rows, without retries, and compares every byte."""
     login = {"Authorization": str(authorization(url))}
-    (row,) = json.loads(urllib3.request("GET", f"{url}/v1/catalog", headers=login).data)
-    truth = featstore.open(store).features().layer(LAYER).astype(row["dtype"]).compute()
+    row, *_ = json.loads(urllib3.request("GET", f"{url}/v1/catalog", headers=login).data)
+    truth = (
+        featstore.open(store)
+        .features(row["model"])
+        .layer(row["layer"])
+        .astype(row["dtype"])
+        .compute()
+    )
     most, deadline = (8 << 20) // truth[0].nbytes, time.monotonic() + SECONDS
 
     def client(seed: int) -> list[bool]:
@@ -154,17 +160,15 @@ def crowd(store: Path, url: str, server: int) -> list[bool]:
                 right.append(False)
         return right
 
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        clients, memory = pool.map(client, range(CLIENTS)), []
+    with ThreadPoolExecutor(count) as pool:
+        clients, memory = pool.map(client, range(count)), []
         while time.monotonic() < deadline:
             memory.append(status(server, "status", "VmRSS") / 1000)
             time.sleep(0.2)
         right = [each for answers in clients for each in answers]
     _, early, *_, late = map(np.median, np.array_split(memory, 6))
     return [
-        verdict(
-            f"{CLIENTS} clients: {right.count(False)} of {len(right):,} failed", "0", all(right)
-        ),
+        verdict(f"{count} clients: {right.count(False)} of {len(right):,} failed", "0", all(right)),
         verdict(
             f"Its memory: {early:.0f} MB in seconds 10-20, {late:.0f} MB in the last ten, "
             f"{max(memory):.0f} MB at most",

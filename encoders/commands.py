@@ -1,6 +1,6 @@
 """`featstore build`, `train` and `evaluate`, and what they print."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +105,7 @@ def build(
 
 def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
     if as_json:
-        names = [field.name for field in fields(result) if field.name != "features"]
-        print_json({name: getattr(result, name) for name in names}, one_line=True)
+        print_json(result.facts(), one_line=True)
         return
     work, unit = "Nothing needed encoding.", "sentences" if result.rows == WORD else "texts"
     if result.encoded_sentences:

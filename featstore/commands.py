@@ -469,3 +469,39 @@ def _print_contents(shown: dict[str, Any]) -> None:
 
 def _total(shown: dict[str, Any]) -> str:
     return f"{shown['path']} holds {size_text(shown['bytes'])} of {size_text(shown['limit'])}."
+
+
+@click.command()
+@click.option("--cancel", metavar="ID", help="Stop this job. Its finished parts are kept.")
+@store_options
+def jobs(cancel: Flag, store: Flag, as_json: bool) -> None:
+    """List the builds that a service was asked for, or cancel one.
+
+    \b
+    Example:
+      featstore jobs --store http://127.0.0.1:8750
+      featstore jobs --store http://127.0.0.1:8750 --cancel 3fa9c1
+    """
+    from featstore.remote import builds
+    from featstore.store import layout_of
+
+    if not (service := layout_of(store).service):
+        raise click.UsageError("Only a service has jobs. Give its address as --store.")
+    found = builds.offer_of(service)["jobs"] if cancel is None else [builds.cancel(service, cancel)]
+    if as_json:
+        print_json(found)
+    elif found:
+        headers = ["id", "model", "corpus", "words", "state"]
+        rows = (
+            [
+                job["id"][:8],
+                job["model"],
+                job["corpus"],
+                f"{job['words']:,}",
+                builds.state_text(job),
+            ]
+            for job in found
+        )
+        print_table(headers, rows, text_columns=set(headers) - {"words"})
+    else:
+        print_line(f"No build has been asked for since {service} was started.")

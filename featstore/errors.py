@@ -54,7 +54,7 @@ class UnreachableError(StoreError):
 
 
 class RefusedError(StoreError, PermissionError):
-    """A bucket does not allow this with these keys."""
+    """A bucket or a service does not allow this with these keys or this token."""
 
 
 class WorkerError(FeatstoreError, RuntimeError):

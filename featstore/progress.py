@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LOG_LINES = 15.0
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+Report = Callable[[str, int, int, str], None]
+"""Gets a bar's title, how much is done, its total and its unit."""
+_report: ContextVar[Report | None] = ContextVar("report", default=None)
 
 
 class Bar:
@@ -24,9 +27,14 @@ class Bar:
         self._done = self._done_before = done
         self._started = self._logged = time.monotonic()
         self.task = display.add_task(title, total=total, completed=done, status="")
+        if report := _report.get():
+            report(title, done, total, unit)
 
     def advance(self, amount: int, note: str = "") -> None:
         self._done += amount
+        if report := _report.get():
+            report(self._title, self._done, self._total, self._unit)
+            return
         now = time.monotonic()
         rate = (self._done - self._done_before) / max(now - self._started, 1e-9)
         facts = [note] if note else []
@@ -62,6 +70,17 @@ def hidden() -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+@contextmanager
+def reported(report: Report) -> Iterator[None]:
+    """Instead of shown, for a process that works for another."""
+    token = _report.set(report)
+    try:
+        with hidden():
+            yield
+    finally:
+        _report.reset(token)
 
 
 def _new_display() -> Progress:

@@ -47,7 +47,7 @@ store_options = together(
     click.option(
         "--store",
         metavar="PATH",
-        help="A folder, s3://bucket/prefix, or to read, a service's URL.  "
+        help="A folder, s3://bucket/prefix, or a service's URL.  "
         "[default: $FEATSTORE_STORE, else ./store]",
     ),
     click.option(

@@ -1,13 +1,13 @@
 """`build` runs a model over a corpus once and stores its layers."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from encoders.building.parts import encode_missing
-from encoders.building.plan import plan_build
+from encoders.building.plan import BuildPlan, plan_build, with_source
 from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec, EditSpec, RowOptions
 from featstore import Features, Store
@@ -20,6 +20,7 @@ from featstore.corpus.options import (
     ReadOptions,
     TextOptions,
 )
+from featstore.errors import SettingError, StoreError
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.storage.options import RESIDUAL, WORD, MetaValue, WriteOptions
@@ -54,6 +55,10 @@ class BuildResult:
     """Of the tokens of a text or span."""
     sites: list[str] = field(default_factory=lambda: [RESIDUAL])
     """Each is an entry. `features` and `layers` are those of the first."""
+
+    def facts(self) -> dict[str, Any]:
+        """All but the features, as JSON holds them."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "features"}
 
 
 def build(
@@ -117,7 +122,7 @@ def build(
     The arguments are the flags of `featstore build`. `model` may also be a transformers model
     with its `tokenizer`, a `TappedModel` or an `Encoder`. The corpus may be a list of texts, lists
     of words, or a table. The store is made if it does not exist. With a Dask `client`, its
-    workers do the encoding.
+    workers do the encoding. A `store` that is a service's address is asked to do the build.
     """
     spec = BuildSpec.parse(
         model=model,
@@ -172,12 +177,40 @@ def build(
         overwrite=overwrite,
         device=device,
     )
-    return _build(spec, layout_of(store), Cluster.of(client))
+    layout, cluster = layout_of(store), Cluster.of(client)
+    if layout.service and cluster:
+        raise SettingError("A service has its own workers. Leave out --workers and --scheduler.")
+    return _request(spec, layout) if layout.service else run_build(spec, layout, cluster)
 
 
-def _build(spec: BuildSpec, layout: Layout, cluster: Cluster | None) -> BuildResult:
+def _request(spec: BuildSpec, layout: Layout) -> BuildResult:
+    # Imported here, so that a folder loads no network library.
+    from encoders.building.requests import settings_of
+    from featstore.remote import builds
+
+    started, offer = time.perf_counter(), builds.offer_of(service := str(layout))
+    builds.require_allowed(service, offer, spec.model)
+    spec, source = with_source(spec)
+    said = builds.request_build(service, offer, source, settings_of(spec))
+    said["seconds"] = round(time.perf_counter() - started, 3)
+    try:
+        names, kind = (said["model"], said["corpus"]), {"rows": said["rows"]}
+        features = Store(layout).features(*names, site=said["sites"][0], **kind)
+        return BuildResult(**said, features=features)
+    except (TypeError, IndexError):
+        raise StoreError(f"{service} gave another kind of result. Install its version.") from None
+
+
+def run_build(
+    spec: BuildSpec,
+    layout: Layout,
+    cluster: Cluster | None,
+    vet: Callable[[BuildPlan], None] = lambda _: None,
+) -> BuildResult:
+    """`vet` sees the plan before anything is written, and may refuse it."""
     started = time.perf_counter()
     with plan_build(spec, layout, on_cluster=cluster is not None) as plan, ExitStack() as stack:
+        vet(plan)
         # In one order, or two builds could each wait for a lock that the other holds.
         entries = {
             site: stack.enter_context(write_entry(plan.layout, *plan.entries[site]))

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from featstore.corpus.files import CorpusFile, with_words
+from featstore.corpus.files import with_words
 from featstore.corpus.folders import find_files, name_of
 from featstore.corpus.lines import OnBytes, ReadBudget, blamed_on, split_words
 from featstore.corpus.options import (
@@ -73,7 +73,22 @@ class SentenceList:
         return iter(self.given)
 
 
-SentenceFile = CorpusFile | SentenceList
+class SentenceFile(Protocol):
+    """A file, sentences in memory, or what a client has sent of either."""
+
+    name: str
+    description: str
+    notices: list[str]
+    unit: str
+    needs_texts: bool
+
+    @property
+    def identity(self) -> list[object]: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def sentences(self, on_bytes: OnBytes) -> Iterator[Sentence]: ...
 
 
 @dataclass(frozen=True)
@@ -104,6 +119,8 @@ def open_source(spec: CorpusSpec, texts: TextOptions | None = None) -> Source:
 
     `texts` is given where the model is to read whole texts, and not words.
     """
+    if isinstance(spec.corpus, Source):
+        return spec.corpus
     named = {"corpus": spec.corpus, "train": spec.train, "dev": spec.dev, "test": spec.test}
     given = {key: value for key, value in named.items() if value is not None}
     options = replace(spec.reading, texts=texts)

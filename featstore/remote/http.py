@@ -9,10 +9,10 @@ import re
 import secrets
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -20,11 +20,14 @@ import platformdirs
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
-from featstore.errors import DamageError, SettingError, StoreError
+from featstore.errors import DamageError, RefusedError, SettingError, StoreError
 from featstore.remote import routes
 from featstore.remote.retrying import (
+    TIMED_OUT,
+    FrozenError,
     RetryError,
     connect_seconds,
+    describe,
     note_reached,
     retry,
     timeout_seconds,
@@ -37,7 +40,9 @@ SIGNED = "Signed"
 
 _IN_ADDRESS = re.compile(r"(https?://[^?]+)\?token=(.+)")
 
+HEALTH = "v1/health"
 AT_ONCE = 4
+_SECONDS_BEFORE_DOUBT, _SECONDS_FOR_HEALTH = 2.0, 1.5
 _FRAGMENT_BYTES = 16 << 20
 
 T = TypeVar("T")
@@ -101,22 +106,22 @@ def given_tokens(file: str | None = None) -> dict[str | None, str]:
     return tokens
 
 
-def authorization(service: str) -> str | None:
+def authorization(service: str, *, writing: bool = False) -> str | None:
     """A token itself goes only to the service that it was given for.
 
     Any other gets a signature of its own address, which no service elsewhere accepts.
     """
-    given, address = given_tokens(), urlsplit(service)
+    given, address, own = given_tokens(), urlsplit(service), None
     if None in given and _is_the_usual_store(service):
         given.setdefault(service, given[None])
-    if service in given:
-        return f"Bearer {given[service]}"
-    tokens = [given[None]] if None in given else []
     if is_loopback(host := address.hostname or "") or host == socket.gethostname().lower():
         with suppress(OSError):
-            tokens.append(_owners_file(address.port or 80).read_text().strip())
+            own = _owners_file(address.port or 80).read_text().strip()
+    if service in given and not (writing and own):  # The owner may also hold one that only reads.
+        return f"Bearer {given[service]}"
+    tokens = filter(None, [given.get(service, given.get(None)), own])
     signatures = [signature(token, address.netloc) for token in tokens]
-    return " ".join([SIGNED, quote(address.netloc), *signatures]) if tokens else None
+    return " ".join([SIGNED, quote(address.netloc), *signatures]) if signatures else None
 
 
 def signature(token: str, text: str) -> str:
@@ -166,16 +171,55 @@ def fetch(
     etag: str | None = None,
     briefly: bool = False,
     optional: bool = False,
+    writing: bool = False,
+    method: str = "GET",
+    upload: Path | None = None,
 ) -> T:
-    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError."""
+    """What `receive` makes of an answer of 200, or with `etag` of 304. It may raise RetryError.
+
+    What is `optional` waits long only for a service that shows that it is alive.
+    """
+    is_patient = not optional
+
+    def ask(seconds: float) -> T:
+        # Each time anew, as a service that was started again has another token.
+        login = partial(authorization, service, writing=writing)
+        wanted = {"If-None-Match": etag, "Authorization": login()}
+        wanted["Content-Length"] = upload and str(upload.stat().st_size)
+        headers = {name: value for name, value in wanted.items() if value}
+        with upload.open("rb") if upload else nullcontext() as body:
+            return _ask(_Request(service, route, headers, seconds, method, body, login), receive)
 
     def attempt() -> T:
-        # Each time anew, as a service that was started again has another token.
-        wanted = {"If-None-Match": etag, "Authorization": authorization(service)}
-        headers = {name: value for name, value in wanted.items() if value}
-        return _ask(service, route, headers, receive)
+        nonlocal is_patient
+        if not is_patient and timeout_seconds() > _SECONDS_BEFORE_DOUBT:
+            try:
+                return ask(_SECONDS_BEFORE_DOUBT)
+            except exceptions.HTTPError as error:
+                if describe(error) != TIMED_OUT:
+                    raise
+            if not (is_patient := _is_alive(service)):
+                raise FrozenError(TIMED_OUT)
+        return ask(timeout_seconds())
 
     return retry(service, attempt, briefly=briefly, optional=optional)
+
+
+class _Request(NamedTuple):
+    service: str
+    route: str
+    headers: Mapping[str, str]
+    seconds: float
+    method: str = "GET"
+    body: IO[bytes] | None = None
+    login: Callable[[], str | None] = lambda: None
+    """What it would send as its authorization now."""
+
+
+def _is_alive(service: str) -> bool:
+    with suppress(RetryError, StoreError, exceptions.HTTPError):
+        return _ask(_Request(service, HEALTH, {}, _SECONDS_FOR_HEALTH), lambda _: True)
+    return False
 
 
 def checked_body(response: BaseHTTPResponse, most: int) -> bytes:
@@ -189,13 +233,13 @@ def checked_body(response: BaseHTTPResponse, most: int) -> bytes:
     return body
 
 
-def _ask(
-    service: str, route: str, headers: Mapping[str, str], receive: Callable[[BaseHTTPResponse], T]
-) -> T:
-    timeout = urllib3.Timeout(connect=connect_seconds(), read=timeout_seconds())
+def _ask(request: _Request, receive: Callable[[BaseHTTPResponse], T]) -> T:
+    service, route, headers, seconds, method, body, login = request
+    timeout = urllib3.Timeout(connect=min(connect_seconds(), seconds), read=seconds)
     try:
         response = _pool(service, os.getpid()).request(
-            *("GET", f"{service}/{route}"),
+            *(method, f"{service}/{route}"),
+            body=body,
             headers=headers,
             timeout=timeout,
             retries=False,
@@ -215,7 +259,7 @@ def _ask(
         if response.status == 304 and "If-None-Match" in headers:
             response.drain_conn()
         elif response.status != 200:
-            raise _refusal(service, response, headers.get("Authorization"))
+            raise _refusal(service, response, headers.get("Authorization"), login())
         return receive(response)
     finally:
         # A body that was read whole has already given its connection back.
@@ -223,7 +267,9 @@ def _ask(
         response.release_conn()
 
 
-def _refusal(service: str, response: BaseHTTPResponse, sent: str | None) -> Exception:
+def _refusal(
+    service: str, response: BaseHTTPResponse, sent: str | None, now: str | None
+) -> Exception:
     status, reason, is_damage = response.status, "", False
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         said = json.loads(response.read(4096))
@@ -236,7 +282,7 @@ def _refusal(service: str, response: BaseHTTPResponse, sent: str | None) -> Exce
             wait = urllib3.Retry().get_retry_after(response) or 0
         return RetryError(f"status {status}{reason and ': '}{reason}", wait)
     if status == 401:
-        if sent != authorization(service):
+        if sent != now:
             return RetryError("its token has changed")
         return StoreError(
             f"{service} {'refuses this token' if sent else 'needs a token'}. Put its own in "
@@ -245,7 +291,11 @@ def _refusal(service: str, response: BaseHTTPResponse, sent: str | None) -> Exce
     if 300 <= status < 400:
         target = printable(response.headers.get("Location", "another address")[:200])
         return StoreError(f"{service} redirects to {target}. If you trust that, give it instead.")
-    kind = GoneError if status in (404, 410) else StoreError
+    if status == 413 and not reason:
+        reason = (
+            "A proxy before it refuses so large an upload. For nginx, see client_max_body_size."
+        )
+    kind = {404: GoneError, 410: GoneError, 403: RefusedError}.get(status, StoreError)
     return kind(f"{service} answers {status}. {reason}".strip())
 
 

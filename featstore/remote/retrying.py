@@ -45,6 +45,10 @@ class RetryError(Exception):
         self.wait = min(wait, LONGEST_RETRY_AFTER)
 
 
+class FrozenError(RetryError):
+    """The store answers nothing at all, so another try would only be another wait."""
+
+
 def retry(
     store: str, attempt: Callable[[], T], *, briefly: bool = False, optional: bool = False
 ) -> T:
@@ -58,8 +62,9 @@ def retry(
         try:
             received = attempt()
         except (RetryError, exceptions.HTTPError) as error:
-            problem = _describe(error)
+            problem = describe(error)
             asked_for = error.wait if isinstance(error, RetryError) else 0
+            retries = 0 if isinstance(error, FrozenError) else retries
         else:
             _down.pop(store, None)
             return received
@@ -92,7 +97,7 @@ def timeout_seconds() -> float:
     return _setting("FEATSTORE_TIMEOUT", TIMEOUT) or TIMEOUT
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, exceptions.NewConnectionError):
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
     if isinstance(error, exceptions.TimeoutError):

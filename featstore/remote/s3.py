@@ -44,9 +44,43 @@ _connecting = threading.Lock()
 _NOT_S3 = "Check that --endpoint is an S3 server."
 
 _KEYS = "Set $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY, or $AWS_PROFILE"
-_WRONG_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
-_WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "301")
-_PASSING = ("RequestTimeout", "ConditionalRequestConflict", "BadDigest", "IncompleteBody")
+_PASSING = (
+    *("RequestTimeout", "RequestTimeoutException", "IncompleteBody", "InternalError", "SlowDown"),
+    *("BadDigest", "XAmzContentSHA256Mismatch", "Redirect", "TemporaryRedirect", "307"),
+    *("ConditionalRequestConflict", "OperationAborted", "PriorRequestNotComplete", "409"),
+    *("Throttling", "ThrottlingException", "KMSThrottlingException", "RequestLimitExceeded"),
+)
+"""Codes from S3's list of errors that another try may mend, whatever their status."""
+_REFUSALS = {
+    ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidSecurity"): (
+        f"refuses these AWS keys ({{}}). {_KEYS}."
+    ),
+    ("ExpiredToken", "TokenRefreshRequired"): (
+        "finds these AWS keys expired ({}). Log in again, or renew $AWS_SESSION_TOKEN."
+    ),
+    ("AccountProblem", "AllAccessDisabled", "NotSignedUp", "InvalidPayer", "UserSuspended"): (
+        "is closed to this account, whatever its keys ({}). Ask the provider."
+    ),
+}
+_CAUSES = {
+    (
+        *("PermanentRedirect", "AuthorizationHeaderMalformed", "301"),
+        "IllegalLocationConstraintException",
+    ): "is in another region ({}). Set $AWS_DEFAULT_REGION.",
+    ("RequestTimeTooSkewed",): "finds this machine's clock wrong ({}). Set the clock.",
+    ("InvalidObjectState",): (
+        "has moved this store's objects to an archive ({}). Restore them, and check its lifecycle "
+        "rules."
+    ),
+    ("InvalidBucketName", "KeyTooLongError"): "takes no such name or prefix ({}). Check --store.",
+    ("QuotaExceeded", "XMinioStorageFull", "InsufficientStorage", "507"): (
+        "is full ({}). Make room, and run this again. What was stored is kept."
+    ),
+    ("EntityTooLarge",): "takes no object as large as one part ({}). Raise the server's limit.",
+    ("NotImplemented", "501"): (
+        "lacks a feature ({}). To be written, a store needs If-Match and If-None-Match on PUT."
+    ),
+}
 
 
 class AbsentError(Exception):
@@ -69,8 +103,18 @@ class S3Bucket:
         return f"s3://{self.name}" + (f" at {self.endpoint}" if self.endpoint else "")
 
     def head(self, key: str) -> Listed | None:
+        async def ask(call: Callable[..., Awaitable[Any]]) -> Any:
+            try:
+                return await call("head_object", Key=key)
+            except Exception as error:
+                if (status := _status_of(_answer_in(error))) not in (400, 403):
+                    raise
+            # The answer to a HEAD has no body, so only a GET tells the cause.
+            (await call("get_object", Key=key))["Body"].close()
+            raise RetryError(f"status {status}")
+
         try:
-            said = self._call("head_object", Key=key) if key else None
+            said = self._run(ask) if key else None
         except AbsentError:
             return None
         return said and _listed(said | {"Key": key, "Size": said["ContentLength"]})
@@ -206,18 +250,25 @@ def _explained(bucket: str, writing: bool) -> Iterator[None]:
     """Says what a failure means. Only its code is repeated: the rest may quote a secret."""
     try:
         yield
-    except (FeatstoreError, MemoryError):
+    except (FeatstoreError, MemoryError, RetryError):
         raise
     except Exception as error:
-        # s3fs wraps what the server said in a built-in error.
-        said = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        if not (isinstance(said, dict) and "Error" in said):
+        if not (said := _answer_in(error)):
             raise _without_answer(bucket, error) from None
         note_reached(bucket)
         code = re.sub(r"\W", "", str(said["Error"].get("Code")))[:60]
-        status = said.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        raise _of_answer(bucket, status, code, writing) from None
+        raise _of_answer(bucket, _status_of(said), code, writing) from None
     note_reached(bucket)
+
+
+def _answer_in(error: Exception) -> dict[str, Any]:
+    """s3fs wraps what the server said in a built-in error."""
+    said = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return said if isinstance(said, dict) and "Error" in said else {}
+
+
+def _status_of(answer: dict[str, Any]) -> int:
+    return int(answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
 def _of_answer(bucket: str, status: int, code: str, writing: bool) -> Exception:
@@ -225,12 +276,13 @@ def _of_answer(bucket: str, status: int, code: str, writing: bool) -> Exception:
         return StoreError(
             f"There is no bucket {bucket}. Check its name and --endpoint, or make it."
         )
-    if code in _WRONG_KEYS:
-        return RefusedError(f"{bucket} refuses these AWS keys ({code}). {_KEYS}.")
-    if code in _WRONG_REGION:
-        return StoreError(f"{bucket} is in another region ({code}). Set $AWS_DEFAULT_REGION.")
-    if code == "RequestTimeTooSkewed":
-        return StoreError(f"{bucket} finds this machine's clock wrong. Set the clock.")
+    for kind, causes in ((RefusedError, _REFUSALS), (StoreError, _CAUSES)):
+        for said in (said for codes, said in causes.items() if code in codes):
+            return kind(f"{bucket} {said.format(code)}")
+    if code in _PASSING or status in (408, 429) or status >= 500:
+        return RetryError(f"status {status}" + f", {code}" * (not code.isdecimal()))
+    if code.startswith("KMS"):
+        return RefusedError(f"{bucket} cannot use its encryption key ({code}). Check that key.")
     if status == 403:  # S3 never answers 401.
         rights = "put and delete" if writing else "list and get"
         return RefusedError(f"{bucket} denies access. {_KEYS}, for keys that may {rights} objects.")
@@ -238,8 +290,6 @@ def _of_answer(bucket: str, status: int, code: str, writing: bool) -> Exception:
         return AbsentError()
     if status == 412:
         return ChangedError()
-    if code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
-        return RetryError(f"status {status}")
     return StoreError(f"{bucket} answers {status} ({code}). {_NOT_S3}")
 
 
@@ -262,6 +312,8 @@ def _without_answer(bucket: str, error: Exception) -> Exception:
     if isinstance(error, broken):
         note_reached(bucket)
         return RetryError("the connection broke")
+    if isinstance(error, exceptions.CredentialRetrievalError | exceptions.MetadataRetrievalError):
+        return RetryError("the AWS keys could not be fetched")
     if isinstance(error, exceptions.BotoCoreError):
         problem = type(error).__name__
         return StoreError(f"The AWS settings do not work for {bucket} ({problem}). {_KEYS}.")

@@ -1,1 +1,1 @@
-"""Serves a store over HTTP, read-only."""
+"""Serves a store over HTTP, and builds for clients if its owner allows it."""

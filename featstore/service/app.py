@@ -2,41 +2,58 @@
 
 import logging
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from typing import NamedTuple
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp
 
 from featstore.errors import DamageError, FeatstoreError, SettingError, StoreError
 from featstore.remote.http import is_loopback, owners_token
-from featstore.service.guard import MOST_HEADER_BYTES, Guard, refusal
-from featstore.service.page import Views, page_router
+from featstore.service.build_routes import build_router
+from featstore.service.guard import MOST_HEADER_BYTES, Guard, Tokens, refusal
+from featstore.service.jobs import Builder, Jobs
+from featstore.service.page import page_router
 from featstore.service.routes import layer_router, router
 from featstore.service.store import OutsideError, ServedStore
+from featstore.service.views import PageWork, Views
 from featstore.storage.layout import Layout
 
 log = logging.getLogger(__name__)
 
 
-def make_app(layout: Layout, views: Views, tokens: Sequence[str], on_loopback: bool) -> ASGIApp:
+@contextmanager
+def open_app(
+    layout: Layout, views: Views, tokens: Tokens, builder: Builder | None, *, on_loopback: bool
+) -> Iterator[ASGIApp]:
+    """With the processes that work for it."""
+    served = ServedStore(layout)
+    with (
+        Jobs.opened(served.layout, builder) if builder else nullcontext() as jobs,
+        closing(PageWork(served.layout, views)) as work,
+    ):
+        app = _app(served, jobs, page_router(served, work, jobs, tokens.of_the_page))
+        yield Guard(app, tokens, on_loopback=on_loopback, builds=bool(jobs))
+
+
+def _app(served: ServedStore, jobs: Jobs | None, page: APIRouter) -> ASGIApp:
     # FastAPI's own pages of docs load scripts from elsewhere.
     app = FastAPI(
         title="featstore",
         version=version("featstore"),
-        description="A store's activations, words and results, read-only.",
+        description="A store's activations, words and results, and builds on request.",
         openapi_url="/v1/openapi.json",
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
     )
-    served = app.state.served = ServedStore(layout)
-    for each in (router, layer_router, page_router(served, views)):
+    app.state.served, app.state.jobs = served, jobs
+    for each in (router, layer_router, build_router, page):
         app.include_router(each)
 
     @app.exception_handler(RequestValidationError)
@@ -55,7 +72,7 @@ def make_app(layout: Layout, views: Views, tokens: Sequence[str], on_loopback: b
             return refusal(403, reason)
         return JSONResponse({"detail": reason, "damaged": isinstance(error, DamageError)}, 500)
 
-    return Guard(app, tokens, on_loopback)
+    return app
 
 
 _MOST_CONNECTIONS = 512
@@ -76,28 +93,35 @@ def serve(
     host: str,
     port: int,
     token: str | None,
+    write_token: str | None,
+    builder: Builder | None,
     on_listening: Callable[[Addresses], None],
 ) -> None:
-    host = host.strip("[]")
-    if not (token or is_loopback(host)):
+    host, given = host.strip("[]"), list(filter(None, [token, write_token]))
+    if not (given or is_loopback(host)):
         raise SettingError(
             f"Other machines can reach --host {host}, so it needs a token that you give them. Set "
             "$FEATSTORE_TOKEN or give --token-file. To make one: python -c 'import secrets; "
             "print(secrets.token_urlsafe())'"
         )
-    if token and len(token) < _SHORT_TOKEN:
-        log.warning("The token is short enough to guess. Use %d characters or more.", _SHORT_TOKEN)
+    if write_token and write_token == token:
+        raise SettingError("Whoever reads could then build. Give --write-token-file another token.")
+    if any(len(each) < _SHORT_TOKEN for each in given):
+        log.warning("A token is short enough to guess. Use %d characters or more.", _SHORT_TOKEN)
+    if builder:
+        layout.local().create()
     layout.local().require()
     with _listening(host, port) as listener, suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         with owners_token(port) as (own, file):
-            tokens = [token, own] if token else [own]
-            server = server_of(make_app(layout, views, tokens, is_loopback(host)))
+            tokens = Tokens([token or own], list(filter(None, [write_token, own])))
             shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
             url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
             # One who brings a token may send this output to a log, and expects no secret there.
-            on_listening(Addresses(url, url if token else f"{url}/?token={own}", str(file)))
-            server.run([listener])
+            page = url if given else f"{url}/?token={tokens.of_the_page}"
+            with open_app(layout, views, tokens, builder, on_loopback=is_loopback(host)) as app:
+                on_listening(Addresses(url, page, str(file)))
+                server_of(app).run([listener])
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:

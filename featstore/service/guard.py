@@ -8,17 +8,20 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from featstore.remote.http import SIGNED, is_loopback, signature
+from featstore.remote import routes
+from featstore.remote.http import HEALTH, SIGNED, is_loopback, signature
 
 MOST_ADDRESS_BYTES = 4096
 MOST_HEADER_BYTES = 32 << 10
-HEALTH = "/v1/health"
+MAY_WRITE = "featstore.may_write"
+"""The key in a request's scope that says so."""
 
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 _ON_EVERY_ANSWER = {
@@ -33,11 +36,23 @@ _ON_EVERY_ANSWER = {
 }
 
 
+class Tokens(NamedTuple):
+    reading: Sequence[str]
+    writing: Sequence[str]
+    """They may also ask for builds."""
+
+    @property
+    def of_the_page(self) -> str:
+        """It only reads, whichever token opened the page, and tells nothing of that one."""
+        return signature(self.reading[0], "page")[:32]
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Sequence[str], on_loopback: bool) -> None:
-        self._app, self._tokens, self._on_loopback = app, tokens, on_loopback
+    def __init__(self, app: ASGIApp, tokens: Tokens, *, on_loopback: bool, builds: bool) -> None:
+        self._app, self._on_loopback, self._builds = app, on_loopback, builds
+        self._tokens = [*tokens.reading, *tokens.writing, tokens.of_the_page]
         # In the path and not in a cookie, which a browser would also send to every other port.
-        self._page = f"/page/{signature(tokens[0], 'page')[:32]}/"
+        self._writing, self._page = tokens.writing, f"/page/{tokens.of_the_page}/"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -47,7 +62,9 @@ class Guard:
 
         # The server itself leaves out the body of an answer to HEAD. A checksum is of a whole body.
         headers = [pair for pair in scope["headers"] if pair[0] != b"range"]
-        plain = {**scope, "method": "GET", "headers": headers}
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
+        plain = {**scope, "method": method, "headers": headers}
+        plain[MAY_WRITE] = _has_token(scope, self._writing)
         if is_page := _is_among(scope["path"][: len(self._page)], [self._page]):
             plain["path"] = scope["path"][len(self._page) - 1 :]
         await (self._refusal(scope, is_page) or self._app)(plain, receive, send_guarded)
@@ -65,26 +82,29 @@ class Guard:
         in_query = QueryParams(scope["query_string"]).get("token", "")
         if scope["path"] == "/" and _is_among(in_query, self._tokens):
             return RedirectResponse(self._page[1:], 303)
-        if not (is_page or scope["path"] == HEALTH or self._has_token(scope)):
+        if not (is_page or scope["path"] == f"/{HEALTH}" or _has_token(scope, self._tokens)):
             reason = "Send the token as Authorization: Bearer. In a browser, it is the password."
             return refusal(401, reason, {"WWW-Authenticate": 'Basic realm="featstore"'})
+        if self._builds and scope["path"].startswith(f"/{routes.BUILDS}/"):
+            return None
         if scope["method"] not in ("GET", "HEAD"):
-            return refusal(405, "This service only reads.", {"Allow": "GET, HEAD"})
+            return refusal(405, "This route only reads.", {"Allow": "GET, HEAD"})
         if headers.get("content-length", "0") != "0" or "transfer-encoding" in headers:
-            return refusal(413, "No request here has a body.")
+            return refusal(413, "No request on this route has a body.")
         return None
 
-    def _has_token(self, scope: Scope) -> bool:
-        scheme, *words = Headers(scope=scope).get("authorization", "").split() or [""]
-        if words and scheme.lower() == SIGNED.lower():
-            address = unquote(words[0])
-            valid = [signature(token, address) for token in self._tokens]
-            return _is_ours(address, scope) and any(_is_among(each, valid) for each in words[1:3])
-        given = words[0] if words and scheme.lower() == "bearer" else ""
-        if words and scheme.lower() == "basic":
-            with suppress(ValueError):
-                given = base64.b64decode(words[0]).decode().partition(":")[2]
-        return _is_among(given, self._tokens)
+
+def _has_token(scope: Scope, tokens: Sequence[str]) -> bool:
+    scheme, *words = Headers(scope=scope).get("authorization", "").split() or [""]
+    if words and scheme.lower() == SIGNED.lower():
+        address = unquote(words[0])
+        valid = [signature(token, address) for token in tokens]
+        return _is_ours(address, scope) and any(_is_among(each, valid) for each in words[1:3])
+    given = words[0] if words and scheme.lower() == "bearer" else ""
+    if words and scheme.lower() == "basic":
+        with suppress(ValueError):
+            given = base64.b64decode(words[0]).decode().partition(":")[2]
+    return _is_among(given, tokens)
 
 
 def _is_ours(address: str, scope: Scope) -> bool:

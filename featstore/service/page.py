@@ -1,178 +1,158 @@
-"""The page at /, its viewer of sentences, and the reports from which it takes its charts."""
+"""The page at /. It is sent at once, and fetches what depends on results when that is ready."""
 
 import json
 import mimetypes
 import shlex
-from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Annotated, Any, Literal
 
+import anyio
 import jinja2
-import numpy as np
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from featstore.errors import FeatstoreError
-from featstore.fingerprints import ID, fingerprint
-from featstore.results.metrics import right_words
+from featstore.fingerprints import ID
+from featstore.remote.builds import state_text
+from featstore.service.jobs import Jobs
 from featstore.service.routes import Id
-from featstore.service.store import ServedStore, by_state
+from featstore.service.store import ServedStore
+from featstore.service.viewer import Search
+from featstore.service.views import PageWork
 from featstore.storage.entry import OpenEntry
+from featstore.storage.index import Index
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
-from featstore.storage.options import WORD
 from featstore.storage.records import EntryName
-from featstore.storage.results import load_predictions
-from featstore.wording import format_layers, html_environment, size_text
+from featstore.wording import format_layers, html_environment, in_number_order, size_text
 
-_REPORTS_KEPT = 4
+_MOST_ENTRIES = 200
+_LIKELY_TASKS = ("upos", "label")
 
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
 
-class Chart(NamedTuple):
-    section: str
-    title: str
-    note: str
-    file: str
-    """Among the report's files."""
+async def _search(
+    sentence: Annotated[int | None, Query(ge=0, lt=2**48)] = None,
+    find: Literal["word", "error", "difference"] | None = None,
+    word: str = "",
+    layer: str | None = None,
+    other: str | None = None,
+) -> Search | None:
+    return None if sentence is None else Search(sentence, find, word, layer, other)
 
 
-class Report(NamedTuple):
-    files: Mapping[str, bytes]
-    """index.html, and all that it links to."""
-    charts: Sequence[Chart]
+SearchParameter = Annotated[Search | None, Depends(_search)]
 
 
-class Tagging(NamedTuple):
-    """Results that answer one question about the same test words, each from other layers."""
+def page_router(served: ServedStore, work: PageWork, jobs: Jobs | None, token: str) -> APIRouter:
+    """`token` only reads, as whoever sees the page may already."""
+    router, layout, templates = APIRouter(include_in_schema=False), served.layout, _templates()
+    templates.globals |= {
+        **{"version": version("featstore"), "token": token, "chart": work.offer_chart},
+        **{"folder": str(layout.root), "own_results": layout.own_results},
+        "buildable": jobs.builder.models if jobs else [],
+    }
 
-    entry: str
-    """The key of its name."""
-    title: str
-    results: Mapping[str, tuple[str, float]]
-    """By the name of its layers, each one's id and test accuracy."""
+    def html(name: str, request: Request, **shown: Any) -> Response:
+        shown |= {"address": str(request.base_url).rstrip("/"), "query": request.url.query}
+        shown["jobs"] = [job.summary() for job in jobs.every()] if jobs else []
+        return HTMLResponse(templates.get_template(name).render(shown))
 
-
-class Views(Protocol):
-    """What the page shows of probes. featstore cannot import them, so the command hands this in."""
-
-    def taggings(self, layout: Layout) -> Sequence[Tagging]: ...
-
-    def report(self, layout: Layout, corpus: str) -> Report:
-        """Of every model on a corpus. Without results, it has no files."""
-
-
-def page_router(served: ServedStore, views: Views) -> APIRouter:
-    router, layout = APIRouter(include_in_schema=False), served.layout
-    template, taggings = _template(), by_state(views.taggings)
-    # Drawn one at a time, as matplotlib's settings are global.
-    drawn = by_state(views.report, _REPORTS_KEPT)
-
-    def report_on(key: str) -> Report:
-        return drawn(served.state(), layout, served.name(key).corpus)
-
-    def about(name: EntryName, probe: str | None, sentence: int) -> dict[str, Any]:
+    def about(name: EntryName) -> dict[str, Any]:
         """As much as damage leaves."""
-        shown: dict[str, Any] = {}
         try:
-            entry = shown["entry"] = served.entry(name.key)
-            every = taggings(served.state(), layout)
-            own = {fingerprint(t.title): t for t in every if t.entry == name.key}
-            if chosen := probe if probe in own else next(iter(own), None):
-                shown |= {"taggings": own, "probe": chosen, "sentence": sentence}
-                shown["viewed"] = _tagged_sentence(entry, own[chosen], sentence)
+            entry = served.entry(name.key)
+            return {"entry": entry, "task": _likely_task(entry)}
         except FeatstoreError as error:
-            shown["problem"] = served.public(error)
-        return shown
+            return {"problem": served.public(error)}
+
+    def listing(key: str | None, model: str, corpus: str) -> dict[str, Any]:
+        every = all_entry_names(layout, skip_damaged=True)
+        every.sort(key=lambda name: in_number_order(name.model))
+        names = [n for n in every if model in ("", n.model) and corpus in ("", n.corpus)]
+        shown = {"every": every, "names": names[:_MOST_ENTRIES], "matching": len(names)}
+        finished = [name for name in (every if key else names) if name.entry]
+        name = next((n for n in finished if n.key == key or not (key or _is_bare(layout, n))), None)
+        if key and not name:
+            return shown | {"problem": "That entry is no longer in the store."}
+        return shown | (about(name or finished[0]) if finished else {})
 
     @router.get("/")
-    def page(
+    async def page(
         request: Request,
+        _: SearchParameter,
         entry: OptionalId = None,
         probe: OptionalId = None,
-        sentence: Annotated[int, Query(ge=0, lt=2**48)] = 0,
+        model: str = "",
+        corpus: str = "",
     ) -> Response:
-        names = all_entry_names(layout, skip_damaged=True)
-        finished = {name.key: name for name in names if name.entry}
-        name = finished.get(entry or next(iter(finished), ""))
-        shown = about(name, probe, sentence) if name else {}
-        if entry and not name:
-            shown["problem"] = "That entry is no longer in the store."
-        address = str(request.base_url).rstrip("/")
-        return HTMLResponse(template.render(names=names, address=address, **shown))
+        shown = await anyio.to_thread.run_sync(listing, entry, model, corpus)
+        if "entry" in shown and (summary := work.last_summary(shown["entry"].name)):
+            shown |= {"summary": summary, "answer": summary.chosen(probe)}
+        return html("page.html", request, model=model, corpus=corpus, **shown)
+
+    @router.get("/results/{key}")
+    async def results(
+        request: Request, key: Id, search: SearchParameter, probe: OptionalId = None
+    ) -> Response:
+        entry = await anyio.to_thread.run_sync(served.entry, key)
+        summary, viewed = await work.results(entry.name, probe, search)
+        shown = {"summary": summary, "answer": summary.chosen(probe), "viewed": viewed}
+        return html("results.html", request, entry=entry, task=_likely_task(entry), **shown)
+
+    @router.get("/jobs")
+    async def running(request: Request) -> Response:
+        return html("jobs.html", request)
 
     @router.get("/page.js")
     async def script() -> Response:
         return Response(_read("page.js"), media_type="text/javascript")
 
-    @router.get("/charts/{key}")
-    def charts(key: Id) -> Response:
-        """Apart from the page, which need not wait for their drawing."""
-        return HTMLResponse(template.module.charts(key, report_on(key).charts))  # type: ignore[attr-defined]
+    @router.get("/charts/{version}.png")
+    async def chart(version: Id) -> Response:
+        if (drawn := await work.chart(version)) is None:
+            raise HTTPException(404, "There is no such chart. Load the page again.")
+        return Response(drawn, media_type="image/png")
 
     @router.get("/report/{key}/{file:path}")
-    def report(key: Id, file: str) -> Response:
-        if (data := report_on(key).files.get(file)) is None:
+    async def report(key: Id, file: str) -> Response:
+        name = await anyio.to_thread.run_sync(served.name, key)
+        if (data := await work.report_file(name.corpus, file)) is None:
             raise HTTPException(404, "The report has no such file.")
         return Response(data, media_type=mimetypes.guess_type(file)[0] or "text/plain")
 
     return router
 
 
-def _template() -> jinja2.Template:
+def _is_bare(layout: Layout, name: EntryName) -> bool:
+    """Whether it is known to have no result."""
+    return bool(name.entry) and Index(layout, layout.results).items(name.states[0].id) == []
+
+
+def _likely_task(entry: OpenEntry) -> str | None:
+    """As `--task` takes it."""
+    table = entry.table
+    tasks = [task for task in table.tasks if table.kind != "text" or task in table.sentence_labels]
+    found = next((task for task in (*_LIKELY_TASKS, *tasks) if task in tasks), None)
+    return found and found.replace(",", "\\,")
+
+
+def _templates() -> jinja2.Environment:
     environment = html_environment()
+    environment.loader = jinja2.FunctionLoader(_read)
     environment.filters |= {
         "layers": format_layers,
         "size": size_text,
         "python": lambda text: json.dumps(text, ensure_ascii=False),
-        "shell": shlex.quote,
+        "shell": lambda text: shlex.quote(str(text)),
         "count": "{:,}".format,
+        "percent": lambda share: f"{100 * share:z.1f}",
+        "state": state_text,
     }
-    return environment.from_string(_read("page.html"), {"version": version("featstore")})
+    return environment
 
 
 def _read(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _tagged_sentence(entry: OpenEntry, tagging: Tagging, wanted: int) -> dict[str, Any]:
-    """The first scored sentence from `wanted` on, or else the last, with each layer's tags."""
-    words = entry.table
-    tables = [load_predictions(entry.layout, result) for result, _ in tagging.results.values()]
-    rows = [table["row"].to_numpy() for table in tables]
-    scored = np.unique(words.sentence_numbers(rows[0]))
-    place = min(int(np.searchsorted(scored, wanted)), len(scored) - 1)
-    number = int(scored[place])
-    span = words.rows_of(range(number, number + 1))
-
-    def tags(index: int, column: str) -> list[str | None]:
-        """None for a word that was not scored."""
-        here = np.flatnonzero((rows[index] >= span.start) & (rows[index] < span.stop))
-        values = tables[index][column].take(here).to_pylist()
-        found = dict(zip(rows[index][here], values, strict=True))
-        return [found.get(row) for row in span]
-
-    wrong = np.concatenate([r[~right_words(t)] for r, t in zip(rows, tables, strict=True)])
-    later = words.sentence_numbers(wrong[wrong >= span.stop])
-    forms = words.column("form", span).to_pylist()
-    return {
-        "number": number,
-        "text": " ".join(forms)
-        if words.kind == WORD
-        else words.texts(range(number, number + 1))[0],
-        "forms": ["text"] if words.kind == "text" else forms,
-        "gold": tags(0, "label"),
-        "predictions": [
-            {"layers": layers, "accuracy": accuracy, "tags": tags(index, "predicted")}
-            for index, (layers, (_, accuracy)) in enumerate(tagging.results.items())
-        ],
-        "first": int(scored[0]),
-        "last": int(scored[-1]),
-        "links": {
-            "Previous": int(scored[place - 1]) if place else None,
-            "Next": int(scored[place + 1]) if place + 1 < len(scored) else None,
-            "Next with an error": int(later.min()) if len(later) else None,
-        },
-    }
+    return files(__package__).joinpath("templates", name).read_text("utf-8")

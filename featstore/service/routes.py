@@ -17,8 +17,8 @@ from fastapi.responses import FileResponse, StreamingResponse
 from featstore.errors import StoreError
 from featstore.fingerprints import ID
 from featstore.remote import routes
+from featstore.remote.http import HEALTH
 from featstore.rows import as_indices, part_numbers, rows_of_part, rows_within
-from featstore.service.guard import HEALTH
 from featstore.service.store import ServedStore
 from featstore.storage.chunks import ARRAY, Stored
 from featstore.storage.names import all_entry_names
@@ -78,7 +78,7 @@ StoreParameter = Annotated[ServedStore, Depends(_served)]
 Id = Annotated[str, Path(pattern=f"^{ID}$")]
 
 
-@router.get(HEALTH)
+@router.get(f"/{HEALTH}")
 async def health() -> dict[str, str]:
     """Needs no token."""
     return {"status": "ok", "version": version("featstore")}

@@ -94,7 +94,7 @@ class ServedStore:
         confined = _ConfinedBucket if isinstance(layout, BucketLayout) else ConfinedLayout
         self.layout = confined(layout.root, layout.own_results)
         self.reads = anyio.CapacityLimiter(_READS_AT_ONCE)
-        self._names, self._results = by_state(self._list_names), by_state(self._list_results)
+        self._names, self._results = _by_state(self._list_names), _by_state(self._list_results)
 
     def public(self, error: Exception) -> str:
         """Its message, without saying where the store lies."""
@@ -114,31 +114,18 @@ class ServedStore:
     def entry(self, key: str) -> OpenEntry:
         return OpenEntry(self.layout, self.name(key))
 
-    def state(self) -> str:
-        """Changes with any name or result."""
-        return _state([*self._name_files(), *result_records(self.layout)])
-
     def names(self) -> Listing:
         """With the plans. A build publishes in several steps, so the files must hold still."""
         self.layout.require()
-        paths = self._name_files()
+        paths = _name_files(self.layout)
         for _ in range(5):
             listing = self._names(state := _state(paths), *paths)
-            if _state(paths := self._name_files()) == state:
+            if _state(paths := _name_files(self.layout)) == state:
                 break
         return listing
 
     def results(self) -> Listing:
-        return self._results(self.state())
-
-    def _name_files(self) -> list[StorePath]:
-        layout = self.layout
-        plans = layout.find(layout.root / "features", f"*/{PLAN}")
-        return [
-            *layout.find(layout.entry_names, NAME_FILES),
-            *layout.find(layout.corpus_names, NAME_FILES),
-            *(path for path in plans if is_id(path.parent.name)),
-        ]
+        return self._results(state_of(self.layout))
 
     def _list_names(self, *paths: StorePath) -> Listing:
         records: dict[str, Record | None] = {}
@@ -158,9 +145,23 @@ class ServedStore:
         return _listing({f"results/{f.name}/{RECORD}": r for f, r in (lost | found).items()})
 
 
-def by_state(make: Callable[..., T], kept: int = 1) -> Callable[..., T]:
+def state_of(layout: Layout) -> str:
+    """Changes with any name or result."""
+    return _state([*_name_files(layout), *result_records(layout)])
+
+
+def _name_files(layout: Layout) -> list[StorePath]:
+    plans = layout.find(layout.root / "features", f"*/{PLAN}")
+    return [
+        *layout.find(layout.entry_names, NAME_FILES),
+        *layout.find(layout.corpus_names, NAME_FILES),
+        *(path for path in plans if is_id(path.parent.name)),
+    ]
+
+
+def _by_state(make: Callable[..., T]) -> Callable[..., T]:
     """`make` with a state as its first argument. It runs for a new one, and one call at a time."""
-    lock, cached = threading.Lock(), lru_cache(kept)(lambda _state, *given: make(*given))
+    lock, cached = threading.Lock(), lru_cache(1)(lambda _state, *given: make(*given))
 
     def get(state: str, *given: object) -> T:
         with lock:

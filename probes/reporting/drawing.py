@@ -10,9 +10,11 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from featstore.wording import printable
 from probes.reporting.content import Arcs, Bars, Chart, Dots, HeatMap, Line, Lines, Scatter
@@ -25,13 +27,16 @@ _HATCHES = ("", "////", "....", "xxxx")
 _LEVEL_STYLES: tuple[Any, ...] = ("--", ":", "-.", (0, (8, 2, 1, 2, 1, 2)), (0, (1, 4)))
 _WIDTH = 5.5
 _MOST_TICKS = 9
+_MOST_LINES = 14
+"""More are told apart by a scale of colours, and not by a legend."""
+_MOST_MARKERS, _MOST_NAMES = 40, 40
 _MOST_DOTS = 20_000
 _ROUNDS = 20
 _WIDER_SCRIPTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
 _UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 
 
-def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
+def render(chart: Chart, kinds: Sequence[str] = tuple(_UNDATED)) -> tuple[dict[str, bytes], bool]:
     """The file of each format, and whether the fonts had every character."""
     installed = {font.name for font in fontManager.ttflist}
     style: Any = {
@@ -62,8 +67,8 @@ def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
             _scatter(figure, chart)
         else:
             _bars(figure, chart)
-        for kind, metadata in _UNDATED.items():
-            figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
+        for kind in kinds:
+            figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=_UNDATED[kind])
             figure.set_layout_engine(None)  # Once is enough, and it is slow.
             files[kind] = file.getvalue()
     return files, not any("missing from" in str(warning.message) for warning in caught)
@@ -72,18 +77,29 @@ def render(chart: Chart) -> tuple[dict[str, bytes], bool]:
 def _lines(figure: Figure, chart: Lines) -> None:
     axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
     places = {name: number for number, name in enumerate(chart.categories)}
-    for line in chart.lines:
-        xs = [places[p.x] if isinstance(p.x, str) else p.x for p in line.points]
+
+    def xs_of(line: Line) -> list[float]:
+        return [places[p.x] if isinstance(p.x, str) else p.x for p in line.points]
+
+    many = [line for line in chart.lines if line.style is not None and line.points]
+    if is_crowded := len(many) > _MOST_LINES:
+        curves = [np.column_stack([xs_of(line), [p.y for p in line.points]]) for line in many]
+        _on_a_scale(axes, curves, [line.label for line in many])
+    for line in (line for line in chart.lines if line.style is None or not is_crowded):
+        xs, is_dense = xs_of(line), len(line.points) > _MOST_MARKERS
         # A concatenation is no step on from the layer before it.
         joined = [not (isinstance(p.x, str) and "+" in p.x) for p in line.points]
         ys, colour = np.array([p.y for p in line.points]), _colour(line)
         shape = "_" if line.style is None else _MARKERS[line.style % len(_MARKERS)]
         marker: dict[str, Any] = {"marker": shape, "markersize": 4, "color": colour}
+        look = marker | {"markersize": 0, "lw": 0.8} if is_dense else marker | {"lw": 1.3}
         style = "--" if line.dashed else "-"
-        (drawn,) = axes.plot(xs, np.where(joined, ys, np.nan), linestyle=style, lw=1.3, **marker)
+        (drawn,) = axes.plot(xs, np.where(joined, ys, np.nan), linestyle=style, **look)
         axes.plot(xs, np.where(joined, np.nan, ys), linestyle="none", **marker)
         ends = [(x, *p.interval) for x, p in zip(xs, line.points, strict=True) if p.interval]
-        if ends:
+        if ends and is_dense:
+            axes.fill_between(*zip(*ends, strict=True), color=colour, lw=0, alpha=0.2)
+        elif ends:
             axes.vlines(*zip(*ends, strict=True), color=colour, lw=1, alpha=0.7)
         legend.append((drawn, line.label))
     for number, (label, level) in enumerate(chart.levels.items()):
@@ -98,9 +114,30 @@ def _lines(figure: Figure, chart: Lines) -> None:
     _finish(figure, 3.0, legend)
 
 
+def _on_a_scale(axes: Axes, curves: Sequence[NDArray[Any]], names: Sequence[str]) -> None:
+    """Thin lines, coloured by their order. The scale names some of them."""
+    order, width = np.arange(len(curves)), 0.9 if len(curves) < 100 else 0.4
+    lines = LineCollection(curves, array=order, cmap="viridis", linewidths=width, alpha=0.8)
+    axes.add_collection(lines)
+    if alone := [n for n, curve in enumerate(curves) if len(curve) == 1]:
+        xs, ys = np.concatenate([curves[n] for n in alone]).T
+        axes.scatter(xs, ys, s=6, c=alone, cmap="viridis", vmin=0, vmax=len(curves) - 1)
+    axes.autoscale_view()
+    named = _spaced(len(names), 7)
+    scale = axes.figure.colorbar(lines, ax=axes, fraction=0.04, aspect=30)
+    scale.set_ticks(named, labels=[_label(names[n], 24) for n in named], size=7)
+
+
+def _spaced(count: int, most: int) -> list[int]:
+    """Which of so many places get their name."""
+    return list(range(0, count, -(-count // most) or 1))
+
+
 def _category_axis(axes: Axes, categories: list[str]) -> None:
-    crowded = sum(len(name) + 1 for name in categories) > 65
-    axes.set_xticks(range(len(categories)), map(_label, categories), rotation=90 * crowded)
+    are_numbers = all(name.isdecimal() for name in categories)
+    named = _spaced(len(categories), _MOST_NAMES // (1 + are_numbers))
+    crowded = sum(len(categories[n]) + 1 for n in named) > 65
+    axes.set_xticks(named, [_label(categories[n]) for n in named], rotation=90 * crowded)
     axes.set_xlim(-0.4, len(categories) - 0.6)
 
 
@@ -128,20 +165,21 @@ def _number_axis(axes: Axes, xs: list[float]) -> None:
 def _bars(figure: Figure, chart: Bars) -> None:
     axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
     names = list(dict.fromkeys(str(p.x) for group in chart.groups for p in group.points))
+    places, named = {name: n for n, name in enumerate(names)}, _spaced(len(names), _MOST_NAMES)
     height = 0.8 / len(chart.groups)
     for number, group in enumerate(chart.groups):
-        ys = [names.index(str(p.x)) - 0.4 + height * (number + 0.5) for p in group.points]
+        ys = [places[str(p.x)] - 0.4 + height * (number + 0.5) for p in group.points]
         look: dict[str, Any] = {"color": _colour(group), "hatch": _HATCHES[number % len(_HATCHES)]}
         bars = axes.barh(ys, [p.y for p in group.points], height, edgecolor="white", lw=0, **look)
         legend.append((bars[0], group.label))
-    axes.set_yticks(range(len(names)), map(_label, names))
+    axes.set_yticks(named, [_label(names[n]) for n in named])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.axvline(0, color="black", lw=0.8)
     axes.set_xlabel(_label(chart.value_label, 60))
     axes.grid(axis="x")
     _finish(
         figure,
-        0.7 + len(names) * (0.1 + 0.1 * len(chart.groups)),
+        0.7 + len(named) * (0.1 + 0.1 * len(chart.groups)),
         legend if len(legend) > 1 else [],
     )
 
@@ -193,7 +231,10 @@ def _scatter(figure: Figure, chart: Scatter) -> None:
     axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
     total = sum(len(group.xs) for group in chart.groups)
     step, size = -(-total // _MOST_DOTS), float(np.clip(12_000 / total, 2, 16))
-    for group in chart.groups:
+    if is_crowded := chart.joined and len(chart.groups) > _MOST_LINES:
+        curves = [np.column_stack([group.xs, group.ys]) for group in chart.groups]
+        _on_a_scale(axes, curves, [group.label for group in chart.groups])
+    for group in () if is_crowded else chart.groups:
         look: dict[str, Any] = {"color": _colour(group)}
         if chart.joined:
             (drawn,) = axes.plot(group.xs, group.ys, lw=1.3, **look)

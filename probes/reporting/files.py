@@ -18,7 +18,7 @@ from featstore.paths import PathLike, output_path
 from featstore.wording import as_text_cell, html_environment, printable
 from probes.reporting import content
 from probes.reporting.content import Cell, Excerpt, Figure, Heat, Number, Section, Table
-from probes.reporting.drawing import render
+from probes.reporting.latex import as_latex
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ _MOST_ROWS_ON_THE_PAGE = 300
 
 
 def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
+    from probes.reporting.drawing import render  # matplotlib is slow to import.
+
     made: dict[str, bytes] = {}
     names, images, incomplete = dict(item_names(sections)), {}, []
     items = [item for section in sections for item in section.items]
@@ -48,18 +50,22 @@ def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
             "them. Install Noto Sans CJK or Noto Sans; the tables have the text.",
             *(len(incomplete), incomplete[0]),
         )
-    environment = html_environment(strict=True)
+    return made | {PAGE: report_page(sections, results, images)}
+
+
+def report_page(sections: list[Section], results: int, images: dict[int, str] | None) -> bytes:
+    """It holds the `images`, which are SVG in base64. Without them, it shows the figures' files."""
+    environment, names = html_environment(strict=True), dict(item_names(sections))
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    made[PAGE] = page.render(
+    return page.render(
         sections=sections,
         name=lambda each: names[id(each)],
-        image=lambda each: images[id(each)],
+        image=None if images is None else lambda each: images[id(each)],
         is_a=lambda each, kind: isinstance(each, getattr(content, kind)),
         most_rows=_MOST_ROWS_ON_THE_PAGE,
         results=results,
         version=version("featstore"),
     ).encode()
-    return made
 
 
 def item_names(sections: list[Section]) -> Iterator[tuple[int, str]]:
@@ -128,24 +134,6 @@ def write_report(folder: Path, made: dict[str, bytes], content: dict[str, Any]) 
     note(list(made))
 
 
-_LATEX = {
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    '"': r"\texttt{\char34}",
-    # After a line's end, these two would be read as its options.
-    "[": "{[}",
-    "*": "{*}",
-    "\n": " ",
-}
-
-
 def as_csv(table: Table) -> str:
     lines: list[list[Cell]] = [list(table.headers), *table.rows]
     csv.writer(file := io.StringIO()).writerows([_csv(cell) for cell in line] for line in lines)
@@ -159,37 +147,3 @@ def _csv(cell: Cell) -> str:
         return f"{cell.value:.10g}"
     text = "{}>>{}<<{}".format(*cell) if isinstance(cell, Excerpt) else cell or ""
     return as_text_cell(printable(text))
-
-
-def as_latex(table: Table) -> str:
-    """A tabular, which needs the booktabs package."""
-    marked = table.most_marks
-    lines = [
-        *(f"% {text}" for text in printable(f"{table.title}\n{table.note}").splitlines()),
-        r"\begin{tabular}{" + "".join("r" if n else "l" for n in table.numeric) + "}",
-        r"\toprule",
-        " & ".join(map(_escaped, table.headers)) + r" \\",
-        r"\midrule",
-        *(" & ".join(map(_latex, row, marked)) + r" \\" for row in table.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _latex(cell: Cell, most_marks: int) -> str:
-    if isinstance(cell, Number):
-        padding = rf"\phantom{{{'*' * (most_marks - len(cell.marks))}}}"
-        marks = f"$^{{{cell.marks}{padding}}}$" if most_marks else ""
-        return re.sub(r"^-", "$-$", cell.text) + marks
-    if isinstance(cell, Heat):
-        cell = cell.excerpt
-    if isinstance(cell, Excerpt):
-        before, word, after = map(_escaped, cell)
-        return rf"{before}\underline{{{word}}}{after}"
-    return _escaped(cell or "")
-
-
-def _escaped(text: str) -> str:
-    # LaTeX would join -- into a dash, and ,, into a quotation mark.
-    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(_LATEX.get(c, c) for c in printable(text)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from featstore.errors import listed
 from featstore.wording import in_number_order
 from probes import wording
 from probes.parsing import layers_text
@@ -32,7 +33,7 @@ from probes.spec import BASELINES
 from probes.statistics.runs import Runs
 from probes.statistics.significance import NEEDS_SEEDS
 
-INTERVALS = "Bars are 95% intervals, of the mean over seeds."
+INTERVALS = "Any bars or bands are 95% intervals, of the mean over seeds."
 MOST_FREQUENT = "most frequent tag"
 
 
@@ -119,7 +120,7 @@ def _layer_table(study: Study, references: dict[str, float]) -> Table:
         note += f" Tested only on the seeds that both layers have: {'; '.join(fewer)}."
     if untested := [s.label for s in shown if study.reference not in study.by_layer(s)]:
         note += (
-            f" Not tested, for lack of layer {layers_text(study.reference)}: {', '.join(untested)}."
+            f" Not tested, for lack of layer {layers_text(study.reference)}: {listed(untested)}."
         )
     if texts := {str(s.metadata["scored_on"]): None for s in shown if "scored_on" in s.metadata}:
         note += f" BLEU and perplexity are on {', '.join(texts)}."
@@ -217,7 +218,9 @@ def _against(
         line(label, {each: study.best(each) for each in family}, family[0].style)
         for label, family in found.items()
     ]
-    joined = [", ".join(each.label for each in family) for family in found.values() if family[1:]]
+    joined = [
+        listed((each.label for each in family), 12) for family in found.values() if family[1:]
+    ]
     note = f"{best_note(study.metric)}. {INTERVALS}" + f" Lines join: {'; '.join(joined)}." * bool(
         joined
     )
@@ -244,8 +247,8 @@ def _against(
 
 def _probe_data(study: Study, best: dict[tuple[Series, float], Runs]) -> Figure:
     lines = [
-        each.line([score_point(100 * f, runs) for (s, f), runs in best.items() if s is each])
-        for each in study.series
+        s.line([score_point(100 * f, best[s, f]) for f in study.fractions if (s, f) in best])
+        for s in study.series
     ]
     baseline = [Point(100 * f, 100 * study.any_at(f).baseline) for f in study.fractions]
     lines.append(Line(_baseline_name(study), baseline, style=None, dashed=True))

@@ -114,7 +114,7 @@ class Outline:
         notes = _notes(results, series)
         items = list(transfer_items(results, series, notes))
         title = f"Transfer{rows_text(row)}: {task_text(row)}, {probe_text(row)} probe"
-        title += _share(results[0]) + _version(results[0])
+        title += _share(results[0]) + version_text(results[0])
         return Section(title, notes, items)
 
     def _references(self, runs: Runs) -> Iterator[tuple[str, float]]:
@@ -181,10 +181,10 @@ def _is_skipgram(result: StoredResult) -> bool:
 def _title(result: StoredResult, task: str | None = None) -> str:
     row = result.row()
     name = task_text(row | {"task": task or row["task"]})
-    return f"{row['corpus']}{rows_text(row)}: {name}, {probe_text(row)} probe{_version(result)}"
+    return f"{row['corpus']}{rows_text(row)}: {name}, {probe_text(row)} probe{version_text(result)}"
 
 
-def _version(result: StoredResult) -> str:
+def version_text(result: StoredResult) -> str:
     """And any metric but accuracy."""
     version, is_chosen = result.facets.algorithm, "metric" in result.spec.changed()
     return f", by {result.metric.title}" * is_chosen + f", version {version}" * (

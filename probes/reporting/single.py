@@ -20,4 +20,4 @@ def figure_path(out: PathLike) -> Path:
 def save_figure(chart: Chart, path: Path) -> None:
     from probes.reporting.drawing import render  # matplotlib is slow to import.
 
-    write_file(path, render(chart)[0][path.suffix.lower()[1:]])
+    write_file(path, render(chart, [kind := path.suffix.lower()[1:]])[0][kind])

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -78,7 +79,8 @@ class Grouping:
         for group in groups if self.average_over else []:
             self._refuse_repeats(group)
         shared = [dict(key) for group in groups if isinstance(key := self._key(group[0]), tuple)]
-        telling = {k for key in shared for k in key if any(key[k] != o.get(k) for o in shared)}
+        keys = {k for key in shared for k in key}
+        telling = {k for k in keys if any(key.get(k) != shared[0].get(k) for key in shared)}
         return [self._series(group, telling) for group in groups]
 
     def _refuse_repeats(self, group: list[StoredResult]) -> None:
@@ -183,10 +185,9 @@ def families(series: Sequence[Series], x: str) -> dict[str, list[Series]]:
         distinct = all(len({each.metadata[x] for each in group}) == len(group) for group in groups)
         if distinct and len(groups) < len(best):
             names = [label(group[0]) if len(group) > 1 else group[0].label for group in groups]
+            uses = Counter(names)
             best = {
-                name
-                if name and names.count(name) == 1
-                else listed((s.label for s in each), 3): each
+                name if name and uses[name] == 1 else listed((s.label for s in each), 3): each
                 for name, each in zip(names, groups, strict=True)
             }
             if label is not without_x:
@@ -205,9 +206,13 @@ class Study:
         against_layer: int | None = None,
     ) -> None:
         self.series, self.cells, self.notes = series, dict[Position, Runs](), list[str]()
+        owners = {model: each for each in series for model in each.models}
+        groups = grouped(results, lambda result: owners.get(result.facets.model))
+        own = {owners.get(group[0].facets.model): group for group in groups}
         for each in self.series:
-            self._add(each, [result for result in results if result.facets.model in each.models])
-        self.series = [each for each in self.series if any(p[0] is each for p in self.cells)]
+            self._add(each, own.get(each, []))
+        having = {each for each, *_ in self.cells}
+        self.series = [each for each in self.series if each in having]
         self.layers = sorted({layers for _, layers, _ in self.cells}, key=layer_order)
         self.fractions = sorted({fraction for _, _, fraction in self.cells})
         if partial := [each.label for each in self.series if not self.by_layer(each)]:

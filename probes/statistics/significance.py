@@ -31,7 +31,8 @@ NEEDS_SEEDS = (
     "the luck of its training. Run featstore probe for both sides with --seed 0,1,2,3,4."
 )
 
-_TRIALS_AT_ONCE = 1 << 20
+_MOST_TRIALS_DRAWN = 100_000
+"""Each test of a family has more trials the more tests there are, which would take their square."""
 _DESCRIBING = (
     *("model", "corpus", "rows", "site", "test_corpus", "layer", "layers", "task", "selection"),
     *TaskSpec().columns(),
@@ -82,13 +83,23 @@ def randomization_p(differences: Indices, trials: int) -> float:
     # Of k sentences that differ by the same amount, only the number swapped matters, and that is
     # binomial. So a trial takes a draw for each distinct amount, and not for each sentence.
     amounts, sentences = np.unique(np.abs(differences[differences != 0]), return_counts=True)
-    random, observed, as_large = np.random.default_rng(0), abs(int(differences.sum())), 0
-    for done in range(0, trials, _TRIALS_AT_ONCE):
-        totals = np.zeros(min(_TRIALS_AT_ONCE, trials - done), np.int64)
-        for amount, k in zip(amounts, sentences, strict=True):
-            totals += amount * (k - 2 * random.binomial(k, 0.5, len(totals)))
-        as_large += int(np.count_nonzero(np.abs(totals) >= observed))
-    return (as_large + 1) / (trials + 1)
+    observed = abs(int(differences.sum()))
+    if trials > _MOST_TRIALS_DRAWN:
+        return (trials * _share_as_large(amounts, sentences, observed) + 1) / (trials + 1)
+    random, totals = np.random.default_rng(0), np.zeros(trials, np.int64)
+    for amount, k in zip(amounts, sentences, strict=True):
+        totals += amount * (k - 2 * random.binomial(k, 0.5, trials))
+    return (int(np.count_nonzero(np.abs(totals) >= observed)) + 1) / (trials + 1)
+
+
+def _share_as_large(amounts: Indices, sentences: Indices, observed: int) -> float:
+    """Of all possible trials. The sum that is swapped is a convolution of binomials."""
+    total = int(amounts @ sentences)
+    size = 1 << total.bit_length()
+    turns = np.exp(-2j * np.pi * np.outer(amounts, np.arange(size // 2 + 1)) / size)
+    spectrum = np.prod(((1 + turns) / 2) ** sentences[:, None], axis=0)
+    chances = np.fft.irfft(spectrum, size)[: total + 1] if total else np.ones(1)
+    return float(chances[np.abs(total - 2 * np.arange(total + 1)) >= observed].sum().clip(0, 1))
 
 
 def holm(ps: Sequence[float]) -> list[float]:

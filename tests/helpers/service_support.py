@@ -12,14 +12,25 @@ from urllib.parse import parse_qs, urlsplit
 import urllib3
 
 from featstore.remote.http import owners_token
-from featstore.service.app import make_app, server_of
+from featstore.service.app import open_app, server_of
+from featstore.service.guard import Tokens
 from featstore.store import layout_of
 from probes.reporting.views import ProbeViews
 from support import SCRIPT
 
 
 class Service:
-    def __init__(self, store, token=None, results=None, on_loopback=True, endpoint=None):
+    def __init__(
+        self,
+        store,
+        token=None,
+        results=None,
+        on_loopback=True,
+        endpoint=None,
+        builds=None,
+        write_token=None,
+    ):
+        self._builds, self._writing = builds, [write_token] if write_token else []
         self._layout, self._on_loopback = layout_of(store, results, endpoint), on_loopback
         self._given, self._running = [token] if token else [], ExitStack()
         self.port, self.asked, self._thread = 0, [], None
@@ -39,8 +50,11 @@ class Service:
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.token, _ = self._running.enter_context(owners_token(self.port))
-        tokens = [*self._given, self.token]
-        self._app = make_app(self._layout, ProbeViews(), tokens, self._on_loopback)
+        tokens = Tokens(self._given or [self.token], [*self._writing, self.token])
+        app = open_app(
+            self._layout, ProbeViews(), tokens, self._builds, on_loopback=self._on_loopback
+        )
+        self._app = self._running.enter_context(app)
         self.page = f"{self.url}/?token={self.token}"
         self.headers = {"Authorization": f"Bearer {self.token}"}
         self._server = server_of(self)

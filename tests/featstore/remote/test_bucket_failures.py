@@ -3,6 +3,7 @@
 import logging
 import pickle
 import traceback
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import featstore
 from bucket_support import WRITER, free_ports, plain_s3
 from featstore import FeatstoreError, StoreError
+from featstore.store import layout_of
 
 
 @pytest.fixture
@@ -97,3 +99,40 @@ def test_retries_end_and_the_build_resumes(build, bucket, relay, monkeypatch, en
     relay.fault = drop
     with pytest.raises(StoreError, match="connection broke"):  # And not taken for damage.
         resumed.features.layer(1).compute()
+
+
+def answer_with(exchange, status, code):
+    exchange.status, exchange.headers = status, {"Content-Type": "application/xml"}
+    exchange.body = f"<Error><Code>{code}</Code></Error>".encode() * (exchange.method != "HEAD")
+
+
+def test_no_passing_failure_is_final(bucket, relay):
+    passing = [(409, "OperationAborted"), (400, "RequestTimeout"), (503, "SlowDown")]
+    passing += [(400, "XAmzContentSHA256Mismatch"), (400, "KMS.ThrottlingException")]
+    passing += [(409, "ConditionalRequestConflict"), (500, "InternalError"), (307, "Redirect")]
+    featstore.open(bucket, create=True)
+    marker = layout_of(bucket, endpoint=relay.url).marker
+    for failure in passing:
+        for ask in (marker.is_file, marker.read_bytes):
+            left = [failure]
+            relay.fault = lambda exchange, left=left: left and answer_with(exchange, *left.pop())
+            assert (bool(ask()), left) == (True, [])
+
+
+def test_a_final_failure_names_its_cause_even_to_a_head_request(bucket, relay):
+    marker = layout_of(bucket, endpoint=relay.url).marker
+    for status, code, said in [
+        (400, "ExpiredToken", "keys expired"),
+        (403, "InvalidObjectState", "archive"),
+        (403, "AllAccessDisabled", "closed to this account"),
+        (403, "RequestTimeTooSkewed", "clock"),
+        (400, "InvalidBucketName", "Check --store"),
+        (400, "KMS.DisabledException", "encryption key"),
+        (507, "XMinioStorageFull", "is full"),
+        (501, "NotImplemented", "If-None-Match"),
+        (403, "AccessDenied", "denies access"),
+    ]:
+        relay.fault = partial(answer_with, status=status, code=code)
+        for ask in (marker.is_file, marker.read_bytes):
+            with pytest.raises(StoreError, match=said):
+                ask()

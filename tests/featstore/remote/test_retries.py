@@ -11,7 +11,7 @@ import pytest
 import featstore
 import probes
 from featstore import StoreError
-from featstore.remote import client, retrying
+from featstore.remote import client, http, retrying
 from service_support import cached_blocks, served_by_command
 
 
@@ -128,3 +128,27 @@ def test_a_probe_outlasts_a_killed_and_restarted_service(store, features, comman
     assert [(r["id"], r["accuracy"]) for r in rows] == [
         *expected[["id", "accuracy"]].itertuples(False)
     ]
+
+
+def test_a_frozen_service_is_given_up_at_once_and_a_slow_one_is_not(
+    service, features, build, monkeypatch, caplog
+):
+    monkeypatch.setattr(http, "_SECONDS_BEFORE_DOUBT", 0.2)
+    monkeypatch.setattr(http, "_SECONDS_FOR_HEALTH", 1)
+    values = featstore.open(service.url).features().layer(1).compute()
+    build(model_name="new")
+
+    def slow(answer):
+        answer.is_held = lambda: "/v1/health?" not in service.asked
+
+    service.faults, service.faulty = [slow], "/names"
+    assert "new" in set(featstore.open(service.url).catalog()["model"])
+    assert "Going on with the cache" not in caplog.text
+
+    def frozen(answer):
+        answer.is_held = lambda: "Going on with the cache" not in caplog.text
+
+    service.faults, service.faulty, service.asked = [frozen] * 9, "/", []
+    np.testing.assert_array_equal(featstore.open(service.url).features("lm").layer(1), values)
+    assert service.asked == ["/v1/names?", "/v1/health?"]
+    assert "timed out" in caplog.text

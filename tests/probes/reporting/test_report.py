@@ -11,8 +11,9 @@ from playwright.sync_api import sync_playwright
 import featstore
 import probes
 from featstore import ConflictError, InputError
-from probes.reporting.content import Figure
+from probes.reporting.content import Bars, Excerpt, Figure, Line, Lines, Point, Table, number
 from probes.reporting.drawing import render
+from probes.reporting.latex import as_latex
 from probes.reporting.sections import Outline
 from probes.reporting.study import Grouping
 from probes.stored.access import results_in
@@ -229,9 +230,9 @@ def test_odd_words_stay_text_in_csv_and_the_terminal(odd, command):
         assert "\x1b" not in shown
 
 
-def text_of(pdf):
+def text_of(pdf, *flags):
     done = subprocess.run(
-        [needs("pdftotext"), pdf, "-"], check=True, capture_output=True, text=True
+        [needs("pdftotext"), *flags, pdf, "-"], check=True, capture_output=True, text=True
     )
     return done.stdout
 
@@ -240,16 +241,45 @@ def test_odd_words_stay_text_in_latex_and_in_plots(odd):
     folder = odd[1].parent
     tables = "\n\n".join(rf"\input{{{path}}}\newpage" for path in folder.glob("tables/*.tex"))
     start = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs}"
-    Path("all.tex").write_text(
-        start + rf"\pdfpagewidth=100cm\begin{{document}}{tables}\end{{document}}"
-    )
+    Path("all.tex").write_text(start + rf"\begin{{document}}{tables}\end{{document}}")
     subprocess.run(
         [needs("pdflatex"), "-halt-on-error", "all.tex"], check=True, capture_output=True
     )
     plots = "".join(map(text_of, folder.glob("figures/*.pdf")))
     for text in [*ODD.values(), ODD_MODEL]:
-        assert text in text_of("all.pdf")
+        assert "".join(text.split()) in "".join(text_of("all.pdf", "-raw").split())
         assert text in plots
+
+
+@pytest.mark.parametrize("size", [10, 12])
+def test_every_table_fits_the_text_of_an_article(study, size):
+    items = [i for section in outline(study, x="step").values() for i in section.values()]
+    tables = [item for item in items if isinstance(item, Table)]
+    names = [f"WWMM-{n}/" * (1 + n % 9) for n in range(30)]
+    excerpt = Excerpt("so many words " * 9, "W" * 70, " and more" * 9)
+    tables.append(Table("Models", ["layer", *names], [["1", *[number(-1e6)] * 30]] * 90))
+    tables.append(Table("Texts", ["text", "true", "other"], [[excerpt, "m" * 90, "@ " * 90]] * 9))
+    start = rf"\documentclass[{size}pt]{{article}}\usepackage{{booktabs}}\begin{{document}}"
+    Path("all.tex").write_text(start + "\n".join(map(as_latex, tables)) + r"\end{document}")
+    subprocess.run(
+        [needs("pdflatex"), "-halt-on-error", "all.tex"], check=True, capture_output=True
+    )
+    assert "Overfull" not in Path("all.log").read_text(errors="replace")
+    printed = text_of("all.pdf", "-raw")
+    assert printed.count("1,000,000") == 30 * 90
+    assert all(cell.text.lstrip("-") in printed for cell in tables[0].rows[0][1:])
+
+
+def test_figures_of_500_models_stay_on_a_page():
+    names = [f"run/checkpoint-{100 * n}" for n in range(500)]
+    by_layer = [
+        Line(name, [Point(str(k), k * n) for k in range(4)], n) for n, name in enumerate(names)
+    ]
+    bars = Line("", [Point(name, n) for n, name in enumerate(names)], 0)
+    for chart in (Lines("layer", "y", by_layer, categories=list("0123")), Bars("gain", [bars])):
+        Path("chart.pdf").write_bytes((files := render(chart, ["png", "pdf"])[0])["pdf"])
+        assert int.from_bytes(files["png"][20:24]) <= 9 * 200  # Its height, at 200 dots an inch.
+        assert 5 <= text_of("chart.pdf").count("checkpoint") <= 40
 
 
 @pytest.mark.parametrize("width", [1280, 360])

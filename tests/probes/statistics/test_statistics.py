@@ -22,6 +22,7 @@ def test_the_randomization_test_agrees_with_exact_enumeration(differences):
     totals = np.array(list(product([1, -1], repeat=len(differences)))) @ differences
     exact = np.mean(np.abs(totals) >= abs(sum(differences)))
     assert randomization_p(np.array(differences), 40_000) == pytest.approx(exact, abs=0.01)
+    assert randomization_p(np.array(differences), 10**9) == pytest.approx(exact, abs=2e-9)
 
 
 def test_p_is_uniform_under_the_null_even_where_a_sentences_words_err_together():
@@ -35,6 +36,7 @@ def test_p_is_uniform_under_the_null_even_where_a_sentences_words_err_together()
 
 def test_p_is_never_zero_and_is_one_for_equal_results():
     assert randomization_p(np.ones(200, int), 999) == 1 / 1000
+    assert randomization_p(np.ones(5000, int), 10**7 - 1) == pytest.approx(1e-7, 1e-4)
     assert randomization_p(np.zeros(200, int), 999) == 1
 
 
