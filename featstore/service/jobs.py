@@ -1,4 +1,4 @@
-"""The queue of requested builds. Each runs in a process of its own, which hands its work to Dask."""
+"""The queue of requested builds. Each is a process of its own, which hands its work to Dask."""
 
 import json
 import subprocess

@@ -40,7 +40,7 @@ http {{
     fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     server {{
         listen 127.0.0.1:{port};
-        location /featstore/ {{ proxy_pass {behind}/; proxy_buffering off; client_max_body_size 0; }}
+        location /featstore/ {{ proxy_pass {behind}/; client_max_body_size 0; }}
         location /small/ {{ proxy_pass {behind}/; client_max_body_size 1k; }}
     }}
 }}
