@@ -83,7 +83,7 @@ class AllowedBuilds:
     ) -> "AllowedBuilds":
         if workers and scheduler:
             raise SettingError("Give --workers for this machine, or --scheduler, but not both.")
-        allowed, models = {}, expand_models(patterns)
+        allowed, models = dict[str, tuple[str, str]](), expand_models(patterns)
         for model, name in zip(models, distinct_names(models, None, ""), strict=True):
             if is_hub_name(model):
                 allowed |= dict.fromkeys([model, name], (model, name))

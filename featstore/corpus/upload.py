@@ -164,11 +164,11 @@ def _sentence(line: bytes) -> Sentence:
     except (TypeError, ValueError):
         raise InputError(_MALFORMED) from None
     places = range(len(sentence.forms))
-    columns = [*sentence.labels.values(), *[sentence.features] * bool(sentence.features)]
+    lengths = {*map(len, sentence.labels.values()), len(sentence.features or places)}
     names = {*sentence.labels, *(name for word in sentence.features for name, _ in word)}
     if (
         not (places and all(sentence.forms))
-        or any(len(column) != len(places) for column in columns)
+        or lengths != {len(places)}
         or not all(place in places for place in (*sentence.no_space_after, *sentence.multiwords))
         or names & RESERVED_COLUMNS
     ):

@@ -185,7 +185,7 @@ def fetch(
         # Each time anew, as a service that was started again has another token.
         login = partial(authorization, service, writing=writing)
         wanted = {"If-None-Match": etag, "Authorization": login()}
-        wanted["Content-Length"] = upload and str(upload.stat().st_size)
+        wanted["Content-Length"] = str(upload.stat().st_size) if upload else None
         headers = {name: value for name, value in wanted.items() if value}
         with upload.open("rb") if upload else nullcontext() as body:
             return _ask(_Request(service, route, headers, seconds, method, body, login), receive)

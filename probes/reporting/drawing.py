@@ -92,13 +92,14 @@ def _lines(figure: Figure, chart: Lines) -> None:
         ys, colour = np.array([p.y for p in line.points]), _colour(line)
         shape = "_" if line.style is None else _MARKERS[line.style % len(_MARKERS)]
         marker: dict[str, Any] = {"marker": shape, "markersize": 4, "color": colour}
-        look = marker | {"markersize": 0, "lw": 0.8} if is_dense else marker | {"lw": 1.3}
+        look: dict[str, Any] = marker | ({"markersize": 0, "lw": 0.8} if is_dense else {"lw": 1.3})
         style = "--" if line.dashed else "-"
         (drawn,) = axes.plot(xs, np.where(joined, ys, np.nan), linestyle=style, **look)
         axes.plot(xs, np.where(joined, np.nan, ys), linestyle="none", **marker)
         ends = [(x, *p.interval) for x, p in zip(xs, line.points, strict=True) if p.interval]
         if ends and is_dense:
-            axes.fill_between(*zip(*ends, strict=True), color=colour, lw=0, alpha=0.2)
+            at, lows, highs = zip(*ends, strict=True)
+            axes.fill_between(at, lows, highs, color=colour, lw=0, alpha=0.2)
         elif ends:
             axes.vlines(*zip(*ends, strict=True), color=colour, lw=1, alpha=0.7)
         legend.append((drawn, line.label))

@@ -146,19 +146,19 @@ def test_a_build_outlasts_its_client_a_cancel_and_its_service(model, tmp_path, c
 
     with Processes(tmp_path) as dask:
         dask.start().add_worker()
-        with served_by_command(*flags, dask.file) as (process, _):
-            with layout.part_lock(local.features._entry.id, 2):  # The last of three.
-                with ask() as client:
-                    until(lambda: len(list(Path("store").rglob("part-*.json"))) == 2)
-                    client.kill()
-                assert until(lambda: job()["progress"])["total"] == 70_000
-                assert "Encoding" in command(f"jobs --store {url}").stdout
-                command(f"jobs --store {url} --cancel {job()['id'][:6]}")
-                assert job()["state"] == "cancelled"
-                client = ask()
-                until(lambda: job()["state"] == "running")
-                process.send_signal(signal.SIGKILL)
-                until(lambda: not list(Path("store").rglob("run")))
+        last_part = layout.part_lock(local.features._entry.id, 2)
+        with served_by_command(*flags, dask.file) as (process, _), last_part:
+            with ask() as client:
+                until(lambda: len(list(Path("store").rglob("part-*.json"))) == 2)
+                client.kill()
+            assert until(lambda: job()["progress"])["total"] == 70_000
+            assert "Encoding" in command(f"jobs --store {url}").stdout
+            command(f"jobs --store {url} --cancel {job()['id'][:6]}")
+            assert job()["state"] == "cancelled"
+            client = ask()
+            until(lambda: job()["state"] == "running")
+            process.send_signal(signal.SIGKILL)
+            until(lambda: not list(Path("store").rglob("run")))
         with served_by_command(*flags, dask.file), client:
             said = json.loads(client.communicate()[0])
     assert 0 < said["encoded_sentences"] < 1000
@@ -278,7 +278,7 @@ def test_a_request_changes_nothing_that_is_stored(model, corpus):
     moved = {"train": SPLITS["train"][:-1], "dev": SPLITS["train"][-1:] + SPLITS["dev"]}
     write_corpus(Path("splits/tiny"), SPLITS | moved)
     for given, said in [
-        ({"corpus": "tags/tiny", "model_name": "mine"}, "other upos"),
+        ({"corpus": "tags/tiny", "model_name": "mine"}, "other Number, upos"),
         ({"corpus": "splits/tiny"}, "other splits"),
         ({"corpus": "tiny", "meta": {"step": 2}}, "--meta step"),
         ({"corpus": "tiny", "format": "zarr"}, "--format"),

@@ -176,7 +176,7 @@ def test_texts_tokens_sites_numbers_and_interventions_are_shown(serve, visit):
     texts = exact(model, "pets.csv", rows="text", site="mlp").features
     tokens = exact(model, "pets.csv", rows="token").features
     (label, _), _ = probes.run(texts, 1, ["label", "score"])["id"], probes.run(tokens, 1, "animal")
-    encoders.intervene("store", model, "pets.csv", steer=label, scale=2, draws=1)
+    encoders.intervene("store", model, "pets.csv", steer=label, scale=2, draws=2)
     service = serve()
     page, _ = visit(service.page)
     page.goto(f"{page.url}?entry={texts._entry.name.key}&sentence=0")

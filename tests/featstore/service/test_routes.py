@@ -80,7 +80,8 @@ def test_openapi_has_the_routes_and_the_store_is_never_written(service, store):
     assert service.get("/v1/health").json()["status"] == "ok"
     paths = service.get("/v1/openapi.json").json()["paths"]
     assert {"/v1/health", "/v1/catalog", "/v1/results"} < paths.keys()
-    assert all(path.startswith("/v1/") and list(paths[path]) == ["get"] for path in paths)
+    assert all(path.startswith("/v1/") for path in paths)
+    assert [path for path in paths if list(paths[path]) != ["get"]] == ["/v1/builds/{id}"]
     assert service.get("/").status == 200
     assert contents(store.path) == before
 
