@@ -16,7 +16,7 @@ SECONDS_BETWEEN_LOG_LINES = 15.0
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 Report = Callable[[str, int, int, str], None]
-"""Gets a bar's title, how much is done, its total and its unit."""
+"""Gets a bar's title, how much is done, its total and its unit. No title ends the bar."""
 _report: ContextVar[Report | None] = ContextVar("report", default=None)
 
 
@@ -60,6 +60,8 @@ def track(title: str, total: int, unit: str, done: int = 0) -> Iterator[Bar]:
             stack.callback(_display.reset, _display.set(display))
         bar = Bar(display, title, total, unit, done)
         stack.callback(display.remove_task, bar.task)
+        if report := _report.get():
+            stack.callback(report, "", 0, 0, "")
         yield bar
 
 

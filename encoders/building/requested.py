@@ -57,7 +57,8 @@ class _Events(logging.Handler):
         last, then = self._reported
         if title != last or time.monotonic() - then > _SECONDS_BETWEEN_REPORTS:
             self._reported = title, time.monotonic()
-            self.send(progress={"title": title, "done": int(done), "total": total, "unit": unit})
+            now = {"title": title, "done": int(done), "total": int(total), "unit": unit}
+            self.send(progress=now if title else None)
 
 
 def main() -> None:

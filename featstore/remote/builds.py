@@ -128,6 +128,8 @@ def _followed(states: Iterator[Record]) -> Record:
             if ahead != (ahead := job["ahead"] * (job["state"] == "queued")) and ahead:
                 log.info("Waiting in the service's queue, behind %d more.", ahead)
             if not (now := job["progress"]):
+                stack.close()
+                shown = None
                 continue
             if shown != (shown := (printable(now["title"]), now["total"], printable(now["unit"]))):
                 stack.close()

@@ -13,7 +13,7 @@ from probes.reporting.content import Cell, Excerpt, Heat, Number, Table
 # In ems of the table's own font. An article of 10, 11 or 12 points has a little more.
 _TEXT_WIDTH, _GAP = 35.0, 0.8
 _WIDEST_CELL, _WIDEST_KEY, _WIDEST_HEADER = 15.0, 11.0, 6.5
-_MOST_LINES = 38
+_MOST_LINES = 36
 _KEYS = ("fraction", "scale")
 """Numbers that help to name a row."""
 _WIDTHS = {
@@ -62,8 +62,8 @@ class _Column:
             return _width(cell.text) + 0.4 * cell.text.startswith("-") + 0.5 * self._marks
         return _width("".join(_parts(cell)))
 
-    def lines(self, row: int) -> int:
-        share = self._width_of(self.cells[row]) / self.width if self.width else 0
+    def lines(self, cell: Cell) -> int:
+        share = self._width_of(cell) / self.width if self.width else 0
         return 1 if share <= 1 else math.ceil(1.2 * share)
 
     def heading(self) -> str:
@@ -133,9 +133,10 @@ def _side_by_side(columns: list[_Column]) -> Iterator[list[_Column]]:
 
 def _pages(columns: list[_Column]) -> Iterator[list[int]]:
     rows, used = list[int](), 0
+    room = _MOST_LINES - max((column.lines(column.header) for column in columns), default=0)
     for row in range(len(columns[0].cells) if columns else 0):
-        lines = max(column.lines(row) for column in columns)
-        if rows and used + lines > _MOST_LINES:
+        lines = max(column.lines(column.cells[row]) for column in columns)
+        if rows and used + lines > room:
             yield rows
             rows, used = [], 0
         rows.append(row)

@@ -21,7 +21,12 @@ async function fill(place) {
 
 showAddresses();
 const results = document.querySelector("#results");
-if (results) fill(results).then(() => location.hash && document.getElementById(location.hash.slice(1))?.scrollIntoView());
+if (results) {
+  fill(results).then(() => {
+    document.querySelector("#tags mark")?.scrollIntoView({ block: "nearest", inline: "center" });
+    if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  });
+}
 
 const jobs = document.querySelector("#jobs");
 if (jobs) setInterval(() => document.hidden || fill(jobs), 1000 * SECONDS_BETWEEN_LOOKS);

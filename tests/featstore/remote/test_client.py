@@ -112,7 +112,8 @@ def test_a_damaged_record_is_named_and_spoils_nothing_else(service, store, featu
     build(model_name="second")
     layout_of("store").entry_name(EntryName("second", "tiny")).write_text("{}")
     assert len(featstore.open(service.url).features("lm", "tiny")) == len(features)
-    assert b'id="tags"' in service.get("/").data
+    assert service.get("/").status == 200
+    assert b'id="tags"' in service.get(f"/results/{features._entry.name.key}?sentence=0").data
 
 
 @in_one_format

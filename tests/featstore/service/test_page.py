@@ -185,7 +185,7 @@ def test_texts_tokens_sites_numbers_and_interventions_are_shown(serve, visit):
     assert cells_of(page, "#tags") == [["text"], [str(first["label"])], [cell]]
     assert "mlp site" in page.inner_text("h2")
     assert "after less random" in page.locator(".edit").text_content()
-    click(page, "link", "score, ridge")
+    click(page, "link", "score, ridge, by R²")
     click(page, "link", "Look at the predictions")
     scores = table.set_index("statement")["score"]
     assert float(cells_of(page, "#tags")[1][0]) == pytest.approx(
