@@ -145,16 +145,21 @@ def _category_axis(axes: Axes, categories: list[str]) -> None:
 def _number_axis(axes: Axes, xs: list[float]) -> None:
     positive = [x for x in xs if x > 0]
     logarithmic = xs[0] >= 0 and len(positive) > 1 and positive[-1] / positive[0] >= 30
+    # Many values at even steps, as of checkpoints, would crowd at one end.
+    logarithmic &= len(xs) <= _MOST_TICKS or xs[len(xs) // 2] < xs[-1] / 4
     if logarithmic and xs[0] > 0:
         axes.set_xscale("log")
     elif logarithmic:
         axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+        axes.set_xlim(-0.2 * positive[0], 1.3 * positive[-1])
     if logarithmic or (len(xs) <= _MOST_TICKS and all(x == round(x, 2) for x in xs)):
         # At the values themselves, but not where their labels would touch.
         places = axes.xaxis.get_transform().transform(np.array(xs))
-        kept = [0]
+        kept, most = [0], 65 // (len(f"{xs[-1]:,.0f}") + 3)
         for number in range(1, len(xs)):
-            if places[number] - places[kept[-1]] >= (places[-1] - places[0]) / (_MOST_TICKS + 1):
+            if places[number] - places[kept[-1]] >= (places[-1] - places[0]) / min(
+                most, _MOST_TICKS + 1
+            ):
                 kept.append(number)
         ticks = [xs[number] for number in kept]
         axes.set_xticks(ticks, [f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}" for x in ticks])
@@ -166,7 +171,8 @@ def _number_axis(axes: Axes, xs: list[float]) -> None:
 def _bars(figure: Figure, chart: Bars) -> None:
     axes, legend = figure.add_subplot(), list[tuple[Artist, str]]()
     names = list(dict.fromkeys(str(p.x) for group in chart.groups for p in group.points))
-    places, named = {name: n for n, name in enumerate(names)}, _spaced(len(names), _MOST_NAMES)
+    places = {name: n for n, name in enumerate(names)}
+    named = _spaced(len(names), _MOST_NAMES // (1 + (len(names) > _MOST_NAMES)))
     height = 0.8 / len(chart.groups)
     for number, group in enumerate(chart.groups):
         ys = [places[str(p.x)] - 0.4 + height * (number + 0.5) for p in group.points]
