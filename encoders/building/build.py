@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from encoders.building.parts import encode_missing
@@ -205,15 +206,17 @@ def run_build(
     spec: BuildSpec,
     layout: Layout,
     cluster: Cluster | None,
-    vet: Callable[[BuildPlan], None] = lambda _: None,
+    at_first: Callable[[BuildPlan], None] = lambda _: None,
+    at_last: Callable[[BuildPlan], None] = lambda _: None,
 ) -> BuildResult:
-    """`vet` sees the plan before anything is written, and may refuse it."""
+    """The two checks may refuse it: before anything is written, and before an entry is named."""
     started = time.perf_counter()
     with plan_build(spec, layout, on_cluster=cluster is not None) as plan, ExitStack() as stack:
-        vet(plan)
+        at_first(plan)
+        check = partial(at_last, plan)
         # In one order, or two builds could each wait for a lock that the other holds.
         entries = {
-            site: stack.enter_context(write_entry(plan.layout, *plan.entries[site]))
+            site: stack.enter_context(write_entry(plan.layout, *plan.entries[site], check))
             for site in sorted(plan.entries)
         }
         encoded = encode_missing(entries, plan, cluster)

@@ -11,6 +11,7 @@ from encoders.spec import BuildSpec
 from featstore import Store
 from featstore.corpus.options import Given
 from featstore.corpus.source import Source
+from featstore.errors import SettingError
 from featstore.paths import PathLike
 from featstore.storage.layout import Layout
 from featstore.storage.options import WORD
@@ -73,6 +74,11 @@ def preview(
     Without a model, it shows the corpus alone.
     """
     spec, layout = BuildSpec.parse(model=model, corpus=corpus, **settings), layout_of(store)
+    if layout.service:
+        raise SettingError(
+            "A service makes no dry run. To see how the corpus is read, leave out --model, and "
+            "give any new folder as --store. Nothing is written there."
+        )
     if spec.model is None:
         (spec, source), layout = with_source(spec), writable(layout, spec.writing.format)
         with (

@@ -8,17 +8,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import IO
 
-from encoders.building.build import run_build
+from encoders.building.build import BuildResult, run_build
 from encoders.building.parts import needed_space
 from encoders.building.plan import BuildPlan
 from encoders.building.requests import AllowedBuilds
 from featstore import progress
-from featstore.compute.cluster import cluster_of
+from featstore.compute.cluster import Cluster, cluster_of
 from featstore.corpus.upload import read_header, source_of
 from featstore.errors import ConflictError, FeatstoreError, StoreError, listed
 from featstore.packages import PACKAGES
@@ -76,13 +74,11 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_with_the_service, daemon=True).start()
     try:
-        with cluster_of(builds.workers, builds.scheduler) as cluster:
-            header = read_header(upload)
-            spec = builds.spec_for(header, corpus=source_of(upload, header))
-            vet = partial(_vet, builds.limits, events.send)
-            with progress.reported(events.report):
-                result = run_build(spec, layout_of(builds.store), cluster, vet)
-            events.send(result=result.facts())
+        with (
+            cluster_of(builds.workers, builds.scheduler) as cluster,
+            progress.reported(events.report),
+        ):
+            events.send(result=build_upload(builds, upload, cluster).facts())
     except FeatstoreError as error:
         events.send(error={"kind": type(error).__name__, "message": events.public(str(error))})
     except (KeyboardInterrupt, BrokenPipeError):
@@ -101,28 +97,32 @@ def _stop_with_the_service() -> None:
     os._exit(1)
 
 
-def _vet(limits: Limits, send: Callable[..., None], plan: BuildPlan) -> None:
-    """Before anything is written."""
-    _refuse_changes(plan)
+def build_upload(builds: AllowedBuilds, upload: Path, cluster: Cluster | None) -> BuildResult:
+    header = read_header(upload)
+    spec = builds.spec_for(header, corpus=source_of(upload, header))
+
+    def at_first(plan: BuildPlan) -> None:
+        _refuse_changes(plan)
+        _require_room(builds.limits, plan)
+
+    return run_build(spec, layout_of(builds.store), cluster, at_first, _refuse_changes)
+
+
+def _require_room(limits: Limits, plan: BuildPlan) -> None:
+    """Even if every layer turns out to need float32."""
     entries = {site: EntryWriter(plan.layout, *each) for site, each in plan.entries.items()}
     needed, free = needed_space(entries), free_bytes(plan.layout.root)
     advice = "Choose fewer --layers or texts, or ask its owner."
-    if needed.least > limits.max_disk:
+    if needed.most > limits.max_disk:
         raise StoreError(
             f"This build needs {needed}, and the service allows {size_text(limits.max_disk)} for "
             f"one (--max-disk). {advice}"
         )
-    if needed.least and free is not None and free - needed.least < limits.min_free:
+    if needed.most and free is not None and free - needed.most < limits.min_free:
         raise StoreError(
             f"This build needs {needed}, and would leave the service less than "
             f"{size_text(limits.min_free)} of its disk (--min-free). {advice}"
         )
-    send(
-        entries=[
-            {"key": each.name.key, "id": each.entry_id, "layers": each.layers_among(info.widths)}
-            for each, info in plan.entries.values()
-        ]
-    )
 
 
 def _refuse_changes(plan: BuildPlan) -> None:

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from encoders.models.folders import distinct_names, expand_models, is_hub_name
+from encoders.models.folders import expand_models, is_hub_name
 from encoders.spec import BuildSpec
 from featstore.corpus.upload import Header
 from featstore.errors import NotFoundError, SettingError, listed
-from featstore.paths import absolute
+from featstore.paths import absolute, last_part
 from featstore.remote.routes import LimitError
 from featstore.service.limits import Limits
 from featstore.spec import flag_of
@@ -83,11 +83,16 @@ class AllowedBuilds:
     ) -> "AllowedBuilds":
         if workers and scheduler:
             raise SettingError("Give --workers for this machine, or --scheduler, but not both.")
-        allowed, models = dict[str, tuple[str, str]](), expand_models(patterns)
-        for model, name in zip(models, distinct_names(models, None, ""), strict=True):
+        allowed = dict[str, tuple[str, str]]()
+        for model in expand_models(patterns):
+            if (name := last_part(folder := absolute(Path(model).expanduser()))) in allowed:
+                raise SettingError(
+                    f"Two allowed models would be named {name}. Allow a link to one instead, "
+                    "under another name."
+                )
             if is_hub_name(model):
                 allowed |= dict.fromkeys([model, name], (model, name))
-            elif (folder := absolute(Path(model).expanduser())).is_dir():
+            elif folder.is_dir():
                 allowed[name] = str(folder), name
             else:
                 raise NotFoundError(f"There is no folder {model}. Check --allow-model.")
@@ -101,15 +106,16 @@ class AllowedBuilds:
         _require_allowed(settings := header.settings)
         if not isinstance(asked := settings.get("model"), str) or asked not in self.allowed:
             raise NotFoundError(f"Choose --model from: {listed(self.models)}.")
-        (model, name), settings = self.allowed[asked], dict(settings, **more)
+        model, name = self.allowed[asked]
         try:
-            suffix = BuildSpec.parse(**settings).running.name_suffix
+            spec = BuildSpec.parse(**settings | more | {"model": model})
         except (TypeError, AttributeError, KeyError):
             raise SettingError("A setting of this request has the wrong type.") from None
-        given = settings.get("model_name") or name + suffix
-        if given != name + suffix and given in (each for _, each in self.allowed.values()):
-            raise SettingError(f"{given} is the name of another model. Choose a new --model-name.")
-        return BuildSpec.parse(**settings | {"model": model, "model_name": given})
+        if spec.model_name != name and spec.model_name in self.allowed:
+            raise SettingError(
+                f"{spec.model_name} is another model's name. Give a new --model-name."
+            )
+        return spec
 
     def check(self, header: Header) -> None:
         texts = self.spec_for(header).row_settings.texts

@@ -62,7 +62,6 @@ def only_at(block: nn.Module, batch: TokenBatch) -> Iterator[None]:
     """The block's MLP multiplies just the batch's kept places, and gives zeros elsewhere."""
 
     def narrowed(forward: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
-        # An expert has tokens of its own.
         if batch.kept is None or given.shape[:-1] != batch.ids.shape:
             return forward(given)
         found = forward(given.flatten(0, 1).index_select(0, batch.kept.to(given.device)))
@@ -70,8 +69,10 @@ def only_at(block: nn.Module, batch: TokenBatch) -> Iterator[None]:
         whole.flatten(0, 1).index_copy_(0, batch.kept.to(found.device), found)
         return whole
 
+    # Experts may have room for only so many tokens, so each token's route can matter to the others.
+    skips = batch.kept is not None and not any("expert" in n for n, _ in block.named_modules())
     with ExitStack() as stack:
-        for layer in _outside_attention(block) if batch.kept is not None else ():
+        for layer in _outside_attention(block) if skips else ():
             stack.enter_context(patch.dict(vars(layer), forward=partial(narrowed, layer.forward)))
         yield
 

@@ -292,7 +292,7 @@ class TokenModel:
             # The prefix's states come after those of the batch.
             places = {n: np.append(size + np.arange(batch.start), p) for n, p in own.places.items()}
             kept = np.unique(np.concatenate([p[read[n]] if read else p for n, p in places.items()]))
-            if skips and 2 * len(inside := kept[kept < size]) < size:
+            if skips and 0 < 2 * len(inside := kept[kept < size]) < size:
                 batch = batch._replace(kept=upload(inside, device))
             states = run(batch)
             if self._distrust:

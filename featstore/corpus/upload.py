@@ -5,6 +5,7 @@ table, so the service makes those itself, as it would from the corpus's own file
 """
 
 import json
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ from featstore.fingerprints import file_fingerprint
 from featstore.shapes import fits, is_count, or_none
 
 VERSION = 1
-_MOST_HEADER_BYTES = 1 << 20
+_MOST_HEADER_BYTES = 16 << 20
 _MALFORMED = "This is not a corpus as this featstore sends it. Install the service's version."
 _SPLIT = (None, *SPLIT_ORDER).__contains__
 _HEADER = {
@@ -90,9 +91,13 @@ def _plain(value: Any) -> object:
 
 
 def read_header(path: Path) -> Header:
-    with path.open("rb") as file:
-        file.seek(max((size := path.stat().st_size) - _MOST_HEADER_BYTES, 0))
-        line = file.read().removesuffix(b"\n").rpartition(b"\n")[2]
+    if not (size := path.stat().st_size):
+        raise InputError(_MALFORMED)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        start = whole.rfind(b"\n", max(size - _MOST_HEADER_BYTES, 0), size - 1) + 1
+        if size - start > _MOST_HEADER_BYTES:
+            raise InputError("A request can list about 90,000 files. Join them into fewer.")
+        line = whole[start:-1]
     said = _parsed(line)
     if not (fits(said, _HEADER) and said["version"] == VERSION and said["files"]):
         raise InputError(_MALFORMED)

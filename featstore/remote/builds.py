@@ -79,10 +79,6 @@ def request_build(service: str, offer: Record, source: Source, settings: Record)
         with (upload := folder / "upload").open("wb") as file:
             write_upload(source, settings, file, partial(routes.require_within, offer["limits"]))
         job_id = file_fingerprint(upload)
-        with suppress(GoneError):
-            if (job := _ask(service, f"/{job_id}", _DETAILS))["result"]:
-                _repeat([notice for notice in job["notices"] if notice["warns"]])
-                return dict(job["result"], encoded_sentences=0)
         try:
             job = _followed(_states(service, job_id, upload))
         except KeyboardInterrupt:
@@ -102,7 +98,10 @@ def request_build(service: str, offer: Record, source: Source, settings: Record)
 
 
 def _states(service: str, job_id: str, upload: Path) -> Iterator[Record]:
-    """Until it has ended. A service that was started again has forgotten it, and is asked anew."""
+    """Until it has ended. A service that was started again has forgotten it, and is asked anew.
+
+    So is one that has done it before, as its model or its store may have changed since.
+    """
     job, wait = None, _FIRST_WAIT
     with suppress(GoneError):
         job = _ask(service, f"/{job_id}", _DETAILS)

@@ -34,7 +34,7 @@ def open_app(
     """With the processes that work for it."""
     served = ServedStore(layout)
     with (
-        Jobs.opened(served.layout, builder) if builder else nullcontext() as jobs,
+        Jobs.opened(builder) if builder else nullcontext() as jobs,
         closing(PageWork(served.layout, views)) as work,
     ):
         app = _app(served, jobs, page_router(served, work, jobs, tokens.of_the_page))

@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -13,13 +13,10 @@ from typing import Protocol
 from fastapi import HTTPException
 
 from featstore.corpus.upload import Header
-from featstore.errors import FeatstoreError
 from featstore.fingerprints import random_id
 from featstore.paths import scratch_folder
 from featstore.remote.routes import ACTIVE
 from featstore.service.limits import Limits
-from featstore.storage.layout import Layout
-from featstore.storage.names import entry_name_at
 from featstore.storage.records import Record
 
 _ENDED_KEPT = 100
@@ -56,7 +53,7 @@ class Job:
     asked: float = field(default_factory=time.time)
     notices: list[Record] = field(default_factory=list)
     said: Record = field(default_factory=dict)
-    """The latest of each other event: progress, entries, result and error."""
+    """The latest of each other event: progress, result and error."""
 
     def summary(self) -> Record:
         """For anyone who may read. Notices and errors may quote a corpus that was never stored."""
@@ -72,17 +69,17 @@ class Job:
 class Jobs:
     """One runs at a time, as each has all the workers."""
 
-    def __init__(self, layout: Layout, builder: Builder, folder: Path) -> None:
-        self.builder, self._layout, self._folder = builder, layout, folder
+    def __init__(self, builder: Builder, folder: Path) -> None:
+        self.builder, self._folder = builder, folder
         self._jobs, self._changed = dict[str, Job](), threading.Condition()
         self._running: tuple[Job, subprocess.Popen[bytes]] | None = None
         self._arriving, self._is_open = 0, True
 
     @classmethod
     @contextmanager
-    def opened(cls, layout: Layout, builder: Builder) -> Iterator["Jobs"]:
+    def opened(cls, builder: Builder) -> Iterator["Jobs"]:
         with scratch_folder() as folder:
-            jobs = cls(layout, builder, folder)
+            jobs = cls(builder, folder)
             (runner := threading.Thread(target=jobs._run_each, daemon=True)).start()
             try:
                 yield jobs
@@ -100,10 +97,7 @@ class Jobs:
             return list(self._jobs.values())
 
     def find(self, job_id: str) -> Job | None:
-        """One that is done counts only while the store holds what it built."""
-        job = self._jobs.get(job_id)
-        is_lost = job and job.state == "done" and not all(map(self._holds, job.said["entries"]))
-        return None if is_lost else job
+        return self._jobs.get(job_id)
 
     def ahead_of(self, job: Job) -> int:
         return sum(each.state in ACTIVE and each.asked < job.asked for each in self.every())
@@ -150,13 +144,6 @@ class Jobs:
                 job.state = "cancelled"
             if self._running and self._running[0] is job and self._running[1].stdin:
                 self._running[1].stdin.close()
-
-    def _holds(self, built: Record) -> bool:
-        with suppress(FeatstoreError):
-            name = entry_name_at(self._layout, self._layout.entry_names / f"{built['key']}.json")
-            if name and name.entry and name.entry.id == built["id"]:
-                return name.layers.keys() >= set(built["layers"])
-        return False
 
     def _run_each(self) -> None:
         def waiting() -> Job | None:

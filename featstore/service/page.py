@@ -24,11 +24,12 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.index import Index
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
+from featstore.storage.paths import BucketPath
 from featstore.storage.records import EntryName
 from featstore.wording import format_layers, html_environment, in_number_order, size_text
 
 _MOST_ENTRIES = 200
-_LIKELY_TASKS = ("upos", "label")
+_LIKELY_TASKS, _WITHOUT_CONTROL = ("upos", "label"), ("lemma", "head")
 
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
@@ -51,7 +52,8 @@ def page_router(served: ServedStore, work: PageWork, jobs: Jobs | None, token: s
     router, layout, templates = APIRouter(include_in_schema=False), served.layout, _templates()
     templates.globals |= {
         **{"version": version("featstore"), "token": token, "chart": work.offer_chart},
-        **{"folder": str(layout.root), "own_results": layout.own_results},
+        **{"store": _store_flags(layout), "own_results": layout.own_results},
+        "without_control": _WITHOUT_CONTROL,
         "buildable": jobs.builder.models if jobs else [],
     }
 
@@ -126,6 +128,14 @@ def page_router(served: ServedStore, work: PageWork, jobs: Jobs | None, token: s
     return router
 
 
+def _store_flags(layout: Layout) -> str:
+    """For a command on the store's own machine."""
+    flags = ["--store", str(root := layout.root)]
+    if isinstance(root, BucketPath) and (endpoint := getattr(root.bucket, "endpoint", None)):
+        flags += ["--endpoint", endpoint]
+    return shlex.join(flags)
+
+
 def _is_bare(layout: Layout, name: EntryName) -> bool:
     """Whether it is known to have no result."""
     return bool(name.entry) and Index(layout, layout.results).items(name.states[0].id) == []
@@ -135,6 +145,7 @@ def _likely_task(entry: OpenEntry) -> str | None:
     """As `--task` takes it."""
     table = entry.table
     tasks = [task for task in table.tasks if table.kind != "text" or task in table.sentence_labels]
+    tasks.sort(key=lambda task: task in _WITHOUT_CONTROL)
     found = next((task for task in (*_LIKELY_TASKS, *tasks) if task in tasks), None)
     return found and found.replace(",", "\\,")
 

@@ -43,6 +43,8 @@ class Index:
         """Around a change of these items, with the ids that they point at before and after it."""
         known = {target: self.items(target) for target in {*before, *after}}
         is_whole = self._is_current() and None not in known.values()
+        with suppress(OSError):  # For a kill: not every change shows in the folder's times.
+            self._stamp(is_whole=False)
         yield
         with suppress(OSError):
             for target, items in known.items() if is_whole else ():
@@ -92,8 +94,9 @@ class Index:
         return False
 
     def _state(self) -> bytes:
+        """A backup that is restored brings back its time of modification, but not of change."""
         status = os.stat(str(self._folder))  # noqa: PTH116
-        return f"[{status.st_ino}, {status.st_mtime_ns}]".encode()
+        return f"[{status.st_ino}, {status.st_mtime_ns}, {status.st_ctime_ns}]".encode()
 
     def _stamp(self, is_whole: bool) -> None:
         if not self._is_kept:

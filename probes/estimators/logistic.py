@@ -181,7 +181,8 @@ def _lbfgs(
             step.mul_(history[-1][2] / float(history[-1][1].square().sum()))
         for moved, change, overlap in history:
             step.add_(moved, alpha=shares.pop() - float(change @ step) / overlap)
-        while (expected := -float(gradient @ step)) > least_gain:
+        least = min(least_gain, max(value / 1000, _LEAST_GAIN))
+        while (expected := -float(gradient @ step)) > least:
             lower, next_gradient = objective(point + step)
             if lower < value - 1e-4 * expected:
                 break

@@ -4,7 +4,7 @@ import errno
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,8 +63,13 @@ _OVERFLOW = "Layer %s has values too large or too fine for its type. It is encod
 
 
 @contextmanager
-def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Iterator["EntryWriter"]:
-    """If the block fails, finished parts stay for the next try; with none, nothing stays."""
+def write_entry(
+    layout: Layout, request: EntryRequest, info: ModelInfo, check: Callable[[], None] = lambda: None
+) -> Iterator["EntryWriter"]:
+    """If the block fails, finished parts stay for the next try; with none, nothing stays.
+
+    `check` may still refuse the entry, at a moment when no one else can change a name.
+    """
     corpus, notice = request.corpus.record, f"Waiting for another build of {request.name}."
     layout.create()
     with ExitStack() as locks:
@@ -83,7 +88,7 @@ def write_entry(layout: Layout, request: EntryRequest, info: ModelInfo) -> Itera
             try:
                 writer.begin()
                 yield writer
-                writer.publish()
+                writer.publish(check)
             except BaseException:
                 writer.abandon()
                 raise
@@ -249,11 +254,12 @@ class EntryWriter:
                         self._wrote = True
                         bar.advance(len(self.rows_of(part)))
 
-    def publish(self) -> None:
+    def publish(self, check: Callable[[], None]) -> None:
         layout, request, corpus = self._layout, self._request, self._corpus
         finished = {layer: writer.finish() for layer, writer in self._layers.items()}
         layers = dict(sorted((self._published | finished).items()))
         with layout.names_lock():
+            check()
             old = self._with_latest_scores()
             # A repair may have left none of the entry's layers finished.
             is_same = any(state.id == self._id for state in old.states[:1])

@@ -47,7 +47,7 @@ def test_the_flags_are_the_settings():
 
 
 def test_each_keyword_reaches_its_setting(monkeypatch):
-    monkeypatch.setattr(building, "_build", lambda spec, *_: spec)
+    monkeypatch.setattr(building, "run_build", lambda spec, *_: spec)
     function = encoders.build
     assert signature(function).parameters.keys() - NOT_SETTINGS == set(CHANGED).union(
         *EXCLUDED_BY_THOSE

@@ -16,7 +16,7 @@ from featstore.compute.products import Dense
 from featstore.storage.writing import layers as layer_writing
 from site_support import assert_sites, save_architecture
 from text_support import PlainTexts, exact, pooled
-from transformer_support import assert_rows
+from transformer_support import assert_rows, tiny_tokenizer
 
 TEXTS = [f"Answer yes or no: is {n} a dog{'?' * (n % 3)}" for n in range(70)]
 FORKED = [f"{'AB'[n % 2]}{text[1:]}" for n, text in enumerate(TEXTS)]
@@ -150,3 +150,18 @@ def test_a_gpu_takes_the_same_shortcuts(texts, batches):
     built = exact(model, texts, rows="text", device="cuda")
     assert_rows(built.features, pooled(map(plain.of, texts), "last"))
     assert sum(batch.ids.is_cuda and batch.positions is not None for batch in batches) > 1
+
+
+def test_tokens_that_are_not_kept_still_fill_their_experts():
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_heads": 2, "num_layers": 2}
+    routing = {"num_experts": 2, "expert_capacity": 14, "num_sparse_encoder_layers": 2}
+    tokenizer = tiny_tokenizer("unigram")
+    config = transformers.SwitchTransformersConfig(vocab_size=len(tokenizer), **sizes, **routing)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained("switch")
+    tokenizer.save_pretrained("switch")
+    texts = ["the dog walks by a light bank " * 2]
+    tokens = exact("switch", texts, rows="token").features
+    last = exact("switch", texts, rows="text", pooling="last").features
+    assert len(tokens) > 14
+    assert_rows(last, [tokens.layer(n)[-1:].compute() for n in tokens.layers])

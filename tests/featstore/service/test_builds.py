@@ -18,13 +18,12 @@ import encoders
 import featstore
 from bucket_support import free_ports
 from cluster_support import Processes
-from encoders.building import requested
-from encoders.building.build import run_build
+from encoders.building import build, requested
 from encoders.building.plan import with_source
 from encoders.building.requests import AllowedBuilds, settings_of
 from encoders.spec import BuildSpec
 from featstore import ConflictError, InputError, SettingError, StoreError
-from featstore.corpus.upload import read_header, source_of, write_upload
+from featstore.corpus.upload import read_header, write_upload
 from featstore.fingerprints import file_fingerprint
 from featstore.service.limits import Limits
 from featstore.store import layout_of
@@ -67,10 +66,7 @@ def put(service, path, token=None):
 
 def run_here(builds, path):
     """As the service's program does, but without a process and workers."""
-    header = read_header(path)
-    spec = builds.spec_for(header, corpus=source_of(path, header))
-    vet = partial(requested._vet, builds.limits, lambda **_: None)
-    return run_build(spec, layout_of(builds.store), None, vet)
+    return requested.build_upload(builds, path, None)
 
 
 def until(condition):
@@ -122,14 +118,12 @@ def test_a_client_behind_a_proxy_gets_what_a_local_build_gives(
         assert [
             job["state"] for job in json.loads(command(f"jobs --json --store {url}").stdout)
         ] == [
-            "done"  # All three were one build.
+            "done"  # All three were one job.
         ]
     here = command(f"{line} fresh --json")
     assert json.loads(there.stdout) | {"seconds": 0} == json.loads(here.stdout) | {"seconds": 0}
     assert there.stderr == here.stderr
     assert again.encoded_sentences == 0
-    featstore.open().remove("lm", "tiny", layers=2)
-    assert service.get(f"/v1/builds/{file_fingerprint(Path('upload'))}").status == 404
 
 
 def test_a_build_outlasts_its_client_a_cancel_and_its_service(model, tmp_path, command):
@@ -303,3 +297,26 @@ def test_a_malformed_upload_stores_nothing(model, corpus, old, new):
     with pytest.raises(InputError, match="not a corpus as this featstore sends it"):
         run_here(allowing(model), path)
     assert featstore.open().catalog().empty
+
+
+def test_labels_that_the_owner_stores_meanwhile_are_not_replaced(model, corpus, monkeypatch):
+    (first, *rest), encode = SPLITS["train"], build.encode_missing
+    write_corpus(Path("mended/tiny"), SPLITS | {"train": [[(w, "X") for w, _ in first], *rest]})
+
+    def overtaken(*given):
+        monkeypatch.setattr(build, "encode_missing", encode)
+        encoders.build("store", model, "mended/tiny", model_name="owner", dtype="float32")
+        return encode(*given)
+
+    monkeypatch.setattr(build, "encode_missing", overtaken)
+    with pytest.raises(ConflictError, match="cannot replace those"):
+        run_here(allowing(model), upload("tiny"))
+    assert featstore.open().features("owner").words["upos"][0] == "X"
+
+
+def test_two_allowed_models_cannot_share_a_name_nor_take_each_others(model, bert, corpus):
+    with pytest.raises(SettingError, match="would be named lm"):
+        AllowedBuilds.of("store", [str(model), "someone/lm"], Limits())
+    builds = AllowedBuilds.of("store", [str(model), str(bert)], Limits())
+    with pytest.raises(SettingError, match="another model's name"):
+        builds.check(read_header(upload("tiny", model_name="bert")))

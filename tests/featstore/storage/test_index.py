@@ -73,3 +73,11 @@ def test_an_index_that_is_lost_or_out_of_date_is_made_again(store, corpus, harm,
     assert results() == 1
     store.remove("twin", corpus.name)
     assert {path.name for path in Path("store").rglob("*.json")} <= {"featstore.json", "state.json"}
+
+
+def test_a_backup_that_is_restored_over_the_store_hides_no_later_name(store, corpus):
+    shutil.copytree("store", "backup")
+    store.copy("store", "other", corpus.name, model_name="later")
+    shutil.copytree("backup", "store", dirs_exist_ok=True)
+    store.remove("other", corpus.name)
+    assert len(store.features("later").layer(1).compute())

@@ -181,9 +181,10 @@ def test_a_copy_and_a_service(store, serve, command):
         service.get(links["words"]).json()[3]["text"]
         == store.features(rows="text").table["text"][3]
     )
-    page = service.get(f"/?entry={links['entry'].rpartition('/')[2]}").data.decode()
-    assert "--rows text" in page
-    assert probes.load(store, id).predictions()["text"][0] in page
+    key = links["entry"].rpartition("/")[2]
+    assert "--rows text" in service.get(f"/?entry={key}").data.decode()
+    results = service.get(f"/results/{key}").data.decode()
+    assert probes.load(store, id).predictions()["text"][0] in results
     command(f"cache fill --store {service.url}")
     service.stop()
     assert_same(store, featstore.open(service.url))
