@@ -183,7 +183,7 @@ def test_a_copy_and_a_service(store, serve, command):
     )
     key = links["entry"].rpartition("/")[2]
     assert "--rows text" in service.get(f"/?entry={key}").data.decode()
-    results = service.get(f"/results/{key}").data.decode()
+    results = service.get(f"/results/{key}?sentence=0").data.decode()
     assert probes.load(store, id).predictions()["text"][0] in results
     command(f"cache fill --store {service.url}")
     service.stop()
