@@ -195,8 +195,9 @@ def _request(spec: BuildSpec, layout: Layout) -> BuildResult:
     said = builds.request_build(service, offer, source, settings_of(spec))
     said["seconds"] = round(time.perf_counter() - started, 3)
     try:
-        names, kind = (said["model"], said["corpus"]), {"rows": said["rows"]}
-        features = Store(layout).features(*names, site=said["sites"][0], **kind)
+        features = Store(layout).features(
+            said["model"], said["corpus"], rows=said["rows"], site=said["sites"][0]
+        )
         return BuildResult(**said, features=features)
     except (TypeError, IndexError):
         raise StoreError(f"{service} gave another kind of result. Install its version.") from None

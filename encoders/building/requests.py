@@ -9,6 +9,7 @@ from typing import Any
 
 from encoders.models.folders import expand_models, is_hub_name
 from encoders.spec import BuildSpec
+from featstore.compute.cluster import require_one_cluster
 from featstore.corpus.upload import Header
 from featstore.errors import NotFoundError, SettingError, listed
 from featstore.paths import absolute, last_part
@@ -81,8 +82,7 @@ class AllowedBuilds:
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> "AllowedBuilds":
-        if workers and scheduler:
-            raise SettingError("Give --workers for this machine, or --scheduler, but not both.")
+        require_one_cluster(workers, scheduler)
         allowed = dict[str, tuple[str, str]]()
         for model in expand_models(patterns):
             if (name := last_part(folder := absolute(Path(model).expanduser()))) in allowed:

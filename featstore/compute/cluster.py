@@ -43,10 +43,14 @@ class Cluster:
         return cls(lambda: client)
 
 
-@contextmanager
-def cluster_of(workers: int | None, scheduler: str | None) -> Iterator[Cluster | None]:
+def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and scheduler is not None:
         raise SettingError("Give --workers for this machine, or --scheduler, but not both.")
+
+
+@contextmanager
+def cluster_of(workers: int | None, scheduler: str | None) -> Iterator[Cluster | None]:
+    require_one_cluster(workers, scheduler)
     with ExitStack() as stack:
         if workers is not None:
             yield Cluster(lambda: stack.enter_context(local_client(workers)))
