@@ -22,10 +22,13 @@ log = logging.getLogger(__name__)
 
 DEFAULT_RECIPE = "default"
 
-_OF_DECODERS = ("bidirectional", "attention", "input_feeding", "max_length")
+_OF_DECODERS = (
+    *("bidirectional", "decoder_depth", "decoder_width", "attention", "input_feeding"),
+    "max_length",
+)
 _OF_LSTMS = (
     *("depth", "residual", "softmax", "init", "batch_size", "optimizer", "schedule"),
-    *("min_learning_rate", "validate_every", "keep", "dropout"),
+    *("min_learning_rate", "validate_every", "keep", "dropout", "precision"),
 )
 _SKIPGRAM_RATE = 0.025
 
@@ -256,6 +259,10 @@ class TrainSpec(Spec):
         "From the second LSTM on, add its input to its output.",
         flags=["--residual/--no-residual"],
     )
+    decoder_depth: int | None = _saved(None, "The decoder's LSTM layers.", least=1, shown="--depth")
+    decoder_width: int | None = _saved(
+        None, "Units in each of them.", least=1, shown="as in a layer of the encoder"
+    )
     attention: bool = _saved(True, "In the decoder.", flags=["--attention/--no-attention"])
     input_feeding: bool = _saved(
         False,
@@ -306,7 +313,9 @@ class TrainSpec(Spec):
         None, "At its peak.", shown="1 / width, at most 0.01; for sgd 1"
     )
     schedule: str = _saved(
-        "linear", "halving halves the rate when the dev loss rises.", choices=("linear", "halving")
+        "linear",
+        "plateau trains until the dev loss stops falling; halving is the papers' rule.",
+        choices=("linear", "plateau", "halving"),
     )
     min_learning_rate: float = _saved(0.0, "halving stops here.")
     validate_every: int | None = _saved(
@@ -316,6 +325,9 @@ class TrainSpec(Spec):
         "last", "The last weights, or those with the best dev loss.", choices=("last", "best")
     )
     dropout: float = _saved(0.1, "The share of units dropped.")
+    precision: str = _saved(
+        "auto", "auto multiplies in 16 bits where the hardware can.", choices=("auto", "float32")
+    )
     seed: int = _saved(0, "For weights, order and sample.", least=0)
     keep_checkpoints: bool = _saved(False, "Save each epoch as --out/checkpoint-N.")
 
@@ -349,6 +361,11 @@ class TrainSpec(Spec):
         for language in filter(None, [self.source_language, self.target_language]):
             if not re.fullmatch(r"[a-z]{2,3}", language):
                 raise SettingError(f"A language is a code such as de, not {language!r}.")
+        if (self.decoder_depth or 0) > self.depth:
+            raise SettingError(
+                f"--decoder-depth is at most --depth, {self.depth}: each of the decoder's layers "
+                "starts from one of the encoder's."
+            )
         if self.sentences and self.first:
             raise SettingError("Give --sentences for a sample or --first, but not both.")
 
@@ -368,7 +385,7 @@ class TrainSpec(Spec):
 
     @property
     def needs_dev(self) -> bool:
-        validates = self.keep == "best" or self.schedule == "halving" or self.validate_every
+        validates = self.keep == "best" or self.schedule != "linear" or self.validate_every
         return bool(self.epochs and validates)
 
     def shape(self, vocabulary: int) -> Shape:
@@ -382,7 +399,8 @@ class TrainSpec(Spec):
     def output(self) -> Output:
         attention = self.kind.decodes and self.attention
         feeds, scaled = attention and self.input_feeding, attention and self.init == "scaled"
-        return Output(self.softmax, attention, feeds, self.kind.tags, scaled)
+        size = self.decoder_depth, self.decoder_width
+        return Output(self.softmax, attention, feeds, self.kind.tags, scaled, *size)
 
     def record(self) -> dict[str, Any]:
         """As a model saves it: the settings that have a value and a meaning for this objective."""

@@ -25,7 +25,8 @@ from encoders.models.lstm.vocabulary import BOUNDARY_ID, Padded
 from encoders.spec import DEFAULT_RECIPE, TrainSpec
 from encoders.training.batches import TextBatch, batches_of, fitting_size, with_stand_ins
 from encoders.training.dataset import Dataset, NumberedText
-from featstore.compute.runtime import exact_inference, seeded
+from featstore.compute.products import has_bf16
+from featstore.compute.runtime import exact_inference, keep_freed_memory, seeded
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class LstmLearner:
         model = _starting_model(saved, spec, data.train.target, spec.seed ^ (backward << 31))
         self._model, self._train, self._spec = model.to(device), train, spec
         self.words = train.words
+        keep_freed_memory()
         self._device = torch.device(device)
         self._carried: list[State] | None = None
         self._optimizer: torch.optim.Optimizer
@@ -61,7 +63,8 @@ class LstmLearner:
         else:
             self._optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), fused=True)
             self._divisor = train.batch_words
-        self._scaler = torch.GradScaler(self._device.type, enabled=mixes_precision(self._device))
+        self._dtype = product_type(self._device, spec)
+        self._scaler = torch.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
 
     def batches(self, epoch: int, skip: int) -> Iterator[TextBatch]:
         if not skip:
@@ -76,10 +79,10 @@ class LstmLearner:
             with torch.cuda.device(self._device):
                 torch.cuda.manual_seed(seed)
         self._model.train()
-        # float16 and not bfloat16, which cuDNN's LSTM does not take under autocast.
-        with torch.autocast(self._device.type, torch.float16, enabled=self._scaler.is_enabled()):
+        is_mixed = self._dtype != torch.float32
+        with torch.autocast(self._device.type, self._dtype if is_mixed else None, is_mixed):
             loss, states = self._model(batch.source, batch.target, _restarted(self._carried))
-        self._carried = states and [(hidden.detach(), cell.detach()) for hidden, cell in states]
+        self._carried = states and [(h.detach().float(), c.detach().float()) for h, c in states]
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
         self._scaler.scale(loss / self._divisor).backward()
@@ -112,8 +115,7 @@ class LstmLearner:
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         self._carried = state["carried"] and [
-            (hidden.to(self._device, torch.float32), cell.to(self._device, torch.float32))
-            for hidden, cell in state["carried"]
+            (hidden.to(self._device), cell.to(self._device)) for hidden, cell in state["carried"]
         ]
 
 
@@ -127,8 +129,13 @@ def mean_loss(model: TrainableNetwork, batches: Iterable[TextBatch]) -> float:
     return loss / words
 
 
-def mixes_precision(device: torch.device) -> bool:
-    return device.type == "cuda"
+def product_type(device: torch.device, spec: TrainSpec) -> torch.dtype:
+    """Of a training step's products. Weights and their updates are always float32."""
+    if spec.precision == "float32" or spec.kind.embeddings_only:
+        return torch.float32
+    if device.type == "cuda":
+        return torch.float16  # cuDNN's LSTM does not take bfloat16 under autocast.
+    return torch.bfloat16 if has_bf16(device) else torch.float32
 
 
 def _restarted(states: list[State] | None) -> list[State] | None:

@@ -41,6 +41,10 @@ class TrainResult:
     """The share of the batches that was padding."""
     unigram_perplexity: float | None = None
     """On the dev text, of word counts alone. A model that has learned anything is below it."""
+    epochs: int | None = None
+    """How many were begun."""
+    converged: bool | None = None
+    """Whether the dev loss ended the training, and not `epochs`. None for the linear schedule."""
 
 
 def train(
@@ -73,6 +77,8 @@ def train(
     embedding_width: int | None = None,
     bidirectional: bool | None = None,
     residual: bool | None = None,
+    decoder_depth: int | None = None,
+    decoder_width: int | None = None,
     attention: bool | None = None,
     input_feeding: bool | None = None,
     softmax: str | None = None,
@@ -86,6 +92,7 @@ def train(
     validate_every: int | None = None,
     keep: str | None = None,
     dropout: float | None = None,
+    precision: str | None = None,
     seed: int = TrainSpec.seed,
     keep_checkpoints: bool = TrainSpec.keep_checkpoints,
     overwrite: bool = TrainSpec.overwrite,
@@ -122,6 +129,8 @@ def train(
         embedding_width=embedding_width,
         bidirectional=bidirectional,
         residual=residual,
+        decoder_depth=decoder_depth,
+        decoder_width=decoder_width,
         attention=attention,
         input_feeding=input_feeding,
         softmax=softmax,
@@ -135,6 +144,7 @@ def train(
         validate_every=validate_every,
         keep=keep,
         dropout=dropout,
+        precision=precision,
         seed=seed,
         keep_checkpoints=keep_checkpoints,
         overwrite=overwrite,
@@ -166,6 +176,8 @@ def train(
         dev_perplexity=model.training.get("dev_perplexity") if same_dev else None,
         unigram_perplexity=model.training.get("unigram_perplexity") if same_dev else None,
         words_per_second=round(stats.words_per_second, 1) if stats and stats.words else None,
+        epochs=model.training.get("epochs_run"),
+        converged=model.training.get("converged"),
         padding=stats.padding_share if stats and stats.words else None,
     )
 

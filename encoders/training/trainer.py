@@ -25,7 +25,7 @@ from encoders.models.lstm.folder import SavedModel
 from encoders.models.lstm.shape import BACKWARD
 from encoders.spec import TrainSpec
 from encoders.training.dataset import Dataset
-from encoders.training.learner import Learner, LstmLearner, SkipgramLearner
+from encoders.training.learner import Learner, LstmLearner, SkipgramLearner, product_type
 from encoders.training.workspace import DivergedError, Workspace
 from featstore import progress
 from featstore.errors import InputError
@@ -38,6 +38,11 @@ SECONDS_BETWEEN_SAVES = 60.0
 
 _MOST_TIME_SAVING = 0.02
 _WARM_UP = 0.02
+_PLATEAU_WARM_UP = 0.1
+"""In epochs, since nobody knows how many there will be."""
+_LEAST_GAIN = 0.01
+"""In nats per word, which is 1% of the perplexity."""
+_MOST_STALLS = 2
 _MOST_LOSS = 100
 """In nats per word. A loss beyond it does not come back."""
 
@@ -131,6 +136,8 @@ class TrainerState:
     share: float = 0.0
     validations: int = 0
     halvings: int = 0
+    stalls: int = 0
+    """Validations in a row that gained too little."""
     dev_loss: float | None = None
     best_dev_loss: float | None = None
     best_epoch: int = 0
@@ -205,6 +212,9 @@ class Trainer:
         peak = self._spec.peak_learning_rate
         if self._spec.schedule == "halving":
             return peak * 0.5**self.state.halvings
+        if self._spec.schedule == "plateau":
+            warmth = min(share_of_training * self._spec.epochs / _PLATEAU_WARM_UP, 1)
+            return peak * warmth * 0.5**self.state.halvings
         return peak * min(share_of_training / _WARM_UP, 1, 2 * (1 - share_of_training))
 
     def _seed(self, epoch: int) -> int:
@@ -216,6 +226,11 @@ class Trainer:
         state, spec, loss = self.state, self._spec, self.learner.validate()
         if loss is not None:
             self._check(loss, epoch)
+            if spec.schedule == "plateau" and state.best_dev_loss is not None:
+                has_stalled = loss > state.best_dev_loss - _LEAST_GAIN
+                state.stalls = state.stalls + 1 if has_stalled else 0
+                state.halvings += has_stalled
+                state.stopped = state.stalls >= _MOST_STALLS
             if state.best_dev_loss is None or loss < state.best_dev_loss:
                 state.best_dev_loss, state.best_epoch = loss, epoch
                 self._best = self.learner.weights() if spec.keep == "best" else None
@@ -295,6 +310,8 @@ class TrainingLoop:
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise DivergedError(f"The weights became NaN in epoch {self._epochs}")
         facts["train_perplexity"] = perplexity(self._spec, last.mean_loss) if last.words else None
+        if self._spec.schedule != "linear":
+            facts["converged"] = all(trainer.state.stopped for trainer in self._trainers)
         facts["dev_perplexity"] = math.exp(fmean(losses)) if losses else None
         return replace(self._model, training=self._model.training | facts), save(tensors)
 
@@ -337,7 +354,9 @@ class TrainingLoop:
 
     def _arithmetic(self) -> str:
         threads = f"{torch.get_num_threads()} threads"
-        return f"torch {torch.__version__} on {threads if self._device == 'cpu' else 'CUDA'}"
+        place = f"torch {torch.__version__} on {threads if self._device == 'cpu' else 'CUDA'}"
+        is_bf16 = product_type(torch.device(self._device), self._spec) == torch.bfloat16
+        return f"{place} in bfloat16" if is_bf16 else place
 
 
 def _read_state(path: Path) -> Any:

@@ -74,7 +74,7 @@ def thread_pool(device: torch.device) -> Iterator[Map]:
     and they all wait when another thread displaces one of them. On a GPU, or with an odd number
     of threads, the caller does the work.
     """
-    _keep_freed_memory()
+    keep_freed_memory()
     if not has_thread_pool(device):
         yield map
         return
@@ -94,7 +94,7 @@ def thread_pool(device: torch.device) -> Iterator[Map]:
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc keeps freed blocks only up to the largest that it has seen, and at most 32 MB.
 
     Every other temporary tensor would come as new pages from the system.

@@ -23,7 +23,7 @@ from featstore.storage.records import Record, merged_scores, read_record, write_
 log = logging.getLogger(__name__)
 
 FORMAT = "featstore-lstm"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 VOCABULARY = "vocabulary.json"
 TARGET_VOCABULARY = "target_vocabulary.json"
@@ -133,7 +133,7 @@ def write_model(folder: Path, model: SavedModel, weights: bytes) -> None:
         "format": FORMAT,
         "version": FORMAT_VERSION,
         "shape": model.shape.record(),
-        "output": asdict(model.output),
+        "output": model.output.record(),
         "training": model.training,
     }
     contents = model.vocabularies.files()

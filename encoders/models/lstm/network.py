@@ -1,6 +1,5 @@
 """The stacked LSTM, and what is trained on top of it: a softmax, or a decoder and a softmax."""
 
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -173,26 +172,29 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(nn.Module):
-    """As deep as the encoder, and as wide as its directions together."""
+    """Unless `output` says otherwise, as deep as the encoder, and as wide as its layers."""
 
     def __init__(self, encoder: Shape, output: Output, vocabulary: int, dropout: Dropout) -> None:
         super().__init__()
-        self.settings, width = output, encoder.stack_widths[-1]
-        shape = replace(encoder, vocabulary=vocabulary, width=width, directions="forward")
-        extra_inputs = width * (output.input_feeding + output.aligned)
+        self.settings, source = output, encoder.stack_widths[-1]
+        depth, width = output.depth or encoder.depth, output.width or source
+        shape = Shape(vocabulary, depth, width, encoder.embedding_width, residual=encoder.residual)
+        extra_inputs = width * output.input_feeding + source * output.aligned
         self.stack = StackedLstm(shape, dropout.between_blocks, extra_inputs)
-        self.bridges = nn.ModuleList(nn.Linear(width, width) for _ in range(encoder.depth))
+        self.bridges = nn.ModuleList(nn.Linear(source, width) for _ in range(depth))
         if output.attention:
-            self.query = nn.Linear(width, width, bias=False)
-            self.merge = nn.Linear(2 * width, width, bias=False)
+            self.query = nn.Linear(width, source, bias=False)
+            self.merge = nn.Linear(source + width, width, bias=False)
         self.embedding_dropout = nn.Dropout(dropout.embedding)
         self.top_dropout = nn.Dropout(dropout.top)
 
     def start(self, summaries: list[Tensor]) -> DecoderState:
-        """From each encoder layer's last output, (1, sentences, width)."""
-        cells = [bridge(summary) for bridge, summary in zip(self.bridges, summaries, strict=True)]
-        states = [(last.to(cell.dtype), cell) for last, cell in zip(summaries, cells, strict=True)]
-        return DecoderState(0, states, torch.zeros_like(cells[-1]))
+        """From the last outputs of the encoder's highest layers, (1, sentences, width)."""
+        states = []
+        for bridge, last in zip(self.bridges, summaries[-len(self.bridges) :], strict=True):
+            cell = bridge(last)
+            states.append((last.to(cell.dtype) if last.shape == cell.shape else cell.tanh(), cell))
+        return DecoderState(0, states, torch.zeros_like(cell))
 
     def forward(
         self, words: Tensor, state: DecoderState, memory: Memory
@@ -218,7 +220,7 @@ class Decoder(nn.Module):
         if self.settings.attention:
             scores = self.query(output).transpose(0, 1) @ memory.values.transpose(1, 2)
             if self.settings.scaled_attention:
-                scores = scores / output.shape[-1] ** 0.5
+                scores = scores / memory.values.shape[-1] ** 0.5
             weights = scores.masked_fill(memory.padding[:, None], -torch.inf).softmax(-1)
             context = (weights @ memory.values).transpose(0, 1)
             output = self.merge(torch.cat([context, output], dim=-1)).tanh()
@@ -249,7 +251,7 @@ class EncoderDecoder(nn.Module):
         super().__init__()
         self.encoder = StackedLstm(shape, dropout.between_blocks)
         self.decoder = Decoder(shape, output, vocabulary, dropout)
-        self.head = HEADS[output.softmax](shape.stack_widths[-1], vocabulary)
+        self.head = HEADS[output.softmax](self.decoder.stack.shape.width, vocabulary)
         self.embedding_dropout = nn.Dropout(dropout.embedding)
 
     def forward(

@@ -72,9 +72,15 @@ class Output:
     """Step t of the decoder reads the encoder's state of word t, and there is a step per word."""
     scaled_attention: bool = False
     """Its scores are divided by the root of the width, which learns faster under Adam."""
+    depth: int | None = None
+    width: int | None = None
+    """Of the decoder. None is as in the encoder."""
 
     def __post_init__(self) -> None:
         require_choice("softmax", self.softmax, SOFTMAXES)
+
+    def record(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
