@@ -1,19 +1,17 @@
-"""What both studies share: their arguments, their folders, and one job for each encoder."""
+"""What the studies share: their arguments, their folder, and one job for each encoder."""
 
 import argparse
-import gzip
-import json
 import logging
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import corpora
 import pandas as pd
 
 import encoders
@@ -22,73 +20,85 @@ import probes
 
 log = logging.getLogger("study")
 
-SCALES = ("smoke", "small", "paper")
-_SMOKE_LINES = 300
-_SMOKE_TEST_LINES = 20
+SEEDS = {"smoke": [0], "small": [0, 1, 2], "paper": [0, 1, 2]}
+"""Each draws an encoder, its probes and their samples, so an interval covers all three."""
+SENTENCES = {"smoke": 400, "small": 60_000}
+_WORDS = {
+    "smoke": {size: {"train": 1000, "dev": 200, "test": 200} for size in ("", "-less")},
+    "small": {"": {"train": 100_000}, "-less": {"train": 30_000, "dev": 6_000}},
+}
+
+_SHARED = {"tokenize": "none", "truecase": True, "schedule": "plateau", "keep": "best"}
+TRAINING: dict[str, dict[str, Any]] = {
+    "smoke": _SHARED | {"width": 8, "vocab_size": 100, "epochs": 1},
+    "small": _SHARED | {"width": 256, "vocab_size": 12_000, "epochs": 40, "validate_every": 30_000},
+}
+DECODER: dict[str, dict[str, Any]] = {
+    "smoke": {"decoder_depth": 1, "batch_size": 128},
+    "small": {"decoder_depth": 1, "decoder_width": 256, "batch_size": 128},
+    "paper": {},
+}
+_MOST_PROBE_EPOCHS = {"linear": 50, "mlp": 50, "belinkov2017": 30, "zhang2018": 100}
+_SETTLED_EPOCHS = 5
+"""A probe that ran to its limit has converged if so many epochs at the end were no better."""
 
 Job = TypeVar("Job")
+Done = tuple[dict[str, Any], pd.DataFrame]
+"""What is known of an encoder, and the results of its probes."""
 
 
 @dataclass(frozen=True)
 class Study:
+    name: str
     scale: str
     data: Path
     out: Path
     jobs: int
 
     @classmethod
-    def from_arguments(cls, description: str | None, needs: dict[str, Iterable[str]]) -> "Study":
-        """`needs` has what each scale reads in --data. smoke reads the start of small's files."""
+    def from_arguments(cls, description: str | None, licensed: Iterable[str] = ()) -> "Study":
+        """`licensed` is what `--scale paper` reads in --data."""
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("--scale", choices=SCALES, required=True)
+        scales = [scale for scale in SEEDS if licensed or scale != "paper"]
+        parser.add_argument("--scale", choices=scales, required=True)
         parser.add_argument("--data", type=Path, required=True, help="see docs/studies.md")
         parser.add_argument("--out", type=Path, required=True, help="run again to resume")
         parser.add_argument("--jobs", type=int, default=2, help="encoders at a time (default: 2)")
         given = parser.parse_args()
-        data, out = given.data.resolve(), given.out.resolve()
-        wanted = list(needs[given.scale])
-        if absent := [name for name in wanted if not (data / name).exists()]:
+        scale, data, out = given.scale, given.data.resolve(), given.out.resolve()
+        wanted = licensed if scale == "paper" else corpora.NEEDS
+        if absent := [name for name in wanted if not corpora.existing(data / name).exists()]:
             parser.error(f"{data} lacks {', '.join(absent)}. docs/studies.md has the layout.")
         if given.jobs < 1:
             parser.error("--jobs must be 1 or more.")
-        stamp = out / "study.txt"
-        this = f"{parser.prog} --scale {given.scale}"
+        stamp, this = out / "study.txt", f"--scale {scale}"
         if stamp.exists() and stamp.read_text() != this:
             parser.error(f"{out} holds {stamp.read_text()}. Choose another --out.")
-        (out / "notes").mkdir(parents=True, exist_ok=True)
+        out.mkdir(parents=True, exist_ok=True)
         stamp.write_text(this)
         featstore.open(out / "store", create=True)
-        if given.scale == "smoke":
-            data = _excerpt(data, wanted, out / "data")
         _show_progress()
-        return cls(given.scale, data, out, given.jobs)
+        if scale != "paper":
+            corpora.prepare(data, out / "data", SENTENCES[scale], _WORDS[scale])
+            data = out / "data"
+        return cls(Path(parser.prog).stem, scale, data, out, given.jobs)
 
     @property
     def store(self) -> featstore.Store:
         return featstore.open(self.out / "store")
 
-    def report(self, folder: str, smoke_corpus: str, **choices: Any) -> Path:
-        """Drawing would take half of a smoke run, so that shows one corpus."""
-        corpus = smoke_corpus if self.scale == "smoke" else None
-        return probes.report(self.store, self.out / folder, corpus=corpus, **choices)
+    @property
+    def seeds(self) -> list[int]:
+        return SEEDS[self.scale]
 
-    def model(self, name: str) -> Path:
-        return self.out / "models" / name
+    def each(
+        self, work: Callable[["Study", Job], Done], jobs: Iterable[Job]
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A row for each encoder, and one for each probe."""
+        facts, results = zip(*self._run(work, jobs), strict=True)
+        return pd.DataFrame(facts), pd.concat(results, ignore_index=True)
 
-    def text(self, folder: str, name: str) -> Path:
-        """Compressed or not."""
-        plain = self.data / folder / name
-        return next(plain.parent.glob(f"{name}.[gbx]z*"), plain)
-
-    def each(self, work: Callable[["Study", Job], list[str]], jobs: Iterable[Job]) -> pd.DataFrame:
-        """The results whose ids the jobs return. Others in the store must not enter a finding."""
-        ids = [each for done in self._run(work, jobs) for each in done]
-        results = probes.results(self.store)
-        return results[results["id"].isin(ids)].copy()
-
-    def _run(
-        self, work: Callable[["Study", Job], list[str]], jobs: Iterable[Job]
-    ) -> list[list[str]]:
+    def _run(self, work: Callable[["Study", Job], Done], jobs: Iterable[Job]) -> list[Done]:
         """In order, several at a time. Narrow models use single cores far better than many."""
         os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // self.jobs, 1)))
         if self.jobs == 1:
@@ -104,52 +114,40 @@ class Study:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def train(self, name: str, source: Path, **settings: Any) -> Path:
+    def train(
+        self, name: str, text: str, language: str | None, **settings: Any
+    ) -> tuple[Path, dict[str, Any]]:
+        """On the English of the folder `text`, translating if there is a `language`."""
+
+        def sides(split: str) -> tuple[Path, Path | None]:
+            english, other = (self.data / text / f"{split}.{each}" for each in ("en", language))
+            return corpora.existing(english), corpora.existing(other) if language else None
+
         log.info("%s", name)
-        trained = encoders.train(source, self.model(name), **settings)
-        fields = ("sentences", "words", "dev_perplexity", "unigram_perplexity")
-        self.note(name, **{field: getattr(trained, field) for field in fields})
-        return trained.path
+        source, target = sides("train")
+        settings |= {"target": target} if target else {"cut_lines": False}
+        trained = encoders.train(source, self.out / "models" / name, **settings)
+        facts: dict[str, Any] = {"model": name, "sentences": trained.sentences, "converged": True}
+        if trained.epochs:
+            scores = encoders.evaluate(trained.path, *sides("test"), beam=5 if language else 1)
+            # Belinkov et al.'s recipe has no rule for stopping, and keeps the best of its epochs.
+            is_settled = trained.converged or settings.get("recipe") == "belinkov2017"
+            facts |= {"epochs": trained.epochs, "converged": bool(is_settled)}
+            facts |= {"dev_perplexity": trained.dev_perplexity, "test_bleu": scores.bleu}
+            facts |= {"unigram_perplexity": trained.unigram_perplexity}
+        return trained.path, facts
 
-    def evaluate(self, name: str, source: Path, target: Path | None, **settings: Any) -> None:
-        scores = encoders.evaluate(self.model(name), source, target, store=self.store, **settings)
-        self.note(name, perplexity=scores.perplexity, bleu=scores.bleu)
-
-    def build(self, name: str, corpus: str, **settings: Any) -> featstore.Features:
-        built = encoders.build(self.store, self.model(name), self.data / corpus, **settings)
-        self.note(name, **{f"unknown in {corpus}": built.unknown_share})
-        return built.features
-
-    def note(self, name: str, **facts: Any) -> None:
-        path = self.out / "notes" / f"{name}.json"
-        earlier = json.loads(path.read_text()) if path.exists() else {}
-        path.with_suffix(".new").write_text(json.dumps(earlier | facts))
-        path.with_suffix(".new").replace(path)
-
-    def notes(self) -> pd.DataFrame:
-        """A row for each encoder."""
-        paths = sorted((self.out / "notes").glob("*.json"))
-        return pd.DataFrame([{"model": p.stem, **json.loads(p.read_text())} for p in paths])
+    def probe(
+        self, features: featstore.Features, labels: Mapping[str, Any], **settings: Any
+    ) -> pd.DataFrame:
+        """The results, with `labels` as columns. Its `converged` is that of the encoder."""
+        rows = probes.run(features, **settings)
+        stopped = rows["epochs"] < rows["probe"].map(_MOST_PROBE_EPOCHS)
+        settled = stopped | (rows["best_epoch"] <= rows["epochs"] - _SETTLED_EPOCHS)
+        return rows.assign(**{**labels, "converged": settled & labels.get("converged", True)})
 
 
 def _show_progress() -> None:
     logging.basicConfig(format="%(asctime)s %(process)d %(message)s", datefmt="%H:%M:%S")
     for name in ("study", "featstore", "encoders", "probes"):
         logging.getLogger(name).setLevel(logging.INFO)
-
-
-def _excerpt(data: Path, names: Iterable[str], folder: Path) -> Path:
-    for name in names:
-        source = data / name
-        for path in source.iterdir() if source.is_dir() else [source]:
-            with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-                text = b"".join(islice(file, _SMOKE_LINES))
-            if b"\t" in text and b"\n\n" in text:  # A word a line: more, and whole sentences.
-                with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-                    text = b"".join(islice(file, 5 * _SMOKE_LINES)).rpartition(b"\n\n")[0] + b"\n"
-            elif path.name.startswith("test."):  # Each is translated by every model.
-                text = b"".join(text.splitlines(keepends=True)[:_SMOKE_TEST_LINES])
-            copy = folder / str(path.relative_to(data)).removesuffix(".gz")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(text)
-    return folder
