@@ -3,19 +3,28 @@ CORPUS ?= $(firstword $(wildcard data/ud-ewt ../shared/data/ud-ewt) data/ud-ewt)
 CITIES ?= $(firstword $(wildcard $(dir $(CORPUS))truth/cities.csv*) data/truth/cities.csv)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist worksteal
+DEMO_MODEL := sentence-transformers/all-MiniLM-L6-v2
 # Packages are compiled when first imported. If that is not kept, each process does it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench gpu-check dev
+.PHONY: demo test test-models lint docs bench gpu-check dev
 
 demo: .venv/installed
-	$(BIN)/featstore train --objective lm --source examples/sample --depth 4 --epochs 6 \
-		--out demo/lm --overwrite
-	$(BIN)/featstore build --model demo/lm --corpus examples/sample --store demo/store --overwrite
-	$(BIN)/featstore probe --layer all --store demo/store
+	@echo "The demo downloads $(DEMO_MODEL) (90 MB) from the Hugging Face Hub, once."
+	@echo "Its corpus is examples/sample: 500 sentences, model-labelled with parts of speech."
+	$(BIN)/featstore build --model $(DEMO_MODEL) --corpus examples/sample --store demo/store
+	$(BIN)/featstore probe --model $(notdir $(DEMO_MODEL)) --control --store demo/store
+	$(BIN)/featstore report --model $(notdir $(DEMO_MODEL)) --store demo/store --out demo/report
 
 test: dev
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not hub"
+
+test-models: dev
+	$(PYTEST) -m hub
+
+docs: dev
+	$(BIN)/mkdocs build --strict
 
 lint: dev
 	$(BIN)/ruff check .
@@ -24,7 +33,7 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 
 bench: dev
-	$(BIN)/python benchmarks/peers.py --corpus $(CORPUS) --cities $(CITIES) --page docs/performance.md
+	$(BIN)/python benchmarks/peers.py --corpus $(CORPUS) --cities $(CITIES) --page docs/reference/performance.md
 
 # It installs nothing, so it needs no network. Without .venv, it takes what $(PYTHON) has.
 gpu-check:
@@ -38,7 +47,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[hf]'
 	@touch $@
 
 .venv/installed-dev: setup.cfg constraints.txt | $(BIN)/pip

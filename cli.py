@@ -21,6 +21,7 @@ from featstore.errors import (
     listed,
     require_extra,
 )
+from featstore.help import COMMON, Command, write_opening
 from featstore.packages import PACKAGES
 from featstore.paths import output_path, scratch_folder
 from featstore.service.limits import Limits
@@ -36,31 +37,42 @@ from featstore.terminal import (
 )
 from featstore.wording import printable
 
-COMMANDS = {
-    "train": "encoders.commands:train",
-    "evaluate": "encoders.commands:evaluate",
-    "build": "encoders.commands:build",
-    "probe": "probes.commands:probe",
-    "compare": "probes.commands:compare",
-    "neurons": "probes.commands:neurons",
-    "similarity": "probes.commands:similarity",
-    "plot": "probes.commands:plot",
-    "predict": "cli:predict",
-    "surprisal": "encoders.interventions.commands:surprisal",
-    "intervene": "encoders.interventions.commands:intervene",
-    "report": "probes.commands:report",
-    "label": "featstore.commands:label",
-    "ls": "featstore.commands:ls",
-    "info": "featstore.commands:info",
-    "verify": "featstore.commands:verify",
-    "rm": "featstore.commands:rm",
-    "copy": "featstore.commands:copy",
-    "import": "featstore.commands:import_",
-    "export": "featstore.commands:export",
-    "serve": "cli:serve",
-    "jobs": "featstore.commands:jobs",
-    "cache": "featstore.commands:cache",
+_SECTIONS = {
+    "The main job": {
+        "build": "encoders.commands:build",
+        "probe": "probes.commands:probe",
+        "compare": "probes.commands:compare",
+        "report": "probes.commands:report",
+    },
+    "Further questions": {
+        "predict": "cli:predict",
+        "plot": "probes.commands:plot",
+        "neurons": "probes.commands:neurons",
+        "similarity": "probes.commands:similarity",
+        "surprisal": "encoders.interventions.commands:surprisal",
+        "intervene": "encoders.interventions.commands:intervene",
+    },
+    "Training an LSTM": {
+        "train": "encoders.commands:train",
+        "evaluate": "encoders.commands:evaluate",
+    },
+    "The store": {
+        "ls": "featstore.commands:ls",
+        "info": "featstore.commands:info",
+        "label": "featstore.commands:label",
+        "rm": "featstore.commands:rm",
+        "verify": "featstore.commands:verify",
+        "copy": "featstore.commands:copy",
+        "import": "featstore.commands:import_",
+        "export": "featstore.commands:export",
+    },
+    "Sharing": {
+        "serve": "cli:serve",
+        "jobs": "featstore.commands:jobs",
+        "cache": "featstore.commands:cache",
+    },
 }
+COMMANDS = {name: path for section in _SECTIONS.values() for name, path in section.items()}
 INTERRUPTED = 130
 
 
@@ -74,6 +86,14 @@ class _Notices(logging.Handler):
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_opening(self, ctx, formatter)
+        for heading, names in _SECTIONS.items():
+            helps = (resolve_name(COMMANDS[name]).get_short_help_str(100) for name in names)
+            with formatter.section(heading):
+                formatter.write_dl(list(zip(names, helps, strict=True)))
+        click.Command.format_options(self, ctx, formatter)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
@@ -131,17 +151,17 @@ def _explain(error: BaseException) -> str:
 @click.version_option(package_name="featstore", prog_name="featstore")
 @debug_option
 def main() -> None:
-    """Run an encoder once, store every word's activations, and probe them many times.
+    """Find out what each layer of a language model knows: run it once, and probe it many times.
 
     \b
     Example:
-      featstore train --objective lm --source text.txt --out models/lm
-      featstore build --model models/lm --corpus ud-ewt/
-      featstore probe --layer 4
+      featstore build --model google-bert/bert-base-cased --corpus ud-ewt/
+      featstore probe --layer all
+      featstore report
     """
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "corpus result layer task model out overwrite"})
 @click.option("--result", metavar="ID", help="A stored probe, as probe --json names it.")
 @click.option("--layer", default="best", show_default=True, help="Without --result: its layer.")
 @click.option("--task", metavar="NAME", help="Likewise.")
@@ -195,7 +215,14 @@ def predict(
     print_answers(table, path or None, as_json)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "store host port token-file",
+        "Builds on request": "allow-model write-token-file max-upload max-words max-queue "
+        "max-disk min-free",
+    },
+)
 @click.option(
     "--host",
     default="127.0.0.1",

@@ -65,7 +65,7 @@ def main() -> bool:
         for name in given.only:
             for row in RACES[name](inputs):
                 print(row, flush=True)
-                lines.append(str(row))
+                lines.append(row.figures)
                 is_met &= row.is_met is not False
     if given.page:
         before, _, rest = given.page.read_text().partition(START)

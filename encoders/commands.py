@@ -13,6 +13,7 @@ from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec, EvaluateSpec, TrainSpec
 from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
+from featstore.help import COMMON, Command, print_next
 from featstore.paths import output_path
 from featstore.spec import flags
 from featstore.storage.options import RESIDUAL, WORD, MetaValue
@@ -32,13 +33,13 @@ _SAMPLE_WORDS = 12
 _SAMPLE_COLUMNS = 8
 _SAMPLE_CHARACTERS = 2000
 _AUDIT = {
-    "words_without_pieces": ("word", "without a piece", "given the unknown piece"),
-    "words_with_unknown_pieces": ("word", "with an unknown piece", "not in the vocabulary"),
+    "words_without_pieces": ("word", "without a token", "given the unknown token"),
+    "words_with_unknown_pieces": ("word", "with an unknown token", "not in the vocabulary"),
     "special_words": ("word", "spelling a special token", "kept as text"),
     "words_with_spaces": ("word", "with a space", "kept as one word"),
     "long_sentences": ("sentence", "longer than the window", "encoded in overlapping windows"),
-    "cut_words": ("word", "longer than the window", "cut to the first pieces"),
-    "words_sharing_pieces": ("word", "sharing a piece", "with a neighbour"),
+    "cut_words": ("word", "longer than the window", "cut to the first tokens"),
+    "words_sharing_pieces": ("word", "sharing a token", "with a neighbour"),
     "texts_with_unknown_tokens": ("text", "with an unknown token", "not in the vocabulary"),
     "texts_with_special_tokens": ("text", "spelling a special token", "read as that token"),
     "cut_texts": ("text", "longer than the window", "cut as --keep says"),
@@ -47,7 +48,7 @@ _AUDIT = {
 """For each count: its unit, what was found, and what was done."""
 
 
-class _PatternsCommand(click.Command):
+class _PatternsCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A shell turns an unquoted pattern into several values after one flag."""
         spelled: list[str] = []
@@ -58,7 +59,17 @@ class _PatternsCommand(click.Command):
         return super().parse_args(ctx, spelled)
 
 
-@click.command(cls=_PatternsCommand)
+@click.command(
+    cls=_PatternsCommand,
+    groups={
+        COMMON: "model corpus layer rows pooling untrained dry-run overwrite",
+        "Running the model": "site input bos keep window weights precision context language "
+        "source seed",
+        "Loading the model": "revision tokenizer trust-remote-code",
+        "Editing the model": "erase steer scale toward ablate top fit-corpus edit-layer edit-site",
+        "Naming and storing": "model-name corpus-name meta format dtype",
+    },
+)
 @flags(BuildSpec)
 @click.option(
     "--dry-run",
@@ -100,7 +111,21 @@ def build(
         if dry_run:
             _print_preview(encoders.preview(**keywords), as_json)
         else:
-            _print_build(encoders.build(**keywords), as_json)
+            _print_build(built := encoders.build(**keywords), as_json)
+    if not dry_run:
+        _print_next_probe(built, is_one_of_several=len(models) > 1)
+
+
+def _print_next_probe(built: "encoders.BuildResult", *, is_one_of_several: bool) -> None:
+    features = built.features
+    names: dict[str, object] = {"model": "all" if is_one_of_several else built.model}
+    names |= {"corpus": built.corpus, "rows": None if built.rows == WORD else built.rows}
+    names["site"] = None if features.site == RESIDUAL else features.site
+    if tasks := features.tasks:
+        is_plain = len(tasks) == 1 or {"upos", "label"} & {*tasks}
+        print_next("probe", **names, task=None if is_plain else tasks[0], layer="all")
+    else:
+        print_next("info", **names | {"model": built.model})
 
 
 def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
@@ -120,12 +145,13 @@ def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
     )
     if result.unknown_share is not None:
         print_line(f"The model's vocabulary lacks {result.unknown_share:.1%} of these words.")
-    if audited := [key for key in _AUDIT if key in result.audit]:
-        print_line("Audit:")
-    for key in audited:
-        count, (unit, what, done) = result.audit[key], _AUDIT[key]
-        found = f"{count:>8,} {unit}{'' if count == 1 else 's'} {what}"
-        print_line(f"{found} ({done})" if count else found)
+    audited = {key: result.audit[key] for key in _AUDIT if key in result.audit}
+    if audited:
+        print_line("Audit:" if any(audited.values()) else "Audit: nothing needed special care.")
+    for key, count in audited.items():
+        unit, what, done = _AUDIT[key]
+        if count:
+            print_line(f"{count:>8,} {unit}{'' if count == 1 else 's'} {what} ({done})")
 
 
 def _print_preview(preview: "encoders.Preview", as_json: bool) -> None:
@@ -181,7 +207,18 @@ def _space(preview: "encoders.Preview") -> str:
     return f"{text}: {needed}. Free: {size_text(free)}{', too little' * (free < needed.least)}."
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "objective source target out depth width epochs recipe seed overwrite",
+        "The network": "embedding-width bidirectional residual softmax init",
+        "Its decoder": "decoder-depth decoder-width attention input-feeding max-length",
+        "The text": "dev-source dev-target vocab-size sentences first task",
+        "Splitting it into words": "tokenize truecase source-language target-language cut-lines",
+        "Learning": "batch-size dropout optimizer learning-rate precision",
+        "Stopping and saving": "schedule min-learning-rate validate-every keep keep-checkpoints",
+    },
+)
 @click.option(
     "--source",
     metavar="PATH",
@@ -230,12 +267,15 @@ def train(as_json: bool, **settings: Any) -> None:
         print_line(
             f"Trained at {result.words_per_second:,.0f} words/s, with {result.padding:.1%} padding."
         )
+    if result.converged is False and settings["schedule"] == "plateau":
+        print_line("The dev loss was still falling. Train again with more --epochs.")
+    print_next("build", model=settings["out"], corpus="CORPUS")
 
 
 _NOTABLE_UNKNOWN_SHARE = 0.0005
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model source target output beam"})
 @click.option("--model", metavar="PATH", required=True, help="A folder saved by featstore train.")
 @click.option(
     "--source",
@@ -269,6 +309,7 @@ def evaluate(as_json: bool, output: str | None, **settings: Any) -> None:
         _print_scores(result)
     if output is not None:
         _write_output(Path(output).expanduser(), result.translations, settings["overwrite"])
+    print_next("build", model=settings["model"], corpus="CORPUS")
 
 
 def _print_scores(result: "encoders.EvaluateResult") -> None:

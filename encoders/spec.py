@@ -31,6 +31,7 @@ _OF_LSTMS = (
     *("min_learning_rate", "validate_every", "keep", "dropout", "precision"),
 )
 _SKIPGRAM_RATE = 0.025
+_PLATEAU_EPOCHS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -301,7 +302,7 @@ class TrainSpec(Spec):
     first: int | None = _saved(None, "Train on this many from the start.", least=1)
     max_length: int = _saved(100, "An encoder-decoder leaves out longer sentences.", least=1)
 
-    epochs: int = _saved(5, "0 saves the model untrained.", least=0)
+    epochs: int = _saved(5, "0 saves the model untrained.", least=0, shown="5, with plateau 100")
     batch_size: int = _saved(
         32,
         "Sentences, or an lm's streams; 0 goes by the text.",
@@ -343,7 +344,10 @@ class TrainSpec(Spec):
         _point_out_unused(plain.kind, {name: given.pop(name) for name in unused if name in given})
         if given.get("input_feeding") and not given.get("attention", True):
             raise SettingError("--input-feeding feeds attention back, so it needs attention.")
-        values = RECIPES[recipe](plain).changed() | given
+        limit: dict[str, Any] = (
+            {"epochs": _PLATEAU_EPOCHS} if given.get("schedule") == "plateau" else {}
+        )
+        values = RECIPES[recipe](plain).changed() | limit | given
         return cls(**{name: value for name, value in values.items() if name not in unused})
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ import click
 import featstore
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import listed
+from featstore.help import COMMON, Command, print_next
 from featstore.spec import flags
 from featstore.storage.options import FORMATS, RESIDUAL, WORD, WriteOptions, kind_text
 from featstore.terminal import (
@@ -39,7 +40,7 @@ _only_layers = click.option(
 )
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model corpus rows site"})
 @entry_options
 @store_options
 def ls(model: Flag, corpus: Flag, rows: Flag, site: Flag, store: Flag, as_json: bool) -> None:
@@ -87,7 +88,7 @@ def _shown(name: EntryName, key: str) -> object:
     return f"{value:.1f}" if isinstance(value, float) and key not in name.meta else value
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model corpus rows site"})
 @entry_options
 @store_options
 def info(model: Flag, corpus: Flag, rows: Flag, site: Flag, store: Flag, as_json: bool) -> None:
@@ -151,7 +152,7 @@ def _print_entry(entry: dict[str, Any]) -> None:
         print_table(headers, rows, text_columns=["dtype", "path"])
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "corpus split overwrite"})
 @click.argument("path")
 @click.option("--corpus", metavar="NAME", required=True, help="The corpus's name in the store.")
 @flags(ReadOptions)
@@ -173,9 +174,10 @@ def label(path: str, corpus: str, store: Flag, as_json: bool, **settings: Any) -
     else:
         for task, words in counts.items():
             print_line(f"{corpus} has {task} for {words:,} words.")
+        print_next("probe", model="all", corpus=corpus, task=next(iter(counts), None))
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model corpus layer yes"})
 @entry_options
 @_only_layers
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first, even on a terminal.")
@@ -218,7 +220,9 @@ def rm(
         print_line(f"Removed layers {format_layers(removed)} of {name}, with their results.")
 
 
-@click.command("import")
+@click.command(
+    "import", cls=Command, groups={COMMON: "corpus layer model-name corpus-name overwrite"}
+)
 @click.argument("files", nargs=-1, required=True)
 @flags(CorpusSpec)
 @click.option(
@@ -252,9 +256,10 @@ def import_(store: Flag, as_json: bool, **settings: Any) -> None:
         f"Stored {features.model} on {features.corpus}: layers {format_layers(features.layers)}, "
         f"{entry['sentences']:,} sentences, {entry['words']:,} words."
     )
+    print_next("probe" if features.tasks else "info", model=features.model, corpus=features.corpus)
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "out layer split words model corpus overwrite"})
 @click.option(
     "--out", metavar="FILE", required=True, help="Ends in .hdf5 (NeuroX), .npy or .safetensors."
 )
@@ -299,7 +304,7 @@ def export(
     )
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "to model corpus layer format overwrite"})
 @click.option("--to", metavar="PATH", required=True, help="A folder, or s3://bucket/prefix.")
 @entry_options
 @_only_layers
@@ -331,9 +336,10 @@ def copy(to: str, results: Flag, store: Flag, as_json: bool, **settings: Any) ->
             f"{work if row['copied_bytes'] else 'They were there already.'}"
             + (f" New results: {row['results']:,}." if row["results"] else "")
         )
+    print_next("ls", store=to, results=None)
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "repair model corpus"})
 @entry_options
 @click.option("--repair", is_flag=True, help="Drop what is damaged, for the next build to make.")
 @results_option
@@ -404,7 +410,7 @@ def _owner(damage: dict[str, Any]) -> str:
     return ", ".join(filter(None, (entry, *places))) or f"A {damage['kind']}"
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model corpus layer"})
 @click.argument("action", type=click.Choice(["show", "fill", "clear"]), default="show")
 @entry_options
 @_only_layers
@@ -471,7 +477,7 @@ def _total(shown: dict[str, Any]) -> str:
     return f"{shown['path']} holds {size_text(shown['bytes'])} of {size_text(shown['limit'])}."
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "cancel"})
 @click.option("--cancel", metavar="ID", help="Stop this job. Its finished parts are kept.")
 @store_options
 def jobs(cancel: Flag, store: Flag, as_json: bool) -> None:

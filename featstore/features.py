@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +26,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _ROWS_AT_ONCE = 4096
+_ROWS_SHOWN = 8
 
 
 class Features:
-    """Get one from `Store.features`. Activations are read only when they are asked for."""
+    """The rows of one entry, or some of them. Get one from `Store.features`.
+
+    Vectors are read only when they are asked for.
+    """
 
     def __init__(self, entry: OpenEntry, rows: Rows) -> None:
         self._entry, self._table, self._rows = entry, entry.table, rows
@@ -43,12 +48,18 @@ class Features:
         size = f"{share}{total:,} {self.row_kind}s"
         return f"<Features: {self.model} on {self.corpus}, {size}, layers {layers}>"
 
+    def _repr_html_(self) -> str:
+        first = Features(self._entry, self._rows[:_ROWS_SHOWN]).table.to_html()
+        return f"<p><b>{escape(repr(self)[1:-1].removeprefix('Features: '))}</b></p>{first}"
+
     @property
     def model(self) -> str:
+        """Its name in the store."""
         return self._entry.name.model
 
     @property
     def corpus(self) -> str:
+        """Its name in the store."""
         return self._entry.name.corpus
 
     @property
@@ -63,6 +74,7 @@ class Features:
 
     @property
     def layers(self) -> list[int]:
+        """Those that are stored. 0 is the embedding."""
         return list(self._entry.layers)
 
     @property

@@ -22,7 +22,7 @@ from featstore.storage.options import MetaValue, WriteOptions, with_meta
 from featstore.storage.records import EntryName, Layer, Record
 from featstore.storage.results import results_of
 from featstore.storage.tables import Table
-from featstore.wording import LayerChoice, parse_layers
+from featstore.wording import LayerChoice, format_layers, parse_layers
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -56,7 +56,9 @@ def open(
 
 
 class Store:
-    """Get one from `featstore.open`. Each call sees the store as it is at that moment.
+    """Stored vectors and results. Get one from `featstore.open`.
+
+    Each call sees the store as it is at that moment.
 
     Where `model` or `corpus` is left out, the rest must match exactly one entry. `rows` and `site`
     are needed only where there are several, and words or the residual stream are not meant.
@@ -76,7 +78,15 @@ class Store:
         return f"<Store at {self.path}, entries: {entries}>"
 
     def _repr_html_(self) -> str:
-        return self.catalog().to_html(index=False, max_rows=60)
+        import pandas as pd
+
+        entries = (
+            {**name.parts, "layers": format_layers(name.layers), "count": name.entry.words}
+            for name in all_entry_names(self._layout)
+            if name.entry and name.layers
+        )
+        table = pd.DataFrame(entries)
+        return table.to_html(index=False, max_rows=60) if len(table) else "<p>An empty store</p>"
 
     __iter__ = None  # Or Python would iterate by asking for store[0]. Use catalog().
 
@@ -95,6 +105,7 @@ class Store:
         rows: str | None = None,
         site: str | None = None,
     ) -> Features:
+        """All rows of one entry, with their labels. No vector is read yet."""
         entry = OpenEntry(
             self._layout, only_name(self._layout, EntryChoice(model, corpus, rows, site))
         )

@@ -113,8 +113,9 @@ def print_table(
     def aligned(cells: list[str]) -> str:
         spaces = (" " * (width - cell_len(c)) for c, width in zip(cells, widths, strict=True))
         columns = zip(headers, cells, spaces, strict=True)
-        return "  ".join(c + s if header in left else s + c for header, c, s in columns)
+        return "  ".join(c + s if header in left else s + c for header, c, s in columns).rstrip()
 
     head, *body = map(aligned, lines)
     rule = "─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-"
-    click.echo("\n".join([click.style(head, bold=True), rule * cell_len(head), *body]))
+    across = sum(widths) + 2 * (len(widths) - 1)
+    click.echo("\n".join([click.style(head, bold=True), rule * across, *body]))

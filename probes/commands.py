@@ -8,6 +8,7 @@ import click
 import featstore
 import probes
 from featstore.compute.cluster import cluster_of
+from featstore.help import COMMON, Command, print_next
 from featstore.spec import flags
 from featstore.storage.options import HEADS, SITES, kind_text
 from featstore.terminal import (
@@ -56,10 +57,16 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None and value != ()}
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "layer task model corpus probe seed control cv group metric details",
+        "Baselines and controls": "untrained mdl skipgram word2tag",
+    },
+)
 @_entries_options
 @flags(ProbeSpec)
-@click.option("--details", is_flag=True, help="Also show each tag's F1, and the confusions.")
+@click.option("--details", is_flag=True, help="Also each seed, more scores, and each tag's F1.")
 @click.option("--out", metavar="FILE", help="For the map of --by-head: .png, .pdf or .svg.")
 @cluster_options
 @results_option
@@ -111,9 +118,16 @@ def probe(
         print_heads(table, out)
     else:
         print_results(table, details)
+    print_next("report")
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "against layer task model corpus details",
+        "Tags and examples": "classes examples tag",
+    },
+)
 @click.argument("ids", nargs=-1)
 @click.option(
     "--against",
@@ -169,9 +183,16 @@ def compare(
         print_comparisons(
             rows, details or len(rows) == 1, every_example=bool(tag) or examples != str(EXAMPLES)
         )
+    print_next("report")
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "layer task one-tag model corpus out",
+        "The ranking": "ranking l1 weight-decay keep show seed",
+    },
+)
 @entry_options
 @_layer_option
 @click.option("--task", metavar="NAME", help="[default: upos, else the only column]")
@@ -230,7 +251,7 @@ def neurons(
     _print_figures(settings["out"])
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "model corpus against layer against-layer where out"})
 @entry_options
 @click.option(
     "--against", metavar="NAME", help="Another model on that corpus.  [default: the same]"
@@ -306,7 +327,7 @@ def _print_figures(out: str | None) -> None:
     )
 
 
-@click.command()
+@click.command(cls=Command, groups={COMMON: "layer color out model corpus where"})
 @click.argument("kind", type=click.Choice(["pca"]))
 @entry_options
 @_layer_option
@@ -345,7 +366,13 @@ def plot(
     print_line(f"Wrote {settings['out']}, of {len(frame):,} {features.row_kind}s.{outliers}")
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "out model corpus task layer details overwrite",
+        "What is drawn": "meta group-by average-over x against-layer baseline classes",
+    },
+)
 @click.option("--out", metavar="PATH", default="report", show_default=True, help="A folder.")
 @_selector_options
 @click.option("--group-by", metavar="KEYS", help="Average the models that agree on this metadata.")

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from probes.parsing import layers_text
 from probes.reporting.heads import head_maps
 from probes.running.jobs import ALGORITHM
 from probes.statistics.comparison import SIDES
+from probes.summary import TEXT_COLUMNS, summary
 from probes.wording import (
     OUTLIERS,
     Column,
@@ -43,9 +45,11 @@ from probes.wording import (
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger(__name__)
+
 _TEXT = (
     *("model", "corpus", "tested on", "task", "probe", "cached", "tag", "gold", "predicted"),
-    *("first", "other", "class", "right", "sentence", ""),
+    *("first", "other", "class", "right", "sentence", "id", ""),
 )
 _CONFUSIONS = 10
 _MOST_TAGS = 50
@@ -67,17 +71,20 @@ _PARTS: list[Callable[[Row], str]] = [
 
 
 def print_results(rows: Sequence[Row], details: bool) -> None:
-    for number, alike in enumerate(grouped(rows, lambda row: row["metric"])):
-        if number:
-            print_line("")
-        _print_alike(alike, details)
+    title, headers, lines, answers = summary(rows)
+    print_line(f"{title}\n")
+    print_table(headers, lines, text_columns=TEXT_COLUMNS)
+    for number, answer in enumerate(answers):
+        print_line(answer if number else f"\n{answer}")
+    _note_counts(rows)
+    for alike in grouped(rows, lambda row: row["metric"]) if details else ():
+        _print_details(alike)
 
 
-def _print_alike(rows: Sequence[Row], details: bool) -> None:
+def _print_details(rows: Sequence[Row]) -> None:
     metric = metric_named(rows[0]["metric"])
     models, corpora = (dict.fromkeys(row[name] for row in rows) for name in ("model", "corpus"))
-    entries = f"{', '.join(models)} on {', '.join(corpora)}{rows_text(rows[0])}"
-    print_line(f"{entries}, {metric.title} in %\n")
+    print_line(f"\nEach result, {metric.title} in %\n")
     data: list[Column] = [("model", field("model"))] * (len(models) > 1)
     data += [("corpus", field("corpus"))] * (len(corpora) > 1)
     if any(row["test_corpus"] != row["corpus"] for row in rows):
@@ -88,22 +95,22 @@ def _print_alike(rows: Sequence[Row], details: bool) -> None:
     names = [*data, ("layer", field("layers", layers_text)), *task]
     seed: Column = ("seed", field("seed"))
     _print_scores(rows, [*names, ("probe", probe_text), seed])
-    _print_means(_distinct(rows, names), names)
     if metric in TREE_METRICS.values():
-        _print_of_trees(rows[0])
+        print_line(
+            "\nThe baseline is a chain from left to right. Only Spearman counts punctuation."
+        )
         return
     _print_more(rows, [*names, seed])
     if any(row["sd_score"] is not None and _is_sampled(row) for row in rows):
         task.append(seed)
     _print_baselines(_distinct(rows, data + task), data + task)
-    _print_counts(rows, [column for column in data if column[0] != "model"] + task)
     for row in (row for row in rows if row["layer_weights"]):
         shares = zip(row["layers"], map(percent, row["layer_weights"]), strict=True)
         print_line(
             f"\nEach layer's share of the mix in %, for {_label(row, [*data, *task, seed])}\n"
         )
         print_table(["layer", "share"], shares)
-    for row in (row for row in rows if details and "tags" in row):
+    for row in (row for row in rows if "tags" in row):
         _print_tags(row, _label(row, [*names, seed]))
 
 
@@ -138,6 +145,7 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
         ("classes", field("classes", count)),
         ("outliers", lambda row: count(row["outlier_words"] or None)),
         ("cached", lambda row: "yes" if row["cached"] else "no"),
+        ("id", lambda row: row["id"][:8]),
     ]
     print_columns(rows, names + columns, _TEXT)
     if any(row["outlier_words"] for row in rows):
@@ -145,26 +153,6 @@ def _print_scores(rows: Sequence[Row], names: list[Column]) -> None:
             f"\n{OUTLIERS} They have no part in the normalisation; all test "
             f"{scored_items(rows)} are scored."
         )
-
-
-def _print_of_trees(row: Row) -> None:
-    print_line("\nThe baseline is a chain from left to right. Only Spearman counts punctuation.")
-    train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
-    if train or dev or test:
-        print_line(
-            f"Left out {train:,} train, {dev:,} dev and {test:,} test words, whose sentences are "
-            "not one whole tree."
-        )
-
-
-def _print_means(rows: Sequence[Row], names: list[Column]) -> None:
-    if any(row["sd_score"] is not None for row in rows):
-        print_line("\nOver the seeds\n")
-        columns = [
-            ("mean", field("mean_score", percent)),
-            ("sd", field("sd_score", deviation)),
-        ]
-        print_columns(rows, [*names, *columns], _TEXT)
 
 
 def _print_more(rows: Sequence[Row], names: list[Column]) -> None:
@@ -211,30 +199,38 @@ def _print_baselines(rows: Sequence[Row], names: list[Column]) -> None:
         )
 
 
-def _print_counts(rows: Sequence[Row], names: list[Column]) -> None:
-    for row in _distinct(rows, names):
-        name = _label(row, names).replace("task ", "", 1)
-        train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
-        if row["target_words"]:
-            print_line(
-                f"{name}: the targets are the {row['target_words']:,} words seen "
-                f"{row['target_counts']} times in train."
-            )
-        elif train or dev or test:
-            print_line(
-                f"{name}: left out {train:,} train, {dev:,} dev and {test:,} test "
-                f"{scored_items([row])} that have no label."
-            )
-        if row["test_documents"]:
-            print_line(
-                f"{name}: labels belong to documents, so the interval is over the "
-                f"{row['test_documents']:,} test documents."
-            )
-        if row["unseen_label_words"]:
-            print_line(
-                f"{name}: training lacks {row['unseen_labels']:,} of the test labels, and their "
-                f"{scored_items([row])} count as errors ({row['unseen_label_words']:,})."
-            )
+def _note_counts(rows: Sequence[Row]) -> None:
+    """What a score is not about, which its reader needs even without --details."""
+    has_corpora = len({row["test_corpus"] for row in rows}) > 1
+    for row, *_ in grouped(rows, _but_seed):
+        name = task_text(row) + f" on {row['test_corpus']}" * has_corpora
+        name += f", fraction {row['train_fraction']:g}" * (row["train_fraction"] < 1)
+        for note in _counts(row):
+            log.warning("%s: %s", name, note)
+
+
+def _but_seed(row: Row) -> tuple[object, ...]:
+    return row["corpus"], row["test_corpus"], task_text(row), row["train_fraction"]
+
+
+def _counts(row: Row) -> Iterator[str]:
+    train, dev, test = (row[f"unlabelled_{split}words"] for split in ("train_", "dev_", ""))
+    if row["target_words"]:
+        seen = f"seen {row['target_counts']} times in train"
+        yield f"the targets are the {row['target_words']:,} words {seen}."
+    elif train or dev or test:
+        why = f"{scored_items([row])} that have no label"
+        if "baseline_spearman" in row:
+            why = "words, whose sentences are not one whole tree"
+        yield f"left out {train:,} train, {dev:,} dev and {test:,} test {why}."
+    if row["test_documents"]:
+        over = f"the {row['test_documents']:,} test documents"
+        yield f"labels belong to documents, so the interval is over {over}."
+    if row["unseen_label_words"]:
+        yield (
+            f"training lacks {row['unseen_labels']:,} of the test labels, and their "
+            f"{scored_items([row])} count as errors ({row['unseen_label_words']:,})."
+        )
 
 
 def _print_tags(row: Row, title: str) -> None:

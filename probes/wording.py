@@ -142,12 +142,17 @@ def probe_text(row: Row) -> str:
     return str(row["probe"]) + (f" ({row['probe_options']})" if row["probe_options"] else "")
 
 
-def print_columns(rows: Iterable[Any], columns: Sequence[Column], text: Iterable[str]) -> None:
-    """Columns that are empty throughout are left out."""
+def filled_columns(
+    rows: Iterable[Any], columns: Sequence[Column]
+) -> tuple[list[str], list[list[Any]]]:
+    """Headers and lines, without the columns that are empty throughout."""
     cells = [[value(row) for _, value in columns] for row in rows]
     kept = [n for n in range(len(columns)) if any(line[n] is not None for line in cells)]
-    headers = [columns[n][0] for n in kept]
-    print_table(headers, [[line[n] for n in kept] for line in cells], text_columns=text)
+    return [columns[n][0] for n in kept], [[line[n] for n in kept] for line in cells]
+
+
+def print_columns(rows: Iterable[Any], columns: Sequence[Column], text: Iterable[str]) -> None:
+    print_table(*filled_columns(rows, columns), text_columns=text)
 
 
 def field(

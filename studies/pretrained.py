@@ -19,12 +19,13 @@ MODELS: dict[str, dict[str, Any]] = {
     "T5": {"model": "google-t5/t5-small"},
 }
 CORPORA = {"POS": "pos-less", "SEM": "sem-less"}
-FRACTIONS = [0.03, 0.2, 1]
+FRACTIONS = [0.02, 0.15, 1]
+_LABELS, _SETTINGS = ("tags", "family", "kind"), ("task", "layers", "seed")
 _SMOKE_LAYERS = [0, 1, 2]
 
 
 def claims(results: pd.DataFrame) -> Iterator[Claim]:
-    """A side is its best layer on dev."""
+    """A side is its best layer on dev, with all labels."""
     for family in results["family"].unique():
         rows = pick(results, family=family, tags="SEM")
         layers = sorted(set(rows["layer"]) - {0})
@@ -41,7 +42,7 @@ def claims(results: pd.DataFrame) -> Iterator[Claim]:
             )
             for share in FRACTIONS
         ]
-        text = f"{family}, POS: with 3% of the labels, it beats its untrained twin"
+        text = f"{family}, POS: with 2% of the labels, it beats its untrained twin"
         shown = pd.concat(gap.results() for gap in gaps)
         yield Claim(text, gaps[0], {"all labels": gaps[-1]}, shown, "train_fraction")
 
@@ -56,10 +57,18 @@ def work(study: Study, job: tuple[str, int | None]) -> Done:
         features = encoders.build(study.store, corpus=study.data / corpus, **settings).features
         kind = "pretrained" if seed is None else "untrained"
         labels = {"tags": tags, "family": family, "kind": kind}
-        probe = partial(study.probe, features, labels, seed=study.seeds if seed is None else seed)
-        results.append(probe(task="label"))
-        if tags == "POS":
-            results.append(probe(task="label", train_fraction=FRACTIONS[:-1]))
+        seeds = study.seeds if seed is None else seed
+        results.append(study.probe(features, labels, task="label", seed=seeds))
+    return {}, pd.concat(results)
+
+
+def with_few_labels(study: Study, top: pd.DataFrame) -> Done:
+    """The probes of `top` again, on less."""
+    results = []
+    for row in top.to_dict("records"):
+        features = study.store.features(row["model"], row["corpus"])
+        labels, same = ({name: row[name] for name in names} for names in (_LABELS, _SETTINGS))
+        results.append(study.probe(features, labels, train_fraction=FRACTIONS[:-1], **same))
     return {}, pd.concat(results)
 
 
@@ -82,7 +91,9 @@ def erasures(study: Study, results: pd.DataFrame) -> pd.DataFrame:
     study.store.add_labels(corpus, {"control": [drawn[form] for form in words["form"]]})
     erase = partial(encoders.intervene, study.store, MODELS["GPT-2"]["model"], study.data / corpus)
     rows = pd.concat(erase(layers=[layer], erase=task, draws=2) for task in ("label", "control"))
-    return rows.filter(regex="layer|loss|effect|rank").assign(erased=["POS", "control"])
+    return rows.filter(regex="layer|loss|change|excess|rank|tokens").assign(
+        erased=["POS", "control"]
+    )
 
 
 def main() -> None:
@@ -91,6 +102,8 @@ def main() -> None:
     _, results = study.each(
         work, [(each, seed) for seed in [None, *study.seeds] for each in families]
     )
+    tops = [best(rows) for _, rows in pick(results, tags="POS").groupby(["family", "kind"])]
+    results = pd.concat([results, study.each(with_few_labels, tops)[1]], ignore_index=True)
     words, tables = TestWords(study.store), {"peaks": peaks(results)}
     if "GPT-2" in families:
         tables["erasures"] = erasures(study, results)

@@ -25,7 +25,7 @@ SEEDS = {"smoke": [0], "small": [0, 1, 2], "paper": [0, 1, 2]}
 SENTENCES = {"smoke": 400, "small": 60_000}
 _WORDS = {
     "smoke": {size: {"train": 1000, "dev": 200, "test": 200} for size in ("", "-less")},
-    "small": {"": {"train": 100_000}, "-less": {"train": 30_000, "dev": 6_000}},
+    "small": {"": {"train": 50_000}, "-less": {"train": 15_000, "dev": 3_000, "test": 8_000}},
 }
 
 _SHARED = {"tokenize": "none", "truecase": True, "schedule": "plateau", "keep": "best"}

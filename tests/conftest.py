@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 import torch
 from click.testing import CliRunner
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 from hypothesis import HealthCheck, settings
 
 import cli
@@ -37,10 +37,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+OFFLINE = constants.HF_HUB_OFFLINE
+
 
 def pytest_collection_modifyitems(items):
     # The longest go first, or one worker would end on them while the other waits.
-    longest = ("test_the_examples_run", "test_a_study_ends_with_its_report")
+    longest = ("test_the_examples_run", "test_a_study_")
     items.sort(key=lambda item: not item.name.startswith(longest))
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
@@ -61,6 +63,22 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FEATSTORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture
+def download(request, monkeypatch):
+    """Lets a test reach the Hub, and skips it if a model cannot be had."""
+    assert request.node.get_closest_marker("hub"), "make test must pass without the network."
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", OFFLINE)
+
+    def available(name):
+        try:
+            hf_hub_download(name, "config.json")
+        except OSError:
+            pytest.skip(f"needs {name} from the Hugging Face Hub")
+        return name
+
+    return available
 
 
 @pytest.fixture

@@ -12,10 +12,7 @@ from common import timed
 
 from races.inputs import Inputs
 
-HEADER = (
-    "| Work | Against | featstore | Peer | Ratio (range) | Target | |\n"
-    "|---|---|--:|--:|--:|---|---|"
-)
+HEADER = "| Work | Against | featstore | Peer | Ratio (range) |\n|---|---|--:|--:|--:|"
 
 
 class Side(NamedTuple):
@@ -33,8 +30,13 @@ class Row(NamedTuple):
     is_met: bool | None
 
     def __str__(self) -> str:
-        verdict = {True: "met", False: "**missed**", None: ""}[self.is_met]
-        return f"| {' | '.join([*self[:-1], verdict])} |"
+        verdict = {True: f" {self.target}: met", False: f" {self.target}: MISSED", None: ""}
+        return self.figures + verdict[self.is_met]
+
+    @property
+    def figures(self) -> str:
+        """As the manual has it, without the target."""
+        return f"| {' | '.join(self[:5])} |"
 
 
 def race(

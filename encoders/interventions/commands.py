@@ -8,8 +8,9 @@ import click
 import encoders
 from encoders.spec import BuildSpec, EditSpec
 from featstore.corpus.options import CorpusSpec
+from featstore.help import COMMON, Command, print_next
 from featstore.spec import flags
-from featstore.storage.options import SITES, kind_text
+from featstore.storage.options import SITES, WORD, kind_text
 from featstore.terminal import print_json, print_line, print_table, store_options, together
 
 _OF_A_BUILD = (
@@ -38,7 +39,14 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None and value != ()}
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "model corpus pairs group",
+        "Running the model": "rows input bos keep window weights revision tokenizer "
+        "trust-remote-code",
+    },
+)
 @_scoring_options
 @click.option("--group", metavar="COLUMN", help="For accuracy by group.  [default: by file]")
 @store_options
@@ -69,6 +77,8 @@ def surprisal(store: str | None, as_json: bool, **settings: Any) -> None:
             + f", but for {result.missing:,} that cannot be scored" * bool(result.missing)
             + "."
         )
+        rows = None if result.rows == WORD else result.rows
+        print_next("probe", model=result.model, corpus=result.corpus, rows=rows, task="surprisal")
         return
     lines = (
         [
@@ -85,7 +95,15 @@ def surprisal(store: str | None, as_json: bool, **settings: Any) -> None:
         print_table(["nats", "good", "bad"], lines, text_columns=["good", "bad"])
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "model corpus layer erase steer scale ablate pairs",
+        "The edit": "site toward top fit-corpus draws",
+        "Running the model": "rows input bos keep window weights revision tokenizer "
+        "trust-remote-code",
+    },
+)
 @_scoring_options
 @click.option("--layer", "--layers", "layers", help="4 or 0-4.  [default: the probe's, else all]")
 @click.option("--site", type=click.Choice(SITES), metavar="NAME", help="[default: residual]")
@@ -133,3 +151,4 @@ def intervene(store: str | None, as_json: bool, **settings: Any) -> None:
         f"\nThe edit was fitted on {first['fit_corpus']}. Random is the mean of {first['draws']} "
         "random edits of the same size."
     )
+    print_next("report")

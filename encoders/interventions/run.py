@@ -62,8 +62,9 @@ def intervene(
     draws: int = DRAWS,
     **settings: Any,
 ) -> pd.DataFrame:
-    """What `featstore intervene --json` prints: a row for each layer and scale.
+    """Erase, steer or ablate while a model runs, and give a row for each layer and scale.
 
+    The columns are those of `featstore intervene --json`.
     Other keywords are those of `build` for the corpus and the model.
     """
     import pandas as pd

@@ -74,12 +74,14 @@ def run(
     device: str = ProbeSpec.device,
     client: Client | None = None,
 ) -> pd.DataFrame:
-    """What `featstore probe --json` prints. The arguments are its flags.
+    """Train a probe on each layer, unless it is stored, and give a row for each result.
+
+    The arguments are the flags of `featstore probe`, and the columns are those of its `--json`.
 
     `probe` may also be a scikit-learn estimator. For a selection, the probe is trained,
     stopped and scored on the selected rows only. With a Dask `client`, its workers do the training.
     """
-    import pandas as pd
+    from probes.stored.frame import ResultFrame
 
     several = list(features) if isinstance(features, Iterable) else [features]
     if not several or not all(isinstance(each, Features) for each in several):
@@ -126,7 +128,7 @@ def run(
     if len({entry.layout for entry, _ in chosen}) > 1:
         raise SettingError("The features of one sweep must come from one store.")
     entries = Entries(chosen[0][0].layout, (entry for entry, _ in chosen))
-    return pd.DataFrame(sweep(entries, chosen, spec, cluster))
+    return ResultFrame.of(sweep(entries, chosen, spec, cluster))
 
 
 def sweep(

@@ -59,7 +59,9 @@ def compare(
     tag: Names = None,
     **selectors: Any,
 ) -> pd.DataFrame:
-    """What `featstore compare --json` prints. The arguments are its flags.
+    """Test whether stored results differ, and give a row for each comparison.
+
+    The arguments are the flags of `featstore compare`, and the columns are those of its `--json`.
 
     Each side of `pairs` is rows of `probes.results`, or their ids, and counts as their mean. The
     second may instead be a baseline of the first: "form", "vocabulary", "majority", "length" or

@@ -32,13 +32,14 @@ def results(store: GivenStore = None, **selectors: Any) -> pd.DataFrame:
     """A row for each stored result, as `run` gives it. `selectors` are those of `compare`."""
     import pandas as pd
 
+    from probes.stored.frame import ResultFrame
+
     tests = parse_selectors(selectors)
     found = passing(results_in(store), tests)
     seeds = grouped(found, lambda result: result.facets)
     rows = [result.row(group) for group in seeds for result in group]
-    return (
-        pd.DataFrame(rows) if rows else pd.DataFrame(columns=["id", "model", "score", "accuracy"])
-    )
+    empty = pd.DataFrame(columns=["id", "model", "score", "accuracy"])
+    return ResultFrame.of(rows) if rows else empty
 
 
 def load(store: GivenStore, id: str) -> Result:
@@ -47,7 +48,7 @@ def load(store: GivenStore, id: str) -> Result:
 
 
 class Result:
-    """Get one from `probes.load`."""
+    """A stored probe, with its predictions and weights. Get one from `probes.load`."""
 
     def __init__(self, stored: StoredResult) -> None:
         self._stored = stored
@@ -57,8 +58,14 @@ class Result:
         layers = f", layer {layers_text(facets.layers)}" if facets.layers else ""
         return f"<Result: {self._stored.tested.name}{layers}, {facets.task.task}, {score}>"
 
+    def _repr_html_(self) -> str:
+        from probes.stored.frame import as_html
+
+        return as_html([self._stored.row()])
+
     @property
     def id(self) -> str:
+        """What `probes.load`, `--result` and `--steer` take."""
         return self._stored.id
 
     @property

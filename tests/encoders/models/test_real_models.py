@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_download
 
 import encoders
 import featstore
@@ -14,7 +13,8 @@ from site_support import assert_sites
 from text_support import AWKWARD, PlainTexts, exact, pooled
 from transformer_support import Plain, assert_rows, written_corpus
 
-OFFLINE = constants.HF_HUB_OFFLINE
+pytestmark = pytest.mark.hub
+
 WINDOWS = {
     "google-bert/bert-base-cased": 512,
     "FacebookAI/roberta-base": 512,
@@ -27,20 +27,6 @@ SENTENCES = [
     ["Yes"],
     ["\u200b", "soft", "\xad", "\ufffd", "10 000", "\xa0", "naïve", "😀", "我们", "end"],
 ]
-
-
-@pytest.fixture
-def download(monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", OFFLINE)
-
-    def available(name):
-        try:
-            hf_hub_download(name, "config.json")
-        except OSError:
-            pytest.skip(f"needs {name} from the Hugging Face Hub")
-        return name
-
-    return available
 
 
 @pytest.mark.parametrize("name", WINDOWS)
