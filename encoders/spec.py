@@ -223,7 +223,7 @@ RECIPES: dict[str, Callable[["TrainSpec"], "TrainSpec"]] = {
     "belinkov2017": _belinkov2017,
     "zhang2018": _zhang2018,
 }
-"""docs/training.md marks the values that the papers leave open."""
+"""docs/reference/lstm.md marks the values that the papers leave open."""
 
 _saved = partial(setting, key="always")
 """A setting that is saved with the model, and is part of its identity.

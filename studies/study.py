@@ -61,14 +61,14 @@ class Study:
         parser = argparse.ArgumentParser(description=description)
         scales = [scale for scale in SEEDS if licensed or scale != "paper"]
         parser.add_argument("--scale", choices=scales, required=True)
-        parser.add_argument("--data", type=Path, required=True, help="see docs/studies.md")
+        parser.add_argument("--data", type=Path, required=True, help="see docs/studies/index.md")
         parser.add_argument("--out", type=Path, required=True, help="run again to resume")
         parser.add_argument("--jobs", type=int, default=2, help="encoders at a time (default: 2)")
         given = parser.parse_args()
         scale, data, out = given.scale, given.data.resolve(), given.out.resolve()
         wanted = licensed if scale == "paper" else corpora.NEEDS
         if absent := [name for name in wanted if not corpora.existing(data / name).exists()]:
-            parser.error(f"{data} lacks {', '.join(absent)}. docs/studies.md has the layout.")
+            parser.error(f"{data} lacks {', '.join(absent)}. docs/studies/index.md has the layout.")
         if given.jobs < 1:
             parser.error("--jobs must be 1 or more.")
         stamp, this = out / "study.txt", f"--scale {scale}"

@@ -1,4 +1,4 @@
-"""What docs/store-format.md promises to programs that do not use featstore."""
+"""What docs/reference/store-format.md promises to programs that do not use featstore."""
 
 import os
 import shutil
