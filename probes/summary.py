@@ -1,6 +1,7 @@
 """The answer of a sweep: one table with a line for each layer, and a sentence that reads it."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -76,14 +77,24 @@ def summary(rows: Sequence[Row]) -> Summary:
         ("compression", _shown("compression", ratio)),
         ("", lambda seeds: BEST if id(seeds) in marked else None),
     ]
+    telling = _telling_apart([top[0] for top in tops], varying)
     answers = [
-        _answer(top, id(top) in marked, [f"{n} {_QUESTION[n](top[0])}" for n in varying])
+        _answer(top, id(top) in marked, [f"{n} {_QUESTION[n](top[0])}" for n in telling])
         for top in tops
     ]
     if len(answers) > _MOST_SENTENCES:
         answers = [f"Each of the {len(tops)} questions has its best layer marked."] * bool(marked)
     lines = [seeds for layers in questions for seeds in layers]
     return Summary(_title(rows, varying), *filled_columns(lines, columns), answers)
+
+
+def _telling_apart(rows: Sequence[Row], names: list[str]) -> list[str]:
+    """Without those that follow from the ones before, as a metric does from its task."""
+    counts = [
+        len({tuple(_QUESTION[name](row) for name in names[:end]) for row in rows})
+        for end in range(len(names) + 1)
+    ]
+    return [name for name, (a, b) in zip(names, pairwise(counts), strict=True) if b > a]
 
 
 def _title(rows: Sequence[Row], varying: list[str]) -> str:

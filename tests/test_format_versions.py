@@ -1,6 +1,7 @@
 """What each format version wrote must open, whole. Features still count as cached."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,3 +186,16 @@ def test_sites_scaled_layers_surprisal_and_an_intervention_keep_their_values():
     assert kept["loss_after"] == pytest.approx(anew["loss_after"], abs=1e-5)
     features = store.features("lm", site="residual")
     assert probes.run(features, 1, cv=2, probe="ridge", metric="mcc")["cached"].all()
+
+
+def test_a_model_of_format_3_keeps_its_decoder_and_its_scores(second):
+    model = shutil.copytree(ROOT / "tests" / "fixtures" / "models-3" / "de", "de")
+    text = second / "text.en", second / "text.de"
+    saved, again = (encoders.evaluate(model, *text, name=name) for name in ("text", "again"))
+    assert (saved.cached, again.cached) == (True, False)
+    assert again.perplexity == pytest.approx(saved.perplexity, rel=1e-5)
+    assert again.translations == saved.translations
+    target = ["source,target", "the dog,der Hund"]
+    Path("pairs.csv").write_text("\n".join(target))
+    built = encoders.build("store", model, "pairs.csv", text_column=target[0], site="decoder")
+    assert (built.layers, built.features.layer(1).shape[1]) == ([0, 1], 6)

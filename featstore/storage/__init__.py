@@ -1,1 +1,1 @@
-"""The store: its format, and how it is read, written and verified. See docs/reference/store-format.md."""
+"""The store: its format, and its reading and writing. See docs/reference/store-format.md."""

@@ -172,13 +172,11 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(nn.Module):
-    """Unless `output` says otherwise, as deep as the encoder, and as wide as its layers."""
-
     def __init__(self, encoder: Shape, output: Output, vocabulary: int, dropout: Dropout) -> None:
         super().__init__()
         self.settings, source = output, encoder.stack_widths[-1]
-        depth, width = output.depth or encoder.depth, output.width or source
-        shape = Shape(vocabulary, depth, width, encoder.embedding_width, residual=encoder.residual)
+        shape = output.decoder(encoder, vocabulary)
+        depth, width = shape.depth, shape.width
         extra_inputs = width * output.input_feeding + source * output.aligned
         self.stack = StackedLstm(shape, dropout.between_blocks, extra_inputs)
         self.bridges = nn.ModuleList(nn.Linear(source, width) for _ in range(depth))

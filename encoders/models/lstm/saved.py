@@ -93,7 +93,8 @@ class LstmModel(Model):
         description = {"shape": shape.record(), "training": training}
         if precision := self._options.changed_among("precision"):
             description["encoder"] = precision
-        # The decoder is as wide as the encoder's directions together.
+        if self._options.decodes:
+            shape = self._model.output.decoder(shape, len(self._model.vocabularies.predicted))
         return ModelInfo(shape.layer_widths, description, {})
 
     def sites(self, corpus: Corpus) -> dict[str, Site]:

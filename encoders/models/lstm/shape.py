@@ -82,6 +82,10 @@ class Output:
     def record(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
+    def decoder(self, encoder: Shape, vocabulary: int) -> Shape:
+        depth, width = self.depth or encoder.depth, self.width or encoder.stack_widths[-1]
+        return Shape(vocabulary, depth, width, encoder.embedding_width, residual=encoder.residual)
+
 
 @dataclass(frozen=True)
 class Objective:

@@ -9,6 +9,8 @@ from safetensors.numpy import load_file
 
 import encoders
 from encoders.training import learner
+from featstore import SettingError
+from featstore.compute.products import has_bf16
 from support import SPLITS, tagged_sentences, vocabulary, write_corpus
 from training_support import (
     LETTERS,
@@ -138,15 +140,59 @@ def test_words_seen_once_train_the_unknown_word():
 
 
 @pytest.mark.parametrize("objective", ["lm", "translation", "word2tag"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_mixed_precision_trains_as_float32_does(objective, device, monkeypatch):
-    """The CPU's autocast stands in for CUDA's, with the same scaler."""
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ("cpu", torch.bfloat16),
+        ("cpu", torch.float16),
+        pytest.param("cuda", None, marks=pytest.mark.cuda),
+    ],
+)
+def test_mixed_precision_trains_as_float32_does(objective, device, dtype, monkeypatch):
+    """The CPU's float16 stands in for CUDA's, with the same scaler."""
+    is_native = dtype == torch.bfloat16 and has_bf16(torch.device("cpu"))
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", is_native)
     settings = {"epochs": 2, "dropout": 0, "learning_rate": 0.003}
     settings |= {} if objective == "lm" else {"bidirectional": True, "input_feeding": True}
-    plain = train_tiny(objective, "plain", **settings)
-    monkeypatch.setattr(learner, "mixes_precision", lambda _: True)
+    plain = train_tiny(objective, "plain", precision="float32", **settings)
+    if dtype and not is_native:
+        monkeypatch.setattr(learner, "product_type", lambda *_: dtype)
     mixed = train_tiny(objective, "mixed", device=device, **settings)
     assert mixed.train_perplexity != plain.train_perplexity
     assert mixed.train_perplexity == pytest.approx(plain.train_perplexity, rel=0.1)
     assert {t.dtype for t in load_file("mixed/model.safetensors").values()} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize("objective", ["translation", "word2tag"])
+def test_a_decoder_can_be_smaller_than_its_encoder(objective):
+    shape = {"depth": 3, "width": 8, "bidirectional": True, "input_feeding": True, "epochs": 3}
+    trained = train_tiny(objective, "small", decoder_depth=1, decoder_width=12, **shape)
+    weights = load_file("small/model.safetensors")
+    assert weights["decoder.stack.blocks.0.weight_hh_l0"].shape == (48, 12)
+    assert not any(name.startswith("decoder.stack.blocks.1") for name in weights)
+    first, *_, last = (line["loss"] for line in log_of(trained.path, "epoch"))
+    assert last < first
+    with pytest.raises(SettingError, match="--decoder-depth is at most --depth, 3"):
+        train_tiny(objective, "deep", decoder_depth=4, **shape)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "run", "converged", "rates"),
+    [(None, 6, True, [1, 1, 1, 2, 2, 4]), (3, 3, False, [1] * 3)],
+)
+def test_plateau_halves_at_a_stall_and_ends_at_two_in_a_row(
+    epochs, run, converged, rates, monkeypatch
+):
+    losses, last_rates, learn = iter([3, 2, 1.995, 1.5, 1.6, 1.495]), [], learner.LstmLearner.learn
+
+    def noting(self, batch, rate, seed):
+        self.rate = rate
+        return learn(self, batch, rate, seed)
+
+    monkeypatch.setattr(learner.LstmLearner, "learn", noting)
+    monkeypatch.setattr(
+        learner.LstmLearner, "validate", lambda self: last_rates.append(self.rate) or next(losses)
+    )
+    trained = train_tiny("lm", "lm", schedule="plateau", epochs=epochs, learning_rate=0.01)
+    assert (trained.epochs, trained.converged) == (run, converged)
+    assert [0.01 / rate for rate in last_rates] == pytest.approx(rates)

@@ -116,7 +116,8 @@ def test_the_manuals_recipe_reads_it_also_after_a_move(many_parts):
     values, store = many_parts
     store("elsewhere")
     shutil.move("elsewhere", "store")
-    recipe = (ROOT / "docs" / "store-format.md").read_text().split("```")[1].removeprefix("python")
+    page = (ROOT / "docs" / "reference" / "store-format.md").read_text()
+    recipe = page.split("```")[1].removeprefix("python").replace('"minilm"', '"lm"')
     np.testing.assert_array_equal(read_with_few_files(recipe), values)
 
 
