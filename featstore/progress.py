@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -96,7 +97,8 @@ def _new_display() -> Progress:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (console.is_interactive or console.is_jupyter),
+        # Without that package, rich would put a warning into the notebook for each bar.
+        disable=not (find_spec("ipywidgets") if console.is_jupyter else console.is_interactive),
     )
 
 

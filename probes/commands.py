@@ -97,8 +97,8 @@ def probe(
     """
     from featstore.store import layout_of
     from probes.printing import print_heads, print_results
+    from probes.reporting.files import figure_path
     from probes.reporting.heads import draw_heads
-    from probes.reporting.single import figure_path
     from probes.running.entries import Entries
     from probes.running.runner import sweep
 

@@ -125,7 +125,7 @@ def test_no_tagged_sentence_is_in_the_text_and_uncovered_ones_are_left_out(publi
     ("study", "corpus", "task"), [("belinkov2017", "ptb", "pos"), ("zhang2018", "ccgbank", "ccg")]
 )
 def test_a_study_at_the_papers_scale_takes_its_first_steps(study, corpus, task, licensed):
-    assert task in encoders.preview(corpus=f"data/{corpus}").tasks
+    assert task in encoders.preview(None, corpus=f"data/{corpus}").tasks
     with subprocess.Popen([sys.executable, *command_of(study, "paper")]) as process:
         try:
             deadline = time.monotonic() + 300

@@ -1,13 +1,15 @@
-"""Fits an edit on a layer's stored training rows, and draws random edits of the same size."""
+"""Steering, ablating and erasing: each fitted on stored rows, with random edits of its size."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from encoders.models.edits import Ablation, Erasure, Shift
 from encoders.models.protocol import Edit, HookPoint
 from featstore import progress
 from featstore.errors import InputError
@@ -25,6 +27,11 @@ _LEAST_VARIANCE = 1e-10
 """Of the largest. Below it a direction holds only rounding errors, which whitening would swell."""
 _LEAST_CORRELATION = 1e-6
 _MOST_CLASSES = 2000
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from featstore.rows import Indices, Vectors
 
 
 @dataclass(eq=False)
@@ -179,3 +186,38 @@ class Erasing(Fit):
 
     def counts(self) -> Record:
         return super().counts() | {"rank": self._eraser.read.shape[1]}
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Edit):
+    vector: Vectors
+
+    def _changed(self, states: Tensor) -> Tensor:
+        return states + states.new_tensor(self.vector)
+
+
+@dataclass(frozen=True, eq=False)
+class Ablation(Edit):
+    units: Indices
+    mean: Vectors
+
+    def _changed(self, states: Tensor) -> Tensor:
+        changed = states.clone()
+        changed[..., self.units] = states.new_tensor(self.mean[self.units])
+        return changed
+
+
+@dataclass(frozen=True, eq=False)
+class Erasure(Edit):
+    """Takes away `(x - mean) @ read @ write`."""
+
+    mean: Vectors
+    read: Vectors
+    write: Vectors
+    limit: float
+    """A vector further from the mean is an outlier, on which the fit says nothing. It stays."""
+
+    def _changed(self, states: Tensor) -> Tensor:
+        centred = states - states.new_tensor(self.mean)
+        found = (centred @ states.new_tensor(self.read)) @ states.new_tensor(self.write)
+        return states.where(centred.norm(dim=-1, keepdim=True) > self.limit, states - found)

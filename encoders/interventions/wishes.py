@@ -8,9 +8,9 @@ import numpy as np
 from encoders.interventions.fitting import Ablating, Erasing, Fit, Steering
 from encoders.spec import EditSpec
 from featstore.errors import InputError, NotFoundError, SettingError, listed
-from featstore.results.directions import directions_of, weights_by_fold
 from featstore.results.metrics import METRICS
 from featstore.results.predictions import Floats
+from featstore.results.result import directions_of, weights_by_fold
 from featstore.rows import Indices
 from featstore.storage.entry import OpenEntry
 from featstore.storage.layout import Layout

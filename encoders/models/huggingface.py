@@ -53,7 +53,7 @@ class HiddenStates(Network):
         """Where each layer is among the hidden states that the model reports, or -1."""
         if self._vocabulary and abs(tokenizer.size / self._vocabulary - 1) > 0.03:
             log.warning(
-                "The tokenizer has %s pieces and %s has %s. Check that they belong together.",
+                "The tokenizer has %s tokens and %s has %s. Check that they belong together.",
                 f"{tokenizer.size:,}",
                 label,
                 f"{self._vocabulary:,}",
@@ -183,7 +183,7 @@ class HiddenStates(Network):
         if doors and has_no_context(doors[0], self._doors(seen_again)[0]):
             return doors[0]
         raise InputError(
-            f"The first hidden state of {self._label} depends on other pieces, so it is not the "
+            f"The first hidden state of {self._label} depends on other tokens, so it is not the "
             "embedding, and none was found before it. Name its layers with encoders.TappedModel."
         )
 
@@ -204,7 +204,7 @@ class HiddenStates(Network):
         ids, mask, types, positions, *_ = batch
         if self._vocabulary and (largest := int(ids.max())) >= self._vocabulary:
             raise InputError(
-                f"The tokenizer gave piece {largest:,}, but {self._label} has only "
+                f"The tokenizer gave token {largest:,}, but {self._label} has only "
                 f"{self._vocabulary:,}. Give the model's own --tokenizer."
             )
         if batch.past:

@@ -12,8 +12,7 @@ import tokenizers
 
 from encoders.models.protocol import ModelOptions
 from encoders.tokens.alignment import Encoding, Tokenizer
-from encoders.tokens.chat import render
-from encoders.tokens.texts import Cut, Place, Tokens, target_tokens, whole
+from encoders.tokens.texts import Cut, Place, Tokens, render, target_tokens, whole
 from featstore.corpus.texts import Text
 from featstore.errors import InputError, SettingError, listed
 from featstore.rows import Vectors
@@ -44,7 +43,7 @@ class HuggingFaceTokenizer(Tokenizer):
         start = next((n for n in range(len(ids)) if bare and ids[n : n + len(bare)] == bare), None)
         if start is None:
             raise InputError(
-                f"Cannot tell where {type(tokenizer).__name__} puts its special pieces. "
+                f"Cannot tell where {type(tokenizer).__name__} puts its special tokens. "
                 "Wrap the model in encoders.TappedModel, with a function as its tokenizer."
             )
         stop = start + len(bare)

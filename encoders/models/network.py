@@ -54,7 +54,7 @@ def run_checked(network: Network, batch: TokenBatch, capture: Capture) -> dict[H
         if shape[:-1] != ids.shape:
             raise InputError(
                 f"Layer {layer} of the model has shape {shape} for {len(ids)} sequences of "
-                f"{ids.shape[1]} pieces, so it has no vector for each piece. Choose another model."
+                f"{ids.shape[1]} tokens, so it has no vector for each token. Choose another model."
             )
     return states
 

@@ -99,7 +99,7 @@ class TappedNetwork(Network):
             if len(sizes) != 3 or sorted(sizes) != sorted(known + widths):
                 raise InputError(
                     f"The submodule {tap!r} gave shape {tuple(shapes[0])} for ids of shape "
-                    f"{tuple(inputs[0].shape)}. Tap one that gives a vector for each piece."
+                    f"{tuple(inputs[0].shape)}. Tap one that gives a vector for each token."
                 )
             self._axes.append(tuple(map(sizes.index, known + widths)))
         self._refuse_reversed(ids, every)
@@ -154,7 +154,7 @@ class TappedNetwork(Network):
             except Exception as error:
                 error.add_note(
                     f"The model was given ids of shape {tuple(ids.shape)}. If it takes other "
-                    "arguments, give TappedModel a forward; if fewer pieces, give build a window."
+                    "arguments, give TappedModel a forward; if fewer tokens, give build a window."
                 )
                 raise
         return outputs

@@ -107,7 +107,7 @@ class TokenModel:
         stated = [limit for limit in (network.limit, tokenizer.limit) if limit]
         self._window = options.window or min(stated, default=USUAL_WINDOW)
         if self._window <= special:
-            raise SettingError(f"--window must be above {special}: special pieces take that many.")
+            raise SettingError(f"--window must be above {special}: special tokens take that many.")
         if network.limit and self._window > network.limit:
             raise SettingError(f"--window must be at most {network.limit}, the model's positions.")
         self._room, self._largest_checked = self._window - special, 1

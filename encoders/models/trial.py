@@ -90,7 +90,7 @@ def require_same(batched: list[Tensor], alone: list[Tensor], *, coarse: bool = F
     if _difference(batched, alone) > (_COARSE if coarse or _is_coarse(alone) else 5e-3):
         raise InputError(
             "The model gives a sentence other vectors in a batch than alone. It gets ids of shape "
-            "(sentences, pieces): check batch_first, that no tap sees the batch sorted, and that "
+            "(sentences, tokens): check batch_first, that no tap sees the batch sorted, and that "
             "it draws no random numbers in eval mode."
         )
 

@@ -175,7 +175,7 @@ def _tokens_of_spans(spans: list[Span], offsets: Sequence[Span]) -> list[range |
 def _unknown_token(tokenizer: Tokenizer, form: str, aligned: Alignment, words: int) -> int:
     if tokenizer.unknown is None:
         raise InputError(
-            f"The tokenizer gives no piece for the word {form!r}, and has no unknown piece to "
+            f"The tokenizer gives no token for the word {form!r}, and has no unknown token to "
             "stand in. Set its unk_token, or pass unknown= to TappedModel."
         )
     aligned.audit["words_without_pieces"] += words

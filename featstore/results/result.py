@@ -1,7 +1,7 @@
 """The one form of every result, from its predictions to its scores and the row that shows them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from featstore.errors import DISK_FULL
+from featstore.errors import DISK_FULL, InputError
 from featstore.fingerprints import fingerprint
 from featstore.results.baselines import Baselines
 from featstore.results.intervals import cluster_numbers, clusters_of, interval
 from featstore.results.metrics import ACCURACY, AUROC, MACRO_F1, OF_NUMBERS, Metric, right_words
-from featstore.results.predictions import Predictions
+from featstore.results.predictions import Floats, Predictions
 from featstore.results.tasks import UNSEEN, Task
 from featstore.storage.layout import Layout
 from featstore.storage.options import with_meta
@@ -180,3 +180,26 @@ def result_row(
     row |= {each: scores.get(each) for each in _SCORES}
     row |= {each: record["counts"].get(each) for each in _COUNTS}
     return with_meta(row | columns | {"cached": cached}, name.columns)
+
+
+def weights_by_fold(weights: Weights, folds: int | None) -> list[Weights]:
+    if not folds:
+        return [weights]
+    parts = [(*name.partition("."), each) for name, each in weights.items()]
+    return [{name: w for fold, _, name, w in parts if fold == f"fold{n}"} for n in range(folds)]
+
+
+def directions_of(folds: Sequence[Weights], width: int, *, are_numbers: bool) -> Floats:
+    """(classes or targets, units), each of length 1. Two classes have one, toward the second."""
+    if any("output.weight" not in w or w.keys() & {"hidden.weight", "query"} for w in folds):
+        linear = "linear, ridge or mean-diff"
+        raise InputError(f"This probe is not linear, so it has no direction. Use --probe {linear}.")
+    matrix = np.array([each["output.weight"].T for each in folds], np.float64).mean(axis=0)
+    if "units" in folds[0]:
+        wide = np.zeros((len(matrix), width))
+        wide[:, folds[0]["units"]], matrix = matrix, wide
+    if not are_numbers:  # Only the differences between logits mean anything.
+        matrix = matrix[1:] - matrix[0] if len(matrix) == 2 else matrix - matrix.mean(axis=0)
+    if not (sizes := np.linalg.norm(matrix, axis=1, keepdims=True)).any():
+        raise InputError("This probe found nothing in its layer, so it has no direction.")
+    return np.asarray(matrix / np.where(sizes > 0, sizes, 1))

@@ -13,7 +13,7 @@ from featstore.outliers import find_outliers
 from featstore.paths import PathLike
 from featstore.rows import as_indices
 from probes.reporting.content import Dots, Scatter
-from probes.reporting.single import figure_path, save_figure
+from probes.reporting.files import figure_path, save_figure
 from probes.stored.access import chosen_layer
 from probes.tasks.labels import where_rows
 from probes.tasks.spec import GivenWhere, TaskSpec

@@ -12,9 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from featstore.errors import InputError, SettingError
-from featstore.results.directions import weights_by_fold
 from featstore.results.predictions import Guesses, Labels
-from featstore.results.result import Weights
+from featstore.results.result import Weights, weights_by_fold
 from featstore.results.tasks import Task
 from featstore.rows import Indices, Vectors
 from featstore.spec import flag_of

@@ -13,17 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from featstore import progress
-from featstore.errors import ConflictError
+from featstore.errors import ConflictError, SettingError, listed
 from featstore.paths import PathLike, output_path
+from featstore.storage.paths import write_file
 from featstore.wording import as_text_cell, html_environment, printable
 from probes.reporting import content
-from probes.reporting.content import Cell, Excerpt, Figure, Heat, Number, Section, Table
+from probes.reporting.content import Cell, Chart, Excerpt, Figure, Heat, Number, Section, Table
 from probes.reporting.latex import as_latex
 
 log = logging.getLogger(__name__)
 
 PAGE = "index.html"
 _MOST_ROWS_ON_THE_PAGE = 300
+
+_FORMATS = (".png", ".pdf", ".svg")
 
 
 def report_files(sections: list[Section], results: int) -> dict[str, bytes]:
@@ -147,3 +150,16 @@ def _csv(cell: Cell) -> str:
         return f"{cell.value:.10g}"
     text = "{}>>{}<<{}".format(*cell) if isinstance(cell, Excerpt) else cell or ""
     return as_text_cell(printable(text))
+
+
+def figure_path(out: PathLike) -> Path:
+    """To be checked before the work."""
+    if (path := output_path(out)).suffix.lower() not in _FORMATS:
+        raise SettingError(f"{path} must end in one of {listed(_FORMATS)}, which sets the format.")
+    return path
+
+
+def save_figure(chart: Chart, path: Path) -> None:
+    from probes.reporting.drawing import render  # matplotlib is slow to import.
+
+    write_file(path, render(chart, [kind := path.suffix.lower()[1:]])[0][kind])

@@ -9,7 +9,7 @@ from featstore.results.metrics import metric_named
 from probes import wording
 from probes.grouping import grouped
 from probes.reporting.content import Cell, Figure, HeatMap, Table, percent
-from probes.reporting.single import save_figure
+from probes.reporting.files import save_figure
 from probes.wording import Row
 
 

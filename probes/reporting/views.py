@@ -9,10 +9,9 @@ from featstore.storage.layout import Layout
 from featstore.storage.records import EntryName, Record
 from probes.grouping import grouped
 from probes.parsing import layers_text
-from probes.reporting.analyses import analysis_sections, not_drawn_by
+from probes.reporting.analyses import analysis_sections, intervention_sections, not_drawn_by
 from probes.reporting.content import Figure, Line, Lines, Number, Point, Section, Table
 from probes.reporting.files import PAGE, as_csv, item_names, report_page
-from probes.reporting.interventions import intervention_sections
 from probes.reporting.latex import as_latex
 from probes.reporting.sections import Outline, version_text
 from probes.reporting.study import Grouping

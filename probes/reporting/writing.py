@@ -10,7 +10,12 @@ from featstore.paths import PathLike
 from featstore.store import layout_of
 from featstore.wording import whole_number
 from probes.parsing import Names, parse_names
-from probes.reporting.analyses import analysis_sections, is_chosen, not_drawn_by
+from probes.reporting.analyses import (
+    analysis_sections,
+    intervention_sections,
+    is_chosen,
+    not_drawn_by,
+)
 from probes.reporting.files import (
     PAGE,
     read_manifest,
@@ -20,7 +25,6 @@ from probes.reporting.files import (
     write_report,
     written_files,
 )
-from probes.reporting.interventions import intervention_sections
 from probes.reporting.sections import Outline
 from probes.reporting.study import Grouping
 from probes.spec import BASELINES, TWIN

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from featstore import Features
 from featstore.errors import InputError, SettingError
 from featstore.features import unwrap
-from featstore.results.directions import directions_of
 from featstore.results.predictions import Floats
-from featstore.results.result import Weights
+from featstore.results.result import Weights, directions_of
 from featstore.rows import as_indices
 from featstore.storage.options import WORD
 from featstore.storage.records import Record

@@ -1,4 +1,4 @@
-"""From a task's definition to a label for each row, and to the rows that it may use."""
+"""From a task's definition to a label for each row, the rows that it may use, and its metric."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 
 from featstore.corpus.splits import scrambled
-from featstore.errors import InputError, listed
+from featstore.errors import InputError, SettingError, listed
+from featstore.results.entities import are_entity_tags
+from featstore.results.metrics import ACCURACY, AUROC, ENTITY_F1, METRICS, Metric
 from featstore.results.numbers import numbers_of
 from featstore.results.tasks import Labelling, NoWordsError
 from featstore.rows import Indices, Rows, as_indices
@@ -20,6 +22,9 @@ from probes.tasks.trees import head_rows, is_tree
 NO_LABEL_CLASS = "(none)"
 
 _MOST_NUMBERS_AS_CLASSES = {"double": 50, "int64": 2000}
+
+_LEAST_BALANCE = 1 / 3
+"""With less of the rarer class, the majority alone is right too often for accuracy to tell much."""
 
 
 def chosen_rows(entry: OpenEntry, selected: Rows, spec: TaskSpec) -> Rows:
@@ -169,3 +174,31 @@ def _renamed(codes: np.ndarray, names: Sequence[str | None]) -> Labelling:
     values = sorted({name for name in names if name is not None})
     numbers: dict[str | None, int] = {value: number for number, value in enumerate(values)}
     return Labelling(np.array([numbers.get(name, -1) for name in names], np.int32)[codes], values)
+
+
+def usual_metric(table: RowTable, labelling: Labelling, rows: Indices, *, may_rank: bool) -> Metric:
+    counts = np.bincount(labelling.codes[labelling.labelled(rows)], minlength=1)
+    present = [labelling.values[code] for code in np.flatnonzero(counts)]
+    if are_entity_tags(present) and _are_whole_sentences(table, rows):
+        return ENTITY_F1
+    is_uneven = len(present) == 2 and counts[counts > 0].min() < _LEAST_BALANCE * counts.sum()
+    return AUROC if is_uneven and may_rank else ACCURACY
+
+
+def _are_whole_sentences(table: RowTable, rows: Indices) -> bool:
+    lengths = np.diff(table.boundaries)[np.unique(table.sentence_numbers(rows))]
+    return table.kind == WORD and lengths.sum() == len(rows) > len(lengths)
+
+
+def require_fit(metric: Metric, table: RowTable, task: str, classes: list[str]) -> None:
+    """`classes` are all that the scored rows have."""
+    if metric.needs == "two classes" and len(classes) > 2:
+        problem = f"needs two classes, and {task} has {len(classes):,} ({listed(classes, 5)})"
+    elif metric.needs == "entities" and table.kind != WORD:
+        problem = f"needs a row for each word, and these are {table.kind}s"
+    elif metric.needs == "entities" and not are_entity_tags(classes):
+        problem = f"needs tags such as B-PER and O, and {task} has {listed(classes, 5)}"
+    else:
+        return
+    fitting = [name for name, each in METRICS.items() if each.needs == "classes"]
+    raise SettingError(f"--metric {metric.name} {problem}. Choose from: {listed(fitting)}.")

@@ -26,10 +26,17 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.options import WORD
 from featstore.storage.row_table import RowTable
 from probes.tasks.inputs import pooled_rows
-from probes.tasks.labels import at_random, chosen_rows, labels_of, shuffled, whole_trees
+from probes.tasks.labels import (
+    at_random,
+    chosen_rows,
+    labels_of,
+    require_fit,
+    shuffled,
+    usual_metric,
+    whole_trees,
+)
 from probes.tasks.spec import ATTENTION, TaskSpec
 from probes.tasks.splitters import GroupedSplits, splitter_of
-from probes.tasks.targets import require_fit, usual_metric
 from probes.tasks.trees import TreeTask
 
 _FIRST_STREAM = 1

@@ -223,7 +223,7 @@ def _inspect(files: MatchedFiles, corpus: Corpus, step: int) -> tuple[dict[str, 
             bar.advance(len(rows))
     if len(zeros := np.concatenate(zero_rows)):
         log.warning(
-            "%s words have only zeros, as NeuroX writes for a word without pieces. "
+            "%s words have only zeros, as NeuroX writes for a word without tokens. "
             "The first is in %s.",
             f"{len(zeros):,}",
             corpus.name_sentence(corpus.sentence_numbers(zeros[:1])[0]),

@@ -106,7 +106,7 @@ def test_other_taps_or_ids_are_never_taken_for_the_stored_ones(change, message):
         ({"taps": ["dropout"]}, InputError, "ran 2 times"),
         ({"taps": ["unused"]}, InputError, "ran 0 times"),
         ({"taps": ["pool"]}, InputError, r"gave shape \(2, 3, 1\)"),
-        ({"tokenizer": {}}, InputError, "no piece for the word .* unknown="),
+        ({"tokenizer": {}}, InputError, "no token for the word .* unknown="),
         ({"tokenizer": str}, InputError, "must give a whole number"),
     ],
 )
