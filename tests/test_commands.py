@@ -48,7 +48,9 @@ def test_the_main_job(corpus, format, command):
     names = ("dev_accuracy", "accuracy", "accuracy_low", "accuracy_high", "baseline")
     scores = "{:.1f} {:.1f} {:.1f}-{:.1f} {:.1f}".format(*(100 * result[name] for name in names))
     row = f"4 upos linear 0 {scores} {result['words']} {result['classes']} yes".split()
-    assert row in map(str.split, command("probe --layer 4").stdout.splitlines())
+    printed = [line.split() for line in command("probe --layer 4 --details").stdout.splitlines()]
+    assert printed[4] == f"4 {scores.replace('-', ' to ')}".split()
+    assert [*row, result["id"][:8]] in printed
     swept = json.loads(command("probe --layer all --task xpos --probe mlp --json").stdout)
     assert [(each["layer"], each["probe"]) for each in swept] == [(n, "mlp") for n in range(5)]
     assert featstore.open("store")["lm", 4, "tiny"][:10].compute().shape == (10, 8)

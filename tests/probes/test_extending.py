@@ -83,7 +83,7 @@ def test_they_are_in_the_table_with_baselines_a_control_and_an_interval(features
 
     printed = command("probe --layer 1 --probe nearest-mean --metric mcc").output
     assert "MCC in %" in printed
-    assert f"{100 * row.score_low:.1f}-{100 * row.score_high:.1f}" in printed
+    assert f"{100 * row.score_low:.1f} to {100 * row.score_high:.1f}" in printed
 
 
 def test_they_are_in_compare_and_in_the_report(features, command):

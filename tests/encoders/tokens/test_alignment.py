@@ -129,7 +129,7 @@ def test_the_audit_counts_each_kind_and_info_keeps_it(bert, command, tmp_path):
     line = "build --model bert --test odd.tsv --columns form,tag"
     said = [each.split(maxsplit=2) for each in command(line).stdout.splitlines()[2:]]
     assert [int(each[0]) for each in said] == [2, 1, 1, 1, 2, 1]
-    assert said[0][2] == "without a piece (given the unknown piece)"
+    assert said[0][2] == "without a token (given the unknown token)"
     audit = {
         "words_without_pieces": 2,
         "words_with_unknown_pieces": 1,

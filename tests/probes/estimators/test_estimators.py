@@ -111,9 +111,9 @@ def test_a_mix_gives_most_weight_to_the_layer_that_knows(task, command):
     assert sum(row["layer_weights"]) == pytest.approx(1)
     assert row["layer_weights"][1] > 0.6
     assert row["score"] > alone["score"] - 0.05
-    assert (
-        f"{100 * row['layer_weights'][1]:.1f}" in command(f"probe --task {task} --probe mix").output
-    )
+    printed = command(f"probe --task {task} --probe mix --details").stdout
+    assert "layer 1 weighs most" in printed
+    assert f"{100 * row['layer_weights'][1]:.1f}" in printed
 
 
 @pytest.mark.parametrize(

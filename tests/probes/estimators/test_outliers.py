@@ -92,5 +92,5 @@ def test_a_label_that_only_outliers_have_is_still_found():
 
 def test_the_table_says_how_many(command):
     decoder()
-    header, _, line = command("probe --layer 1").stdout.splitlines()[2:5]
-    assert (header.split()[-2], line.split()[-2]) == ("outliers", "1,000")
+    header, _, line = command("probe --layer 1 --details").stdout.splitlines()[10:13]
+    assert (header.split()[-3], line.split()[-3]) == ("outliers", "1,000")

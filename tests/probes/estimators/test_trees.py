@@ -128,7 +128,7 @@ def test_an_arc_is_read_from_both_its_words(monkeypatch):
 
 def test_the_commands_show_compare_and_draw_them(command):
     write_treebank()
-    said = command("probe --task distance,depth,arc --epochs 1 --seed 0,1").stdout
+    said = command("probe --task distance,depth,arc --epochs 1 --seed 0,1 --details").stdout
     assert all(
         text in said for text in ("UUAS in %", "root accuracy in %", "Spearman", "test edges")
     )

@@ -73,7 +73,7 @@ def test_a_label_that_training_lacks_is_an_error(model, corpus, command):
     result = one(encoders.build("store", model, corpus).features)
     assert (result["accuracy"], result["baseline"], result["words"]) == (0, 0, 2)
     assert (result["unseen_label_words"], result["classes"]) == (2, 4)
-    assert "count as errors (2)" in command("probe --layer 1").stdout
+    assert "count as errors (2)" in command("probe --layer 1").stderr
 
 
 def test_words_without_a_label_are_left_out_and_counted(features, command):
@@ -82,7 +82,7 @@ def test_words_without_a_label_are_left_out_and_counted(features, command):
     nouns = (tags == "NOUN").sum()
     assert (result["words"], result["unlabelled_words"]) == (nouns, len(tags) - nouns)
     assert f"{len(tags) - nouns} test words that have no label" in (
-        command("probe --layer 1 --task Number").stdout
+        command("probe --layer 1 --task Number").stderr
     )
 
 

@@ -62,7 +62,7 @@ def test_labels_of_documents_are_resampled_by_document(tmp_path, command):
     predictions = probes.load("store", topic.id).predictions()
     right = predictions.eval("label == predicted").groupby(predictions["row"] // 8).mean()
     assert topic.accuracy_high - topic.accuracy_low == pytest.approx(4 * right.sem(), rel=0.1)
-    assert "over the 60 test documents" in command("probe --layer 0 --task topic").stdout
+    assert "over the 60 test documents" in command("probe --layer 0 --task topic").stderr
 
 
 def test_the_closed_form_is_what_drawing_seeds_and_sentences_gives():

@@ -109,7 +109,7 @@ def test_sentences_are_probed_compared_and_reported(command):
         pytest.approx(last.accuracy - mean.accuracy),
         True,
     )
-    assert "test sentences" in command("probe").stdout
+    assert "test sentences" in command("probe --details").stdout
     command("report --pooling last")
     assert (
         "100 test sentences, 2 classes, 300 training sentences"

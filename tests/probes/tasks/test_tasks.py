@@ -127,7 +127,7 @@ def test_targets_are_counted_on_the_whole_training_split(command):
     assert set(rows["target_words"]) == {(counts >= 30).sum()}
     assert rows["classes"][0] < rows["classes"][1] == rows["target_words"][1]
     assert rows["accuracy"][1] == 1
-    shown = command("probe --layer 0 --task word@0 --target-counts 30-1000").stdout
+    shown = command("probe --layer 0 --task word@0 --target-counts 30-1000").stderr
     assert f"the {rows['target_words'][0]} words seen 30-1000 times" in shown
     assert "Choose other --target-counts" in command("probe --task word@1", 1).stderr
 
