@@ -73,7 +73,7 @@ def test_examples_that_need_the_readers_files_have_real_flags_and_links_lead_som
         if line.startswith("featstore "):
             _, name, *arguments = shlex.split(line, comments=True)
             cli.main.get_command(None, name).make_context(name, arguments).close()
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    links = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
