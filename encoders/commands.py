@@ -13,7 +13,7 @@ from encoders.models.protocol import ModelOptions
 from encoders.spec import BuildSpec, EvaluateSpec, TrainSpec
 from featstore.compute.cluster import cluster_of
 from featstore.errors import ConflictError, listed
-from featstore.help import COMMON, Command, print_next
+from featstore.help import COMMON, Command, print_next, print_next_probe
 from featstore.paths import output_path
 from featstore.spec import flags
 from featstore.storage.options import RESIDUAL, WORD, MetaValue
@@ -113,19 +113,7 @@ def build(
         else:
             _print_build(built := encoders.build(**keywords), as_json)
     if not dry_run:
-        _print_next_probe(built, is_one_of_several=len(models) > 1)
-
-
-def _print_next_probe(built: "encoders.BuildResult", *, is_one_of_several: bool) -> None:
-    features = built.features
-    names: dict[str, object] = {"model": "all" if is_one_of_several else built.model}
-    names |= {"corpus": built.corpus, "rows": None if built.rows == WORD else built.rows}
-    names["site"] = None if features.site == RESIDUAL else features.site
-    if tasks := features.tasks:
-        is_plain = len(tasks) == 1 or {"upos", "label"} & {*tasks}
-        print_next("probe", **names, task=None if is_plain else tasks[0], layer="all")
-    else:
-        print_next("info", **names | {"model": built.model})
+        print_next_probe(built.features, of_all_models=len(models) > 1)
 
 
 def _print_build(result: "encoders.BuildResult", as_json: bool) -> None:
@@ -267,8 +255,8 @@ def train(as_json: bool, **settings: Any) -> None:
         print_line(
             f"Trained at {result.words_per_second:,.0f} words/s, with {result.padding:.1%} padding."
         )
-    if result.converged is False and settings["schedule"] == "plateau":
-        print_line("The dev loss was still falling. Train again with more --epochs.")
+    if result.epochs and not result.converged and settings["schedule"] == "plateau":
+        print_line("The dev loss was still falling. Give more --epochs, and a new --out.")
     print_next("build", model=settings["out"], corpus="CORPUS")
 
 

@@ -14,7 +14,7 @@ import click
 import featstore
 from featstore.corpus.options import CorpusSpec, ReadOptions
 from featstore.errors import listed
-from featstore.help import COMMON, Command, print_next
+from featstore.help import COMMON, Command, print_next, print_next_probe
 from featstore.spec import flags
 from featstore.storage.options import FORMATS, RESIDUAL, WORD, WriteOptions, kind_text
 from featstore.terminal import (
@@ -256,7 +256,7 @@ def import_(store: Flag, as_json: bool, **settings: Any) -> None:
         f"Stored {features.model} on {features.corpus}: layers {format_layers(features.layers)}, "
         f"{entry['sentences']:,} sentences, {entry['words']:,} words."
     )
-    print_next("probe" if features.tasks else "info", model=features.model, corpus=features.corpus)
+    print_next_probe(features)
 
 
 @click.command(cls=Command, groups={COMMON: "out layer split words model corpus overwrite"})

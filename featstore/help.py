@@ -3,11 +3,16 @@
 import inspect
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from featstore.storage.options import RESIDUAL, WORD
+from featstore.terminal import ENDPOINT
 from featstore.wording import printable
+
+if TYPE_CHECKING:
+    from featstore.features import Features
 
 COMMON = "Common"
 _EXAMPLE = "\b\nExample:\n"
@@ -66,13 +71,26 @@ def write_opening(
 
 def print_next(command: str, **flags: object) -> None:
     """Beside the output and not in it. The line can be pasted, and names the same store."""
-    given = click.get_current_context().params
-    if given.get("as_json"):
+    context = click.get_current_context()
+    if (given := context.params).get("as_json"):
         return
     flags |= {name: flags.get(name, given.get(name)) for name in ("store", "results")}
+    flags["endpoint"] = context.meta.get(ENDPOINT)
     words = ["featstore", command]
     for name, value in flags.items():
         if value is not None:
             is_like_a_flag = str(value).startswith("-")
             words += [f"--{name}={value}"] if is_like_a_flag else [f"--{name}", str(value)]
     click.echo(f"\nNext: {printable(shlex.join(words))}", err=True)
+
+
+def print_next_probe(features: "Features", *, of_all_models: bool = False) -> None:
+    """Of a new entry. One without labels can only be looked at."""
+    names: dict[str, object] = {"model": features.model, "corpus": features.corpus}
+    names["rows"] = None if features.row_kind == WORD else features.row_kind
+    names["site"] = None if features.site == RESIDUAL else features.site
+    if not (tasks := features.tasks):
+        return print_next("info", **names)
+    has_default = len(tasks) == 1 or {"upos", "label"} & {*tasks}
+    names |= {"model": "all"} if of_all_models else {}
+    return print_next("probe", **names, task=None if has_default else tasks[0], layer="all")

@@ -13,7 +13,7 @@ from featstore.remote import ENDPOINT_VARIABLES
 from featstore.storage.options import ROW_KINDS, SITES
 from featstore.wording import printable
 
-DEBUG = "featstore.debug"
+DEBUG, ENDPOINT = "featstore.debug", "featstore.endpoint"
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -27,6 +27,7 @@ def _note_endpoint(ctx: click.Context, _: click.Parameter, given: str | None) ->
     """As the AWS setting that wins over the others, for every store that the command opens."""
     name = ENDPOINT_VARIABLES[0]
     if given:
+        ctx.meta[ENDPOINT] = given
         before, os.environ[name] = os.environ.get(name), given
         ctx.call_on_close(
             lambda: os.environ.pop(name) if before is None else os.environ.update({name: before})

@@ -22,7 +22,6 @@ from probes.wording import (
     task_text,
 )
 
-BEST = "best on dev"
 _MOST_SENTENCES = 6
 
 Seeds = Sequence[Row]
@@ -34,8 +33,10 @@ _QUESTION: dict[str, Callable[[Row], str]] = {
     "tested on": lambda row: str(row["test_corpus"]),
     "task": task_text,
     "fraction": lambda row: f"{row['train_fraction']:g}",
-    "probe": probe_text,
+    # Two results of one tagger differ in their beam, which a row does not have.
+    "probe": lambda row: probe_text(row) + f" {row['id'][:6]}" * (not row["layers"]),
     "metric": lambda row: metric_named(row["metric"]).title,
+    "version": lambda row: str(row["algorithm"]) if row["layers"] else "",
 }
 """What a line is about, besides its layer."""
 TEXT_COLUMNS = (*_QUESTION, "")
@@ -59,33 +60,44 @@ class Summary(NamedTuple):
 
 
 def summary(rows: Sequence[Row]) -> Summary:
-    varying = [name for name, text in _QUESTION.items() if len({*map(text, rows)}) > 1]
+    varying = [name for name, text in _QUESTION.items() if len({*map(text, rows)} - {""}) > 1]
     questions = [
         grouped(alike, lambda row: tuple(row["layers"]))
         for alike in grouped(rows, lambda row: tuple(_QUESTION[name](row) for name in varying))
     ]
     tops = [_best(layers) for layers in questions]
-    marked = {id(top) for top, layers in zip(tops, questions, strict=True) if layers[1:]}
+    marks = {id(top): _mark(top, layers) for top, layers in zip(tops, questions, strict=True)}
+    lines = [seeds for layers in questions for seeds in layers]
+    counts = {len(seeds) for seeds in lines}
     columns: list[Column] = [
         *((name, _of_first(_QUESTION[name])) for name in varying),
         ("layer", lambda seeds: layers_text(seeds[0]["layers"]) or None),
+        ("seeds", lambda seeds: len(seeds) if len(counts) > 1 else None),
         ("dev", _shown("dev_score")),
         ("test", _shown("score")),
         ("sd", lambda seeds: deviation(spread([row["score"] for row in seeds]))),
         ("95% interval", lambda seeds: "{} to {}".format(*map(percent, _interval(seeds)))),
         *((name, _shown(field)) for name, field in _BESIDE.items()),
         ("compression", _shown("compression", ratio)),
-        ("", lambda seeds: BEST if id(seeds) in marked else None),
+        ("", lambda seeds: marks.get(id(seeds))),
     ]
     telling = _telling_apart([top[0] for top in tops], varying)
     answers = [
-        _answer(top, id(top) in marked, [f"{n} {_QUESTION[n](top[0])}" for n in telling])
+        _answer(top, marks[id(top)], [f"{n} {_QUESTION[n](top[0])}" for n in telling])
         for top in tops
     ]
     if len(answers) > _MOST_SENTENCES:
-        answers = [f"Each of the {len(tops)} questions has its best layer marked."] * bool(marked)
-    lines = [seeds for layers in questions for seeds in layers]
-    return Summary(_title(rows, varying), *filled_columns(lines, columns), answers)
+        answers = ["The best layer of each is marked."] * any(marks.values())
+    title = _title(rows, varying, min(counts) if len(counts) == 1 else 1)
+    return Summary(title, *filled_columns(lines, columns), answers)
+
+
+def _mark(top: Seeds, layers: list[list[Row]]) -> str | None:
+    """Layers side by side are wider, so they do not compete with single ones."""
+    rivals = [seeds for seeds in layers if len(seeds[0]["layers"]) == len(top[0]["layers"])]
+    if len(rivals) == 1:
+        return None
+    return "best on dev" if len(rivals) == len(layers) else "best of its width on dev"
 
 
 def _telling_apart(rows: Sequence[Row], names: list[str]) -> list[str]:
@@ -97,12 +109,12 @@ def _telling_apart(rows: Sequence[Row], names: list[str]) -> list[str]:
     return [name for name, (a, b) in zip(names, pairwise(counts), strict=True) if b > a]
 
 
-def _title(rows: Sequence[Row], varying: list[str]) -> str:
-    row, seeds = rows[0], len({row["seed"] for row in rows})
+def _title(rows: Sequence[Row], varying: list[str], seeds: int) -> str:
+    row = rows[0]
     own = {name: text(row) for name, text in _QUESTION.items() if name not in varying}
     parts = [
         " on ".join(own[name] for name in ("model", "corpus") if name in own),
-        all(r["test_corpus"] != r["corpus"] for r in rows)
+        any(r["test_corpus"] != r["corpus"] for r in rows)
         and "tested on" in own
         and f"tested on {own['tested on']}",
         own.get("task"),
@@ -138,21 +150,30 @@ def _best(layers: list[list[Row]]) -> Seeds:
     return next(seeds for seeds in layers if tuple(seeds[0]["layers"]) == top)
 
 
-def _answer(seeds: Seeds, has_rivals: bool, about: list[str]) -> str:
+def _strongest_baseline(seeds: Seeds) -> tuple[str, float]:
+    row, metric = seeds[0], metric_named(seeds[0]["metric"])
+    fields = baseline_names(row)
+    if metric in TREE_METRICS.values():
+        fields = {"a chain from left to right": "baseline"}
+    elif metric.needs == "numbers":  # The mean by form can be worse than the plain mean.
+        fields = fields | {"mean": "majority_baseline"}
+    fields |= {"untrained twin": "untrained_score", "skip-gram": "skipgram_score"}
+    scores = {name: s for name, each in fields.items() if (s := _mean(seeds, each)) is not None}
+    name = max(scores, key=scores.__getitem__)
+    return f"the {'best ' * (len(scores) > 1)}baseline ({name})", scores[name]
+
+
+def _answer(seeds: Seeds, mark: str | None, about: list[str]) -> str:
     row, score, (low, high) = seeds[0], _mean(seeds, "score") or 0, _interval(seeds)
-    is_tree = metric_named(row["metric"]) in TREE_METRICS.values()
-    fields = {"a chain from left to right": "baseline"} if is_tree else baseline_names(row)
-    name, baseline = max(((n, _mean(seeds, f) or 0) for n, f in fields.items()), key=lambda x: x[1])
+    name, baseline = _strongest_baseline(seeds)
     # From the figures as they are printed, so that the reader's own subtraction agrees.
     gap = round(100 * score, 1) - round(100 * baseline, 1)
-    which = "best baseline" if len(fields) > 1 else "baseline"
-    against = f"{abs(gap):.1f} points {'above' if gap > 0 else 'below'} the {which} ({name})"
-    if low <= baseline <= high:
-        against = f"which cannot be told from the {which} ({name}, {percent(baseline)})"
+    against = f"{abs(gap):.1f} points {'below' if gap < 0 else 'above'} {name}"
+    against += ", which lies within its interval" * (low <= baseline <= high)
     subject = f"layer {layers_text(row['layers'])}" if row["layers"] else f"the {row['probe']}"
-    if shares := row["layer_weights"]:
-        heaviest = row["layers"][shares.index(max(shares))]
-        subject = f"the mix, in which layer {heaviest} weighs most,"
-    subject += " is best on dev, and" * has_rivals
+    if row["layer_weights"]:
+        shares = [fmean(each) for each in zip(*(r["layer_weights"] for r in seeds), strict=True)]
+        subject = f"the mix, in which layer {row['layers'][shares.index(max(shares))]} weighs most,"
+    subject += f" is {mark}, and" if mark else ""
     text = f"{subject} scores {percent(score)} on test, {against}."
     return f"For {', '.join(about)}: {text}" if about else text[0].upper() + text[1:]

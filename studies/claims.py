@@ -17,7 +17,7 @@ LEVEL = 0.05
 LEAST_SEEDS = 3
 MOST_UNKNOWN = 0.05
 
-_BASELINES = {"form": "baseline", "vocabulary_id": "vocabulary_baseline"}
+BASELINES = {"form": "baseline", "vocabulary_id": "vocabulary_baseline"}
 
 
 class Gap(NamedTuple):
@@ -29,7 +29,7 @@ class Gap(NamedTuple):
 
     def accuracies(self) -> tuple[float, float]:
         first, other = self
-        against = first[_BASELINES[other]] if isinstance(other, str) else other["accuracy"]
+        against = first[BASELINES[other]] if isinstance(other, str) else other["accuracy"]
         return 100 * first["accuracy"].mean(), 100 * against.mean()
 
     def results(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
-from claims import Judged, TestWords
+from claims import BASELINES, Claim, Judged, TestWords
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -37,7 +37,7 @@ def write(
         )
     every = {"claims": _tests(claims), "scores": _scores(words, results), **tables}
     for name, table in every.items():
-        table.round(4).map(as_text_cell).to_csv(folder / f"{name}.csv", index=False)
+        table.map(as_text_cell).to_csv(folder / f"{name}.csv", index=False, float_format="%.4g")
     page = [markdown(_summary(claims))]
     for number, each in enumerate(claims, 1):
         _figure(each, number).savefig(folder / f"claim-{number}.png", dpi=110)
@@ -104,21 +104,24 @@ def _figure(judged: Judged, number: int) -> Figure:
     figure = Figure(figsize=(8.6, 3.1), layout="constrained")
     curves, gaps = figure.subplots(1, 2, width_ratios=[3, 2])
     figure.suptitle(f"{number}. {judged.claim.text}: {judged.verdict}", x=0.01, ha="left")
-    _draw_curves(curves, judged.claim.curves, judged.claim.along)
+    _draw_curves(curves, judged.claim)
     _draw_gaps(gaps, judged)
     for axes in (curves, gaps):
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def _draw_curves(axes: Axes, results: pd.DataFrame, along: str) -> None:
+def _draw_curves(axes: Axes, claim: Claim) -> None:
     """A line is a mean, and a dot is a seed."""
+    results, along, other = claim.curves, claim.along, claim.gap.other
     colours = iter(_COLOURS)
     for kind, rows in results.groupby("kind"):
         colour = _GREY if kind == "untrained" else next(colours)
         axes.plot(100 * rows.groupby(along)["accuracy"].mean(), color=colour, label=kind)
         axes.plot(rows[along], 100 * rows["accuracy"], ".", color=colour, markersize=4)
-    baseline = 100 * results.groupby(along)["baseline"].mean()
+    baseline = (
+        100 * results.groupby(along)[BASELINES[other if isinstance(other, str) else "form"]].mean()
+    )
     axes.plot(baseline, "k:", linewidth=1, label="most frequent tag")
     if along == "layer":
         axes.set_xlabel("layer")

@@ -86,8 +86,11 @@ def erasures(study: Study, results: pd.DataFrame) -> pd.DataFrame:
     top = best(pick(results, family="GPT-2", tags="POS", kind="pretrained", train_fraction=1))
     (model, corpus, layer), *_ = top[["model", "corpus", "layer"]].itertuples(index=False)
     words = study.store.features(model, corpus).table
-    tags = list(words.loc[words["split"] == "train", "label"])
+    train = words[words["split"] == "train"]
+    tags, forms = list(train["label"]), sorted(set(train["form"]))
     drawn = {form: random.Random(form).choice(tags) for form in words["form"].unique()}
+    # Rare tags might never be drawn.
+    drawn |= zip(random.Random(0).sample(forms, len(set(tags))), sorted(set(tags)), strict=True)
     study.store.add_labels(corpus, {"control": [drawn[form] for form in words["form"]]})
     erase = partial(encoders.intervene, study.store, MODELS["GPT-2"]["model"], study.data / corpus)
     rows = pd.concat(erase(layers=[layer], erase=task, draws=2) for task in ("label", "control"))

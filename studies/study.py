@@ -38,9 +38,9 @@ DECODER: dict[str, dict[str, Any]] = {
     "small": {"decoder_depth": 1, "decoder_width": 256, "batch_size": 128},
     "paper": {},
 }
-_MOST_PROBE_EPOCHS = {"linear": 50, "mlp": 50, "belinkov2017": 30, "zhang2018": 100}
-_SETTLED_EPOCHS = 5
-"""A probe that ran to its limit has converged if so many epochs at the end were no better."""
+_MOST_PROBE_EPOCHS = {"linear": 50, "mlp": 50, "zhang2018": 100}
+_FIXED_EPOCHS = "belinkov2017"
+"""That paper's encoders and probes have no rule for stopping, and keep the best of their epochs."""
 
 Job = TypeVar("Job")
 Done = tuple[dict[str, Any], pd.DataFrame]
@@ -130,8 +130,7 @@ class Study:
         facts: dict[str, Any] = {"model": name, "sentences": trained.sentences, "converged": True}
         if trained.epochs:
             scores = encoders.evaluate(trained.path, *sides("test"), beam=5 if language else 1)
-            # Belinkov et al.'s recipe has no rule for stopping, and keeps the best of its epochs.
-            is_settled = trained.converged or settings.get("recipe") == "belinkov2017"
+            is_settled = trained.converged or settings.get("recipe") == _FIXED_EPOCHS
             facts |= {"epochs": trained.epochs, "converged": bool(is_settled)}
             facts |= {"dev_perplexity": trained.dev_perplexity, "test_bleu": scores.bleu}
             facts |= {"unigram_perplexity": trained.unigram_perplexity}
@@ -143,7 +142,7 @@ class Study:
         """The results, with `labels` as columns. Its `converged` is that of the encoder."""
         rows = probes.run(features, **settings)
         stopped = rows["epochs"] < rows["probe"].map(_MOST_PROBE_EPOCHS)
-        settled = stopped | (rows["best_epoch"] <= rows["epochs"] - _SETTLED_EPOCHS)
+        settled = stopped | (rows["probe"] == _FIXED_EPOCHS)
         return rows.assign(**{**labels, "converged": settled & labels.get("converged", True)})
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import output
 import pandas as pd
 from claims import Claim, Gap, TestWords, best, judged, pick, published
-from study import DECODER, SENTENCES, TRAINING, Done, Study
+from study import DECODER, TRAINING, Done, Study
 
 import encoders
 
@@ -16,7 +16,6 @@ LICENSED = [
     *(f"{corpus}/{split}" for corpus in ("ptb", "ccgbank") for split in ("train", "dev", "test")),
 ]
 TRAINED = ["translation", "bilm", "autoencoder"]
-FIFTH = "bilm-fifth"
 FRACTIONS = [0.01, 0.1, 1]
 LSTMS = [1, 2]
 NEIGHBOUR = "Word before"
@@ -36,7 +35,6 @@ def claims(results: pd.DataFrame) -> Iterator[Claim]:
 
     for tags in ("CCG", "POS"):
         yield beats("the BiLM beats translation", tags, "bilm", "translation")
-    yield beats("a BiLM on a fifth of the text beats translation", "CCG", FIFTH, "translation")
     yield beats("translation beats the autoencoder", "CCG", "translation", "autoencoder")
 
     rows = pick(results, tags="CCG", kind="untrained", train_fraction=1)
@@ -56,12 +54,9 @@ def claims(results: pd.DataFrame) -> Iterator[Claim]:
 
 
 def settings_of(scale: str, kind: str) -> dict[str, Any]:
-    """Every objective reads the same lines, and has as many units in a layer."""
+    """Every objective gets the same text, and has as many units in a layer."""
     settings: dict[str, Any] = {"recipe": "zhang2018"} if scale == "paper" else TRAINING[scale]
     settings = settings | {"depth": 2, "objective": kind}
-    if kind == FIFTH:
-        fifth = {"sentences": 1_000_000} if scale == "paper" else {"first": SENTENCES[scale] // 5}
-        return settings | fifth | {"objective": "bilm", "validate_every": None}
     if kind == "untrained":
         settings |= {"objective": "autoencoder", "epochs": 0}
     return settings if kind == "bilm" else settings | DECODER[scale] | {"bidirectional": True}
@@ -77,8 +72,6 @@ def work(study: Study, job: tuple[str, int]) -> Done:
         tagged = {"POS": ("ptb", "pos"), "CCG": ("ccgbank", "ccg")}
     results = []
     for tags, (corpus, task) in tagged.items():
-        if kind == FIFTH and tags == "POS":
-            continue
         features = encoders.build(study.store, model, study.data / corpus).features
         probe = partial(study.probe, features, probe="zhang2018" if is_paper else "mlp", seed=seed)
         labels = {"tags": tags, "kind": kind, "converged": facts["converged"]}
@@ -95,7 +88,7 @@ def work(study: Study, job: tuple[str, int]) -> Done:
 
 def main() -> None:
     study = Study.from_arguments(__doc__, LICENSED)
-    jobs = [(kind, seed) for kind in [*TRAINED, FIFTH, "untrained"] for seed in study.seeds]
+    jobs = [(kind, seed) for kind in [*TRAINED, "untrained"] for seed in study.seeds]
     trained, results = study.each(work, jobs)
     words = TestWords(study.store)
     verdicts = judged(words, claims(results), claims(published("zhang2018")))

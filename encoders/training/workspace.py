@@ -130,6 +130,7 @@ class Workspace:
         """From an unfinished training's claim."""
         now = self._new_claim()
         defaults = TrainSpec.saved_defaults() | dict.fromkeys(["text", "dev_text", "algorithm"])
+        defaults["precision"] = now.get("precision")  # Before it was saved, the device chose it.
         return [name for name, d in defaults.items() if earlier.get(name, d) != now.get(name, d)]
 
     def _changes_from_model(self, earlier: Mapping[str, Any]) -> list[str]:

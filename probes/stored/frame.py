@@ -23,7 +23,8 @@ class ResultFrame(pd.DataFrame):
         return frame
 
     def _repr_html_(self) -> Any:
-        if not self.equals(type(self)(self._records)):  # It has been changed in place.
+        is_changed = not self.equals(type(self)(self._records))
+        if is_changed or any(row.get("head") is not None for row in self._records):
             return super()._repr_html_()  # type: ignore[misc]
         return as_html(self._records) + "<p>This is a DataFrame. <code>.columns</code> has all.</p>"
 

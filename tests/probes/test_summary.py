@@ -37,7 +37,8 @@ def test_a_layer_has_one_line_with_its_mean_and_spread(store, command):
     [
         ({"baseline": 0.6}, "20.0 points above the baseline (most frequent tag)"),
         ({"baseline": 0.9}, "10.0 points below the baseline"),
-        ({"baseline": 0.77}, "cannot be told from the baseline (most frequent tag, 77.0)"),
+        ({"baseline": 0.77}, "(most frequent tag), which lies within its interval"),
+        ({"baseline": 0.5, "untrained_score": 0.9}, "below the best baseline (untrained twin)"),
         ({"baseline": 0.5, "bag_of_words_baseline": 0.9}, "below the best baseline (bag of words)"),
     ],
 )
@@ -71,3 +72,15 @@ def test_a_notebook_shows_the_same_table_and_words_stay_text(build, store):
     assert pickle.loads(pickle.dumps(table)).equals(table)
     table["id"] = "mine"
     assert "mine" in table._repr_html_(), "A changed table must not show what it once held."
+
+
+def test_unlike_results_are_never_averaged_or_taken_for_each_other(store, command):
+    first, second, both = json.loads(command("probe --layer 1,2,1+2 --probe ridge --json").stdout)
+    old = summary([first, first | {"algorithm": 1, "seed": 1}])
+    assert (len(old.lines), "version" in old.headers, "seeds" in old.title) == (2, True, False)
+    uneven = summary([first, first | {"seed": 1}, second])
+    assert ("seeds" in uneven.headers, "seeds" in uneven.title) == (True, False)
+    assert "tested on tiny" in summary([first, first | {"corpus": "other"}]).title
+    wider = both | {"dev_score": 2}
+    assert "is best of its width on dev" in summary([first, second, wider]).answers[0]
+    assert "best" not in summary([first, wider]).answers[0]
