@@ -27,7 +27,7 @@ plugins:
             members_order: source
             filters: ["!^_", "^__getitem__$"]
 nav:
-  - index.md
+  - Start: index.md
   - tutorial.md
   - concepts.md
   - How to:
