@@ -37,6 +37,9 @@ class Command(click.Command):
         super().__init__(*given, **named)
         self.groups = groups
 
+    def get_help_option_names(self, ctx: click.Context) -> list[str]:
+        return ["-h", "--help"]
+
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_opening(self, ctx, formatter)
         for heading, records in self.sections(ctx).items():

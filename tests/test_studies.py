@@ -37,9 +37,9 @@ def words_a_line(sentences, cells):
     return ("".join(f"{cells(n, *word)}\n" for n, word in enumerate(s, 1)) for s in sentences)
 
 
-def write_text(folder, languages, also=()):
+def write_text(folder, languages, count, also=()):
     for seed, split in enumerate(["train", "valid", "test"], 10):
-        sentences = [*also, *tagged_sentences(200 if split == "train" else 10, seed)]
+        sentences = [*also, *tagged_sentences(count if split == "train" else 3, seed)]
         for language in languages:
             step = 1 if language == "en" else -1
             write(
@@ -58,7 +58,7 @@ def public():
         write(f"pmb-semtags/{split}.tsv", words_a_line(tagged, lambda _, w, t: f"{w}\t{t}"))
         seven = words_a_line(tagged, lambda _, w, t: f"{w}\t{w}\t{w}\t{t}\t{t}\tO\t[]")
         write(f"pmb/en-gold-{split}.conll", ["# tok:gold\ttok:gold", *seven])
-    write_text("tatoeba-en-de", ["en", "de"], tagged_sentences(SPLITS["test"], 2))
+    write_text("tatoeba-en-de", ["en", "de"], 200, tagged_sentences(SPLITS["test"], 2))
 
 
 @pytest.fixture
@@ -73,8 +73,8 @@ def licensed():
         )
         write(f"ccgbank/{split}/0{seed}/wsj_0{seed}01.auto", parses)
         write(f"semtags/{split}.tsv", words_a_line(tagged, lambda _, w, t: f"{w}\t{t}"))
-    write_text("un", ["en", "ar", "es", "fr", "ru", "zh"])
-    write_text("wmt", ["en", "de"])
+    write_text("un", ["en", "ar", "es", "fr", "ru", "zh"], 3)
+    write_text("wmt", ["en", "de"], 3)
 
 
 def command_of(study, scale):

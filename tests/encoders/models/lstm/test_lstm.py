@@ -138,8 +138,8 @@ def test_a_model_file_that_is_cut_short_is_named(model, corpus, name):
 
 def test_a_model_of_a_newer_version_is_refused(model, corpus):
     config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"version": 3}))
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+    (model / "config.json").write_text(json.dumps(config | {"version": 4}))
+    with pytest.raises(InputError, match=r"version 4.*Upgrade"):
         encoders.build("store", model, corpus)
 
 
