@@ -411,4 +411,6 @@ def report(
     if as_json:
         print_json({"page": str(page), "figures": figures, "tables": tables})
     else:
-        print_line(f"Wrote {page}, with {len(figures) // 2} figures and {len(tables) // 2} tables.")
+        counts = {"figure": len(figures) // 2, "table": len(tables) // 2}
+        said = " and ".join(f"{n} {name}{'s' * (n != 1)}" for name, n in counts.items())
+        print_line(f"Wrote {page}, with {said}.")
