@@ -42,15 +42,18 @@ class Features:
         return len(self._rows)
 
     def __repr__(self) -> str:
+        return f"<Features: {self._title()}>"
+
+    def _title(self) -> str:
         total = len(self._table)
         share = f"{len(self):,} of " if len(self) < total else ""
         layers = format_layers(self.layers)
         size = f"{share}{total:,} {self.row_kind}s"
-        return f"<Features: {self.model} on {self.corpus}, {size}, layers {layers}>"
+        return f"{self.model} on {self.corpus}, {size}, layers {layers}"
 
     def _repr_html_(self) -> str:
         first = Features(self._entry, self._rows[:_ROWS_SHOWN]).table.to_html()
-        return f"<p><b>{escape(repr(self)[1:-1].removeprefix('Features: '))}</b></p>{first}"
+        return f"<p><b>{escape(self._title())}</b></p>{first}"
 
     @property
     def model(self) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from featstore.storage.options import RESIDUAL, WORD
+from featstore.storage.options import RESIDUAL, USUAL_TASKS, WORD
 from featstore.terminal import ENDPOINT
 from featstore.wording import printable
 
@@ -94,6 +94,6 @@ def print_next_probe(features: "Features", *, of_all_models: bool = False) -> No
     names["site"] = None if features.site == RESIDUAL else features.site
     if not (tasks := features.tasks):
         return print_next("info", **names)
-    has_default = len(tasks) == 1 or {"upos", "label"} & {*tasks}
+    has_default = len(tasks) == 1 or {*USUAL_TASKS} & {*tasks}
     names |= {"model": "all"} if of_all_models else {}
     return print_next("probe", **names, task=None if has_default else tasks[0], layer="all")

@@ -11,6 +11,7 @@ import pandas as pd
 
 import featstore
 import probes
+from featstore.results.baselines import memorise
 from probes.statistics.significance import Difference, holm
 
 LEVEL = 0.05
@@ -130,13 +131,11 @@ class TestWords:
 
 
 def _most_frequent(words: pd.DataFrame, tested: pd.DataFrame, key: str, task: str) -> pd.Series:
-    """As featstore's baseline: a tie goes to the commoner tag, and then to the first."""
+    """What the baseline of a probe guesses for each test word."""
     train = words.loc[words["split"] == "train", [key, task]].dropna().astype(object)
-    counts = train.value_counts().reset_index()
-    counts["overall"] = counts.groupby(task)["count"].transform("sum")
-    counts = counts.sort_values(["count", "overall", task], ascending=[False, False, True])
-    tags = counts.drop_duplicates(key).set_index(key)[task]
-    return tested[key].astype(object).map(tags).fillna(train[task].mode()[0])
+    types, _ = pd.factorize(pd.concat([train[key], tested[key].astype(object)]))
+    labels, tags = pd.factorize(train[task], sort=True)
+    return pd.Series(tags[memorise(types[: len(train)], labels, types[len(train) :]).commonest])
 
 
 def judged(words: TestWords, claims: Iterable[Claim], papers: Iterable[Claim] = ()) -> list[Judged]:

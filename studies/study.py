@@ -17,6 +17,7 @@ import pandas as pd
 import encoders
 import featstore
 import probes
+from probes.estimators.hyperparameters import PRESETS
 
 log = logging.getLogger("study")
 
@@ -38,7 +39,6 @@ DECODER: dict[str, dict[str, Any]] = {
     "small": {"decoder_depth": 1, "decoder_width": 256, "batch_size": 128},
     "paper": {},
 }
-_MOST_PROBE_EPOCHS = {"linear": 50, "mlp": 50, "zhang2018": 100}
 _FIXED_EPOCHS = "belinkov2017"
 """That paper's encoders and probes have no rule for stopping, and keep the best of their epochs."""
 
@@ -141,7 +141,7 @@ class Study:
     ) -> pd.DataFrame:
         """The results, with `labels` as columns. Its `converged` is that of the encoder."""
         rows = probes.run(features, **settings)
-        stopped = rows["epochs"] < rows["probe"].map(_MOST_PROBE_EPOCHS)
+        stopped = rows["epochs"] < rows["probe"].map(lambda name: PRESETS[name].max_epochs)
         settled = stopped | (rows["probe"] == _FIXED_EPOCHS)
         return rows.assign(**{**labels, "converged": settled & labels.get("converged", True)})
 

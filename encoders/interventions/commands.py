@@ -25,6 +25,9 @@ _OF_A_BUILD = (
         "corpus_name",
     ),
 )
+_OF_THE_MODEL = {
+    "Running the model": "rows input bos keep window weights revision tokenizer trust-remote-code"
+}
 _scoring_options = together(
     click.option("--model", metavar="MODEL", required=True, help="A language model, as for build."),
     flags(CorpusSpec, defaults=False),
@@ -43,8 +46,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     cls=Command,
     groups={
         COMMON: "model corpus pairs group",
-        "Running the model": "rows input bos keep window weights revision tokenizer "
-        "trust-remote-code",
+        **_OF_THE_MODEL,
     },
 )
 @_scoring_options
@@ -100,8 +102,7 @@ def surprisal(store: str | None, as_json: bool, **settings: Any) -> None:
     groups={
         COMMON: "model corpus layer erase steer scale ablate pairs",
         "The edit": "site toward top fit-corpus draws",
-        "Running the model": "rows input bos keep window weights revision tokenizer "
-        "trust-remote-code",
+        **_OF_THE_MODEL,
     },
 )
 @_scoring_options

@@ -18,20 +18,18 @@ from featstore.outliers import LIMIT, find_outliers
 from featstore.results.interventions import fit_key
 from featstore.results.numbers import holds_numbers, numbers_of
 from featstore.results.predictions import Floats
-from featstore.rows import Indices, as_indices
+from featstore.rows import Indices, Vectors, as_indices
 from featstore.storage.entry import OpenEntry
 from featstore.storage.records import Record
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ROWS_AT_ONCE = 2048
 _LEAST_VARIANCE = 1e-10
 """Of the largest. Below it a direction holds only rounding errors, which whitening would swell."""
 _LEAST_CORRELATION = 1e-6
 _MOST_CLASSES = 2000
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from featstore.rows import Indices, Vectors
 
 
 @dataclass(eq=False)

@@ -24,12 +24,13 @@ from featstore.storage.entry import OpenEntry
 from featstore.storage.index import Index
 from featstore.storage.layout import Layout
 from featstore.storage.names import all_entry_names
+from featstore.storage.options import USUAL_TASKS
 from featstore.storage.paths import BucketPath
 from featstore.storage.records import EntryName
 from featstore.wording import format_layers, html_environment, in_number_order, size_text
 
 _MOST_ENTRIES = 200
-_LIKELY_TASKS, _WITHOUT_CONTROL = ("upos", "label"), ("lemma", "head")
+_WITHOUT_CONTROL = ("lemma", "head")
 
 OptionalId = Annotated[str | None, Query(pattern=f"^{ID}$")]
 
@@ -146,7 +147,7 @@ def _likely_task(entry: OpenEntry) -> str | None:
     table = entry.table
     tasks = [task for task in table.tasks if table.kind != "text" or task in table.sentence_labels]
     tasks.sort(key=lambda task: task in _WITHOUT_CONTROL)
-    found = next((task for task in (*_LIKELY_TASKS, *tasks) if task in tasks), None)
+    found = next((task for task in (*USUAL_TASKS, *tasks) if task in tasks), None)
     return found and found.replace(",", "\\,")
 
 

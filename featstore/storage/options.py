@@ -13,6 +13,8 @@ from featstore.errors import SettingError
 from featstore.spec import Spec, plain_scalar, setting
 
 FORMATS = ("hdf5", "zarr")
+USUAL_TASKS = ("upos", "label")
+"""What a command without --task takes, where a corpus has several."""
 WORD = "word"
 ROW_KINDS = (WORD, "token", "text", "span")
 RESIDUAL, HEADS, DECODER = "residual", "heads", "decoder"

@@ -19,7 +19,7 @@ from featstore.corpus.splits import copy_key, hold_out
 from featstore.errors import NotFoundError, listed
 from featstore.rows import Indices, Rows, as_indices, spread
 from featstore.storage.layout import Layout
-from featstore.storage.options import WORD
+from featstore.storage.options import USUAL_TASKS, WORD
 from featstore.storage.paths import StorePath
 from featstore.storage.records import CorpusName
 from featstore.storage.tables import GROUP_ROWS, Table
@@ -302,7 +302,7 @@ class Corpus(RowTable):
 
 def choose_task(task: str | None, tasks: list[str], corpus: object) -> str:
     """The label column meant: as named, else upos, else `label`, else the only one."""
-    if task is None and (usual := [name for name in ("upos", "label") if name in tasks]):
+    if task is None and (usual := [name for name in USUAL_TASKS if name in tasks]):
         return usual[0]
     if task is None and len(tasks) == 1:
         return tasks[0]
